@@ -1,0 +1,3 @@
+//! The `outbox` binary.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! One effect per event: the dedup guard, the version guard and the consumer loop.

@@ -1,0 +1,25 @@
+//! The heart of the outbox: what an event is, the ports that adapters implement, and the state
+//! machine that decides what a relay does next.
+//!
+//! This crate has no required dependency, does no I/O and reads no clock. A service meets it
+//! through [`Event`] and [`Message`]; the author of an adapter through [`Store`], [`Broker`] and
+//! [`Subscriber`].
+
+mod broker;
+mod envelope;
+pub mod limits;
+mod message;
+mod outgoing;
+pub mod store;
+mod subscriber;
+mod template;
+mod timestamp;
+
+pub use broker::{Broker, BrokerError, Outcome};
+pub use envelope::{Envelope, EventId, InvalidEvent, Payload};
+pub use message::{Event, IntoMessage, Message, Schedule};
+pub use outgoing::Outgoing;
+pub use store::{Store, StoreError};
+pub use subscriber::{Incoming, Subscriber};
+pub use template::{InvalidTemplate, Template};
+pub use timestamp::Timestamp;

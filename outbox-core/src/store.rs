@@ -1,0 +1,287 @@
+//! The port through which a relay reads and settles events, and the values that cross it.
+//!
+//! Aggregates hash to *lanes*. A relay leases a lane and works on it one [`Step`] at a time.
+//! Events wait in two places: *pending*, where writers put them, and *held*, where a stuck or hot
+//! aggregate's events queue behind its *head*. An aggregate's held events always come before its
+//! pending ones.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Envelope, EventId, InvalidEvent};
+
+/// A row's position in the outbox. Ids are taken at insert, so a lower one may commit later.
+pub type RowId = i64;
+
+/// Where events wait. Any call may be dropped halfway, and must leave nothing locked.
+pub trait Store: Send + Sync {
+    /// An owned lane: its fence, and whatever the store remembers between steps.
+    type Lease: Send + 'static;
+
+    /// Checks that a relay could work: the schema is right and the grants are there.
+    fn check(&self) -> impl Future<Output = Result<(), StoreError>> + Send;
+
+    /// Reports a relay alive, and leases it free lanes up to its [`fair_share`].
+    ///
+    /// A lane is free if it has no owner, if its lease has lapsed, or if this relay owns it but no
+    /// longer lists it. Each lease has a fence that the lane never had before.
+    fn claim(
+        &self,
+        claim: &Claim,
+    ) -> impl Future<Output = Result<Claimed<Self::Lease>, StoreError>> + Send;
+
+    /// Writes, if the step [has anything to write](Step::writes), and then fetches.
+    ///
+    /// The write is one transaction under a lock on the lease: renew, settle, hold, wake. The
+    /// fetch sees that write and checks the fence. After an error the lease must not step again.
+    fn step(
+        &self,
+        lease: &mut Self::Lease,
+        step: Step,
+    ) -> impl Future<Output = Result<Batch, StepError>> + Send;
+
+    /// Frees the lane at once, unless it has changed hands.
+    fn release(&self, lease: Self::Lease) -> impl Future<Output = Result<(), StoreError>> + Send;
+
+    /// Withdraws a relay from the sharing of lanes, and frees any it still owns.
+    fn leave(&self, relay: &str) -> impl Future<Output = Result<(), StoreError>> + Send;
+}
+
+/// A relay's heartbeat and request for lanes.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    /// Names the relay. No two running relays share a name.
+    pub relay: String,
+    /// How long the heartbeat and each lease last, by the database's clock.
+    pub ttl: Duration,
+    /// The lanes it is working on.
+    pub working: Vec<u32>,
+}
+
+/// The answer to a [`Claim`].
+#[derive(Debug)]
+pub struct Claimed<L> {
+    /// The lanes it has just been given.
+    pub acquired: Vec<Acquired<L>>,
+    /// How many lanes it should work on. It releases any beyond that.
+    pub share: usize,
+}
+
+/// A newly leased lane.
+#[derive(Debug)]
+pub struct Acquired<L> {
+    /// The lane's number, from 0.
+    pub lane: u32,
+    /// The right to step it.
+    pub lease: L,
+    /// The outbox's CloudEvents `source`.
+    pub source: Arc<str>,
+    /// The destinations that held events are waiting for.
+    pub awaited: Vec<String>,
+}
+
+/// How many of `lanes` the relay `me` should own, given each live relay's name and lane count.
+///
+/// Shares differ by at most one, and the larger ones go to those who already own more, so lanes
+/// move as little as they can.
+pub fn fair_share(lanes: usize, me: &str, relays: &[(&str, usize)]) -> usize {
+    let mine = relays.iter().find(|(name, _)| *name == me).map_or(0, |(_, owned)| *owned);
+    let others = || relays.iter().filter(|(name, _)| *name != me);
+    let rank = others().filter(|&&(name, owned)| (owned, me) > (mine, name)).count();
+    let count = others().count() + 1;
+    // Anyone may take one free lane: the relay ranked first may have just died.
+    (lanes / count + usize::from(rank < lanes % count)).max(1)
+}
+
+/// One unit of database work for a lane.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Step {
+    /// Renew the lease, even with nothing else to write.
+    pub renew: bool,
+    /// Acknowledged events, pending or held. Settling a head makes the lowest id behind it the
+    /// head, due at once.
+    pub settle: Vec<RowKey>,
+    /// Aggregates to hold.
+    pub hold: Vec<Hold>,
+    /// Heads to make due because their destination may be usable again.
+    pub wake: Vec<Wake>,
+    /// Rows that the relay has and has not settled. The fetch skips them, and skips every held
+    /// row whose head is among them.
+    pub in_memory: Vec<RowId>,
+    /// How much to fetch.
+    pub room: Room,
+}
+
+impl Step {
+    /// Whether the step changes anything, and so renews the lease.
+    pub fn writes(&self) -> bool {
+        self.renew || !self.settle.is_empty() || !self.hold.is_empty() || !self.wake.is_empty()
+    }
+}
+
+/// Names a row beyond doubt: after a failover, another event may have the same row id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RowKey {
+    /// The row.
+    pub row: RowId,
+    /// The event it held when it was fetched.
+    pub event: EventId,
+}
+
+/// Moves an aggregate's events to the held table, where some of them may already be.
+///
+/// If the aggregate then has no head, its lowest id becomes the head, due at once. `setback`
+/// applies only if the first of `rows` is the head: an operator may have discarded it meanwhile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    /// Every row of the aggregate that the relay has and has not settled, first in line first.
+    pub rows: Vec<RowId>,
+    /// What stopped the first of them. `None` if the aggregate is only hot.
+    pub setback: Option<Setback>,
+}
+
+/// Why a head waits.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Setback {
+    /// What it waits for.
+    pub until: Until,
+    /// Its failures so far.
+    pub failures: Failures,
+    /// The latest cause, for operators.
+    pub error: String,
+}
+
+/// What a head waits for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Until {
+    /// Time to pass.
+    After(Duration),
+    /// A [`Wake`] for this destination.
+    DestinationOpens(String),
+    /// A person: the event is dead.
+    OperatorActs,
+    /// Nothing: it is discarded to history, and the next event becomes the head.
+    Skipped,
+}
+
+/// How often an event has failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Failures {
+    /// Failed publishes of any kind.
+    pub attempts: u32,
+    /// Those that were the event's own fault. Only these lead to its death.
+    pub rejections: u32,
+}
+
+/// Makes due the heads of this lane that have waited longest for a destination.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wake {
+    /// The destination.
+    pub destination: String,
+    /// The most heads to wake.
+    pub heads: usize,
+}
+
+/// The bounds of a fetch. Its last row may run over `bytes`, so that any row can be fetched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Room {
+    /// The most rows. With 0, nothing is fetched or checked beyond the write.
+    pub rows: usize,
+    /// The most bytes of payload and headers.
+    pub bytes: usize,
+    /// The most held rows of one aggregate.
+    pub run: usize,
+}
+
+/// What a step found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Batch {
+    /// Events to publish, each aggregate's in order: pending rows from the lowest id, and due
+    /// heads with the rows behind them. A pending row is never returned while its aggregate is
+    /// held or its `deliver_at` is ahead: the store moves it to where it waits.
+    pub rows: Vec<Fetched>,
+    /// Another step would find more at once.
+    pub more: bool,
+    /// An operator has paused publishing, so nothing was fetched.
+    pub paused: bool,
+    /// The woken destinations for which fewer heads were waiting than the step asked for.
+    pub unawaited: Vec<String>,
+}
+
+/// An event that a step fetched.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fetched {
+    /// Its row.
+    pub row: RowId,
+    /// The event, or as much of it as could be read.
+    pub envelope: Envelope,
+    /// Why it can never be sent, if so.
+    pub defect: Option<InvalidEvent>,
+    /// Its bytes of payload and headers.
+    pub size: usize,
+    /// Its failures so far.
+    pub failures: Failures,
+}
+
+/// Why a step failed. Either way the lane forgets everything and must be acquired again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StepError {
+    /// The lease is no longer good.
+    Fenced,
+    /// The step may or may not have taken effect.
+    Store(StoreError),
+}
+
+impl From<StoreError> for StepError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl fmt::Display for StepError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fenced => f.write_str("the lane's lease is no longer good"),
+            Self::Store(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for StepError {}
+
+/// Why a store cannot be used. The text says what to do, and quotes no secret or payload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StoreError {
+    /// It does not answer, or gave up on the call. Waiting may help.
+    Unavailable(String),
+    /// A URL, credential, grant or the schema is wrong. Waiting does not help.
+    Misconfigured(String),
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Unavailable(why) | Self::Misconfigured(why)) = self;
+        f.write_str(why)
+    }
+}
+
+impl std::error::Error for StoreError {}
+
+#[cfg(test)]
+mod tests {
+    use super::fair_share;
+
+    #[test]
+    fn shares_differ_by_at_most_one_and_favour_the_current_owner() {
+        let relays = [("a", 0), ("b", 4), ("c", 0)];
+        assert_eq!(["a", "b", "c"].map(|me| fair_share(4, me, &relays)), [1, 2, 1]);
+        assert_eq!(["a", "b", "c"].map(|me| fair_share(5, me, &relays)), [2, 2, 1]);
+        assert_eq!(fair_share(4, "new", &[("b", 4)]), 2);
+    }
+
+    #[test]
+    fn any_standby_may_take_the_only_lane() {
+        assert_eq!(fair_share(1, "z", &[("a", 0), ("z", 0)]), 1);
+    }
+}

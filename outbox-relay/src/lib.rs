@@ -1,0 +1,1 @@
+//! The outbox relay, on tokio.

@@ -1,0 +1,1 @@
+//! The outbox's schema, statements and store logic, free of any database driver.

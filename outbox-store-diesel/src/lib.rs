@@ -1,0 +1,1 @@
+//! The outbox on diesel and diesel-async: Postgres, MySQL and SQLite.

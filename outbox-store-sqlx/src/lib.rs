@@ -1,0 +1,1 @@
+//! The outbox on sqlx: Postgres, MySQL and SQLite.

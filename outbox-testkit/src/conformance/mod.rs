@@ -1,0 +1,1 @@
+//! One suite for each port. Every adapter, ours or yours, must pass it.
