@@ -1,1 +1,4 @@
 //! One suite for each port. Every adapter, ours or yours, must pass it.
+
+pub mod broker;
+pub mod subscriber;

@@ -1,0 +1,123 @@
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+
+/// A way for a server to go away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outage {
+    /// Connections close, and new ones fail at once: a restart.
+    Cut,
+    /// Connections stay open and nothing crosses them: a lost route, a frozen host.
+    Silent,
+}
+
+/// A TCP proxy on loopback, for taking a shared server away from one client.
+///
+/// It runs on the tokio runtime that started it, until it is dropped.
+#[derive(Debug)]
+pub struct Proxy {
+    address: SocketAddr,
+    outage: watch::Sender<Option<Outage>>,
+    /// The latest outage. Connections watch this one, so that a brief outage is never missed.
+    struck: watch::Sender<Outage>,
+    accepted: Arc<AtomicUsize>,
+    listening: AbortHandle,
+}
+
+impl Proxy {
+    /// Listens on a free port, and forwards to `upstream`, given as `host:port`.
+    pub async fn start(upstream: impl Into<String>) -> io::Result<Self> {
+        let upstream = upstream.into();
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let address = listener.local_addr()?;
+        let (outage, current) = watch::channel(None);
+        let (struck, mut strikes) = watch::channel(Outage::Cut);
+        let accepted = Arc::new(AtomicUsize::new(0));
+        let count = accepted.clone();
+        let listening = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                count.fetch_add(1, Ordering::Relaxed);
+                strikes.mark_unchanged();
+                connections.spawn(serve(
+                    client,
+                    upstream.clone(),
+                    current.clone(),
+                    strikes.clone(),
+                ));
+                while connections.try_join_next().is_some() {}
+            }
+        });
+        Ok(Self { address, outage, struck, accepted, listening: listening.abort_handle() })
+    }
+
+    /// Where clients connect.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// How many connections clients have opened, during outages too.
+    pub fn connections(&self) -> usize {
+        self.accepted.load(Ordering::Relaxed)
+    }
+
+    /// Starts an outage, for open connections and new ones.
+    pub fn interrupt(&self, outage: Outage) {
+        self.outage.send_replace(Some(outage));
+        self.struck.send_replace(outage);
+    }
+
+    /// Forwards new connections again.
+    ///
+    /// One that went silent stays so for its client, which has to notice by itself, as after a
+    /// firewall has forgotten it. Its server now sees it close.
+    pub fn resume(&self) {
+        self.outage.send_replace(None);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.listening.abort();
+    }
+}
+
+async fn serve(
+    mut client: TcpStream,
+    upstream: String,
+    mut outage: watch::Receiver<Option<Outage>>,
+    mut strikes: watch::Receiver<Outage>,
+) -> io::Result<()> {
+    let ongoing = *outage.borrow();
+    let mut server = None;
+    let struck = match ongoing {
+        Some(ongoing) => ongoing,
+        None => {
+            let server = server.insert(TcpStream::connect(upstream).await?);
+            client.set_nodelay(true)?;
+            server.set_nodelay(true)?;
+            tokio::select! {
+                biased;
+                _ = strikes.changed() => *strikes.borrow_and_update(),
+                ended = tokio::io::copy_bidirectional(&mut client, server) => return ended.map(drop),
+            }
+        }
+    };
+    if struck == Outage::Cut {
+        return Ok(());
+    }
+    let silence = async {
+        let _ = outage.wait_for(Option::is_none).await;
+        drop(server);
+        tokio::io::copy(&mut client, &mut tokio::io::sink()).await
+    };
+    tokio::select! {
+        _ = silence => Ok(()),
+        _ = strikes.wait_for(|outage| *outage == Outage::Cut) => Ok(()),
+    }
+}

@@ -1,0 +1,3 @@
+//! The in-memory ports pass the suites that real adapters must pass.
+
+mod memory_broker;
