@@ -2,19 +2,17 @@
 # Programs from conda-forge, for TEST_SERVERS=latest.
 : "${cache:?}"
 
-run_micromamba() {
-  have micromamba ||
-    die "TEST_SERVERS=latest needs micromamba on PATH; install it, or unset TEST_SERVERS"
-  micromamba --no-rc --root-prefix "$cache/conda" "$@"
-}
+micromamba=(micromamba --no-rc --root-prefix "$cache/conda")
 
 # conda_install SPEC: downloads a package and records the versions it needs.
 conda_install() {
   local list=$cache/conda/$1.txt scratch=$cache/conda/scratch-$$
+  have micromamba ||
+    die "TEST_SERVERS=latest needs micromamba on PATH; install it, or unset TEST_SERVERS"
   [[ ! -f $list ]] || return 0
   say "installing $1"
-  run_micromamba create -qy -p "$scratch" --override-channels -c conda-forge "$1" >&2
-  run_micromamba env export -p "$scratch" --explicit >"$list.$$"
+  "${micromamba[@]}" create -qy -p "$scratch" --override-channels -c conda-forge "$1" >&2
+  "${micromamba[@]}" env export -p "$scratch" --explicit >"$list.$$"
   rm -rf "$scratch"
   mv "$list.$$" "$list"
 }
@@ -23,6 +21,5 @@ conda_install() {
 # Unprivileged servers may not reach the cache, and packages cannot be moved.
 conda_link() {
   rm -rf "$2"
-  flock "$cache/conda" "$(command -v micromamba)" --no-rc --root-prefix "$cache/conda" \
-    create -qy -p "$2" --file "$cache/conda/$1.txt"
+  flock "$cache/conda" "${micromamba[@]}" create -qy -p "$2" --file "$cache/conda/$1.txt"
 }

@@ -1,13 +1,13 @@
 # shellcheck shell=bash disable=SC2154 # The variables come from scripts/servers.
 
-nats_version=v2.15.4
+nats_version=v2.15.0
 nats_latest=$cache/nats-$nats_version/nats-server
 
 nats_install() {
   if ! latest; then
     apt_install nats-server
   elif [[ ! -x $nats_latest ]]; then
-    have go || die "TEST_SERVERS=latest needs Go on PATH, to build NATS"
+    have go || die "TEST_SERVERS=latest needs Go 1.26 or later on PATH, to build NATS"
     say "building NATS $nats_version"
     GOBIN=${nats_latest%/*} GOMODCACHE=$cache/go CGO_ENABLED=0 \
       go install -modcacherw "github.com/nats-io/nats-server/v2@$nats_version"
