@@ -1,1 +1,98 @@
-//! RabbitMQ (AMQP 0-9-1) for the outbox.
+//! RabbitMQ (AMQP 0-9-1) for the outbox: a [`Broker`] and a
+//! [`Subscriber`](outbox_core::Subscriber), on [`lapin`] and tokio.
+//!
+//! An event's destination is its routing key on the topic exchange `outbox`. It counts as
+//! published once the server has routed it to a queue and confirmed it.
+
+mod connection;
+mod publish;
+mod settings;
+mod subscriber;
+mod tls;
+mod topology;
+mod wire;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use lapin;
+use outbox_core::{Broker, BrokerError, Outcome, Outgoing, Template};
+
+use crate::publish::Publisher;
+use crate::settings::Settings;
+pub use crate::subscriber::{AmqpReceipt, AmqpSubscriber};
+
+/// A RabbitMQ server. It connects on first use, and again after any failure.
+pub struct Amqp {
+    settings: Settings,
+    publisher: Publisher,
+}
+
+impl Amqp {
+    /// Takes `amqp://user:password@host:port/vhost?option=value`, or `amqps://` for TLS. With no
+    /// path, or a lone `/`, the vhost is the default one.
+    pub fn from_url(url: &str) -> Result<Self, BrokerError> {
+        Settings::from_url(url).map(Self::new)
+    }
+
+    /// Calls `connect` for each connection it needs. Leave lapin's automatic recovery off: it
+    /// would resume a consumer without waiting for its predecessor's messages.
+    pub fn from_connector<F>(connect: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = lapin::Result<lapin::Connection>> + Send + 'static,
+    {
+        Self::new(Settings::from_factory(Arc::new(move || Box::pin(connect()))))
+    }
+
+    fn new(settings: Settings) -> Self {
+        Self { settings, publisher: Publisher::default() }
+    }
+
+    /// Sets an option: `exchange`, `accept_unroutable`, `username`, `password`, `auth_mechanism`,
+    /// `cacertfile`, `certfile`, `keyfile`, `heartbeat`, `connection_timeout`, `connection_name`,
+    /// `frame_max` or `channel_max`. Any other is refused.
+    pub fn set(mut self, key: &str, value: &str) -> Result<Self, BrokerError> {
+        self.settings.set(key, value)?;
+        Ok(Self::new(self.settings))
+    }
+
+    /// Sets an option to what a file holds, less its final newline. The file is read now, and again
+    /// for each new connection.
+    pub fn set_from_file(mut self, key: &str, path: impl AsRef<Path>) -> Result<Self, BrokerError> {
+        self.settings.set_from_file(key, path.as_ref())?;
+        Ok(Self::new(self.settings))
+    }
+
+    /// Creates the exchange whenever it is missing, as a durable topic exchange. It serves every
+    /// template. Queues belong to their consumers: see [`AmqpSubscriber::bind`].
+    #[must_use]
+    pub fn provision(mut self, _destinations: &Template) -> Self {
+        self.settings.provision = true;
+        Self::new(self.settings)
+    }
+
+    /// A subscriber to `queue`, on a connection of its own that the first `receive` opens.
+    pub fn subscribe(&self, queue: impl Into<String>) -> AmqpSubscriber {
+        AmqpSubscriber::new(self.settings.clone(), queue.into())
+    }
+}
+
+impl Broker for Amqp {
+    async fn publish(&self, message: &Outgoing) -> Outcome {
+        self.publisher.link(&self.settings).publish(message).await
+    }
+
+    async fn probe(&self) -> Result<(), BrokerError> {
+        self.publisher.link(&self.settings).probe().await
+    }
+}
+
+impl fmt::Debug for Amqp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Amqp")
+            .field("server", &self.settings.server())
+            .field("exchange", &self.settings.exchange.as_str())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,193 @@
+//! What a URL and its options say.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use lapin::types::ShortString;
+use lapin::uri::{AMQPScheme, AMQPUri};
+use outbox_core::BrokerError;
+use url::Url;
+
+const OPTIONS: &str = "exchange, accept_unroutable, username, password, auth_mechanism, \
+    cacertfile, certfile, keyfile, heartbeat, connection_timeout, connection_name, frame_max, \
+    channel_max";
+
+/// Both sides give up on a silent peer after two or three of these.
+const HEARTBEAT_SECONDS: u16 = 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+/// One to publish, one to probe, one to declare, and one that is still closing.
+pub(crate) const MIN_CHANNELS: u16 = 4;
+
+pub(crate) type Factory =
+    Arc<dyn Fn() -> BoxFuture<'static, lapin::Result<lapin::Connection>> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub uri: AMQPUri,
+    /// The user's own way to connect, in place of `uri` and the TLS files.
+    pub factory: Option<Factory>,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub connection_name: String,
+    pub exchange: ShortString,
+    pub accept_unroutable: bool,
+    pub provision: bool,
+    from_files: Vec<(String, PathBuf)>,
+}
+
+impl Settings {
+    pub fn from_factory(factory: Factory) -> Self {
+        Self { factory: Some(factory), ..Self::new(AMQPUri::default()) }
+    }
+
+    pub fn from_url(text: &str) -> Result<Self, BrokerError> {
+        let invalid = |why: &dyn std::fmt::Display| {
+            BrokerError::Misconfigured(format!(
+                "the RabbitMQ URL is invalid ({why}); write amqp[s]://user:password@host:port/vhost, \
+                 with any / ? # @ in the password or vhost percent-encoded"
+            ))
+        };
+        let mut url = Url::parse(text.trim()).map_err(|error| invalid(&error))?;
+        // Checked first, so that no later message quotes the tail of a password.
+        let after_host = &url[url::Position::BeforePath..];
+        if after_host.contains('@') && !url.has_authority() {
+            return Err(invalid(&"it has no scheme"));
+        } else if after_host.contains('@') && url.username().is_empty() {
+            return Err(invalid(&"an @ follows the host"));
+        } else if url.path().contains('@') {
+            return Err(invalid(&"the vhost contains an @"));
+        }
+        let options: Vec<_> = url.query_pairs().into_owned().collect();
+        url.set_query(None);
+        let mut uri = AMQPUri::from_str(url.as_str()).map_err(|error| invalid(&error))?;
+        // By the letter a trailing slash names the empty vhost, which nobody means.
+        if uri.vhost.is_empty() {
+            uri.vhost = "/".into();
+        }
+        let mut settings = Self::new(uri);
+        for (key, value) in options {
+            settings.set(&key, &value)?;
+        }
+        Ok(settings)
+    }
+
+    fn new(mut uri: AMQPUri) -> Self {
+        uri.query.heartbeat = Some(HEARTBEAT_SECONDS);
+        Self {
+            uri,
+            factory: None,
+            ca_file: None,
+            cert_file: None,
+            key_file: None,
+            connection_name: "outbox".into(),
+            exchange: "outbox".into(),
+            accept_unroutable: false,
+            provision: false,
+            from_files: Vec::new(),
+        }
+    }
+
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), BrokerError> {
+        self.from_files.retain(|(from_file, _)| from_file != key);
+        self.apply(key, value)
+    }
+
+    pub fn set_from_file(&mut self, key: &str, path: &Path) -> Result<(), BrokerError> {
+        if matches!(key, "cacertfile" | "certfile" | "keyfile") {
+            return self.set(key, &path.to_string_lossy());
+        }
+        self.set(key, &read_value(key, path)?)?;
+        self.from_files.push((key.to_owned(), path.to_owned()));
+        Ok(())
+    }
+
+    /// These settings, with what their files hold now. It blocks.
+    pub fn reread(&self) -> Result<Self, BrokerError> {
+        let mut current = self.clone();
+        for (key, path) in &self.from_files {
+            current.apply(key, &read_value(key, path)?)?;
+        }
+        Ok(current)
+    }
+
+    pub fn connect_timeout(&self) -> Duration {
+        self.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT).min(CONNECT_TIMEOUT)
+    }
+
+    /// How messages name the server.
+    pub fn server(&self) -> String {
+        match self.factory {
+            Some(_) => "RabbitMQ".into(),
+            None => format!("RabbitMQ at {}:{}", self.uri.authority.host, self.uri.authority.port),
+        }
+    }
+
+    fn apply(&mut self, key: &str, value: &str) -> Result<(), BrokerError> {
+        let refuse = |why: &str| {
+            Err(BrokerError::Misconfigured(format!("the RabbitMQ option {key:?} {why}")))
+        };
+        let query = &mut self.uri.query;
+        match key {
+            "exchange" => self.exchange = name("the exchange", value)?,
+            "accept_unroutable" => self.accept_unroutable = parse(key, value, "true or false")?,
+            "mandatory" => return refuse("would lose events; see accept_unroutable"),
+            "confirm" | "confirms" | "publisher_confirms" | "delivery_mode" | "persistent"
+            | "durable" | "no_ack" | "auto_ack" | "auto_recover" => {
+                return refuse("is fixed, because changing it would lose events; remove it");
+            }
+            _ if self.factory.is_some() => {
+                return refuse("does not apply to a connection of your own; set it there");
+            }
+            "username" => self.uri.authority.userinfo.username = value.into(),
+            "password" => self.uri.authority.userinfo.password = value.into(),
+            "auth_mechanism" => {
+                query.auth_mechanism = Some(parse(key, value, "plain, amqplain or external")?);
+            }
+            "cacertfile" | "certfile" | "keyfile" if self.uri.scheme != AMQPScheme::AMQPS => {
+                return refuse("needs TLS; start the URL with amqps://");
+            }
+            "cacertfile" => self.ca_file = Some(value.into()),
+            "certfile" => self.cert_file = Some(value.into()),
+            "keyfile" => self.key_file = Some(value.into()),
+            "heartbeat" => match parse(key, value, "a number of seconds")? {
+                0 => return refuse("cannot be 0: a dead consumer would keep its queue; remove it"),
+                seconds => query.heartbeat = Some(seconds),
+            },
+            "connection_timeout" => {
+                query.connection_timeout = Some(parse(key, value, "a number of milliseconds")?);
+            }
+            "connection_name" => self.connection_name = value.into(),
+            "frame_max" => query.frame_max = Some(parse(key, value, "a number of bytes")?),
+            "channel_max" => match parse(key, value, "a number up to 65535")? {
+                1..MIN_CHANNELS => return refuse(&format!("must be at least {MIN_CHANNELS}")),
+                channels => query.channel_max = Some(channels),
+            },
+            _ => return refuse(&format!("is unknown; choose from {OPTIONS}")),
+        }
+        Ok(())
+    }
+}
+
+/// The name of an exchange, a queue or a binding.
+pub(crate) fn name(what: &str, text: &str) -> Result<ShortString, BrokerError> {
+    crate::wire::short_string(what, text).map_err(BrokerError::Misconfigured)
+}
+
+fn parse<T: FromStr>(key: &str, value: &str, expected: &str) -> Result<T, BrokerError> {
+    value.trim().parse().map_err(|_| {
+        BrokerError::Misconfigured(format!("the RabbitMQ option {key:?} must be {expected}"))
+    })
+}
+
+fn read_value(key: &str, path: &Path) -> Result<String, BrokerError> {
+    let text = std::fs::read_to_string(path).map_err(|error| {
+        BrokerError::Misconfigured(format!(
+            "cannot read the RabbitMQ option {key:?} from {path:?}: {error}"
+        ))
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}

@@ -1,0 +1,282 @@
+//! Consuming one queue, as its only active consumer.
+
+use std::fmt;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::try_join_all;
+use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions};
+use lapin::protocol::constants::REPLY_SUCCESS;
+use lapin::types::{DeliveryTag, FieldTable, ShortString};
+use lapin::{Channel, Consumer, ErrorKind};
+use outbox_core::{BrokerError, Incoming, Subscriber};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use crate::connection::{ACCESS_REFUSED, Connection, NOT_FOUND, RESOURCE_LOCKED, Refusal};
+use crate::settings::{Settings, name};
+use crate::{topology, wire};
+
+/// The thousand that a caller may hold, and some to keep them coming. It is the same for every
+/// subscriber: a quorum queue keeps its order only if a successor takes all that was given back.
+const PREFETCH: u16 = 1_280;
+const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(7);
+
+/// Reads a queue in order. Made by [`Amqp::subscribe`](crate::Amqp::subscribe).
+///
+/// Of all subscribers to a queue one receives, and the others wait to take over.
+pub struct AmqpSubscriber {
+    subscription: Subscription,
+    running: Option<Running>,
+}
+
+/// Names one delivery to an [`AmqpSubscriber`].
+#[derive(Debug)]
+pub struct AmqpReceipt {
+    tag: DeliveryTag,
+    /// Tags start again on each connection, so a stale one must not reach the next.
+    connection: UnboundedSender<DeliveryTag>,
+}
+
+#[derive(Clone)]
+struct Subscription {
+    settings: Settings,
+    queue: String,
+    patterns: Vec<String>,
+}
+
+/// The task of one connection. Dropping this makes it hand over.
+struct Running {
+    deliveries: UnboundedReceiver<(AmqpReceipt, Incoming)>,
+    failure: oneshot::Receiver<BrokerError>,
+}
+
+impl AmqpSubscriber {
+    pub(crate) fn new(settings: Settings, queue: String) -> Self {
+        Self { subscription: Subscription { settings, queue, patterns: Vec::new() }, running: None }
+    }
+
+    /// On connecting, binds the queue to the exchange for routing keys that match `pattern`, such
+    /// as `outbox.event.#`. A missing queue is created as a durable quorum queue, and a missing
+    /// exchange as a durable topic exchange. Call it once for each pattern.
+    #[must_use]
+    pub fn bind(mut self, pattern: impl Into<String>) -> Self {
+        self.subscription.patterns.push(pattern.into());
+        self
+    }
+}
+
+impl fmt::Debug for AmqpSubscriber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let queue = &self.subscription.queue;
+        f.debug_struct("AmqpSubscriber").field("queue", queue).finish_non_exhaustive()
+    }
+}
+
+impl Subscriber for AmqpSubscriber {
+    type Receipt = AmqpReceipt;
+
+    async fn receive(&mut self) -> Result<(AmqpReceipt, Incoming), BrokerError> {
+        let running = self.running.get_or_insert_with(|| self.subscription.clone().start());
+        let failure = tokio::select! {
+            // What a lost connection had fetched belongs to a successor by now.
+            biased;
+            failure = &mut running.failure => failure,
+            Some(delivery) = running.deliveries.recv() => return Ok(delivery),
+        };
+        self.running = None;
+        Err(failure.unwrap_or_else(|_| BrokerError::Unavailable("the subscription ended".into())))
+    }
+
+    fn acknowledge(&mut self, receipt: AmqpReceipt) {
+        // If its connection is gone, the message comes again.
+        let _ = receipt.connection.send(receipt.tag);
+    }
+
+    async fn close(self) {
+        if let Some(Running { deliveries, failure }) = self.running {
+            drop(deliveries);
+            // The task's last steps have deadlines of their own.
+            let _ = timeout(CLOSE_TIMEOUT, failure).await;
+        }
+    }
+}
+
+impl Subscription {
+    fn start(self) -> Running {
+        let (deliver, deliveries) = unbounded_channel();
+        let (fail, failure) = oneshot::channel();
+        tokio::spawn(async move {
+            if let Err(error) = self.run(&deliver).await {
+                let _ = fail.send(error);
+            }
+        });
+        Running { deliveries, failure }
+    }
+
+    async fn run(
+        &self,
+        deliver: &UnboundedSender<(AmqpReceipt, Incoming)>,
+    ) -> Result<(), BrokerError> {
+        // Declared first, so dropped after the connection. Dropping it cancels the consumer but
+        // keeps its messages, and a successor that saw no consumer would start past them.
+        let mut consumer = None;
+        let opening = Connection::open(&self.settings);
+        let Some(connection) = unless_left(deliver, opening).await.transpose()? else {
+            return Ok(());
+        };
+        let consuming = async {
+            let taking_over = unless_left(deliver, self.take_over(&connection));
+            let Some((channel, started)) = taking_over.await.transpose()? else { return Ok(()) };
+            let (acknowledge, mut tags) = unbounded_channel();
+            let consumer = consumer.insert(started);
+            tokio::select! {
+                error = self.forward(&connection, consumer, deliver, acknowledge) => Err(error),
+                sent = send_acknowledgements(&connection, &channel, &mut tags, deliver) => sent,
+            }
+        };
+        let ended = consuming.await;
+        connection.close().await;
+        ended
+    }
+
+    async fn take_over(&self, connection: &Connection) -> Result<(Channel, Consumer), BrokerError> {
+        if self.queue.is_empty() {
+            return Err(BrokerError::Misconfigured("the queue's name is empty; give one".into()));
+        }
+        let queue = name("the queue's name", &self.queue)?;
+        let lock = name("the queue's name with \".lock\"", &format!("{queue}.lock"))?;
+        let refused = |refusal| self.explain(refusal);
+        if !self.patterns.is_empty() {
+            topology::ensure_exchange(connection).await?.map_err(refused)?;
+            topology::ensure_queue(connection, &queue).await?.map_err(refused)?;
+        }
+        for pattern in &self.patterns {
+            topology::bind(connection, &queue, &name("a pattern", pattern)?)
+                .await?
+                .map_err(refused)?;
+        }
+        if !self.try_lock(connection, &queue, &lock).await? {
+            tracing::info!(queue = self.queue, "standing by: the queue has another consumer");
+            while !self.try_lock(connection, &queue, &lock).await? {
+                sleep(STANDBY_INTERVAL).await;
+            }
+        }
+        let channel = connection.channel().await?;
+        let consume = async {
+            channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
+            let options = BasicConsumeOptions::default();
+            channel
+                .basic_consume(queue, ShortString::default(), options, FieldTable::default())
+                .await
+        };
+        let consumer = connection.ask(consume).await?.map_err(refused)?;
+        Ok((channel, consumer))
+    }
+
+    /// Quorum queues ignore a consumer's `exclusive` flag, so the lock is a queue of its own.
+    async fn try_lock(
+        &self,
+        connection: &Connection,
+        queue: &ShortString,
+        lock: &ShortString,
+    ) -> Result<bool, BrokerError> {
+        let is_free = async || match topology::count_consumers(connection, queue).await? {
+            Ok(consumers) => Ok(consumers == 0),
+            Err(refusal) => Err(self.explain(refusal)),
+        };
+        // Looking first spares the server's log an error for each failed attempt.
+        if !is_free().await? {
+            return Ok(false);
+        }
+        match topology::lock(connection, lock).await? {
+            // A dead owner's lock can go before its messages are back. Its consumer goes with them.
+            Ok(()) => is_free().await,
+            Err(refusal) if refusal.code == RESOURCE_LOCKED => Ok(false),
+            Err(refusal) => Err(self.explain(refusal)),
+        }
+    }
+
+    /// Passes deliveries on, until the server stops them.
+    async fn forward(
+        &self,
+        connection: &Connection,
+        consumer: &mut Consumer,
+        deliver: &UnboundedSender<(AmqpReceipt, Incoming)>,
+        acknowledge: UnboundedSender<DeliveryTag>,
+    ) -> BrokerError {
+        let why = loop {
+            match consumer.next().await {
+                Some(Ok(delivery)) => {
+                    let receipt =
+                        AmqpReceipt { tag: delivery.delivery_tag, connection: acknowledge.clone() };
+                    // If the caller has left, the acknowledging side ends the connection.
+                    let _ = deliver.send((receipt, wire::decode(delivery)));
+                }
+                Some(Err(error)) if matches!(error.kind(), ErrorKind::ParsingError(_)) => {
+                    break "a message has a routing key, property or header name that is not \
+                           UTF-8; remove it from the queue"
+                        .to_owned();
+                }
+                Some(Err(error)) => match Refusal::of(&error) {
+                    Some(refusal) => break refusal.text,
+                    None => return connection.lost(&error),
+                },
+                None => break "RabbitMQ cancelled the consumer".to_owned(),
+            }
+        };
+        BrokerError::Unavailable(format!("stopped reading the queue {:?}: {why}", self.queue))
+    }
+
+    fn explain(&self, refusal: Refusal) -> BrokerError {
+        let why = format!("cannot read the queue {:?}: {refusal}", self.queue);
+        match refusal.code {
+            // The same code stands for a queue whose node is down.
+            NOT_FOUND if refusal.text.contains("no queue") && self.patterns.is_empty() => {
+                BrokerError::Misconfigured(format!("{why}; create it, or subscribe with `bind`"))
+            }
+            // The same code stands for another client's exclusive consumer.
+            ACCESS_REFUSED if !refusal.text.contains("exclusive use") => {
+                BrokerError::Misconfigured(format!(
+                    "{why}; check the name and the user's permissions"
+                ))
+            }
+            _ => BrokerError::Unavailable(why),
+        }
+    }
+}
+
+/// Sends acknowledgements until the caller has left and none remains.
+async fn send_acknowledgements<T>(
+    connection: &Connection,
+    channel: &Channel,
+    tags: &mut UnboundedReceiver<DeliveryTag>,
+    deliver: &UnboundedSender<T>,
+) -> Result<(), BrokerError> {
+    let mut ready = Vec::new();
+    while let Some(1..) = unless_left(deliver, tags.recv_many(&mut ready, usize::MAX)).await {
+        let sending = ready.drain(..).map(|tag| channel.basic_ack(tag, BasicAckOptions::default()));
+        connection
+            .ask(try_join_all(sending))
+            .await?
+            .map_err(|refusal| connection.lost(&refusal))?;
+    }
+    // Its answer proves that the acknowledgements before it were taken.
+    connection.ask(channel.close(REPLY_SUCCESS, "OK".into())).await.map(drop)
+}
+
+/// Runs `work` until it has to wait and the caller has left.
+async fn unless_left<T, D>(
+    deliver: &UnboundedSender<D>,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    let mut work = std::pin::pin!(work);
+    tokio::select! {
+        biased;
+        done = &mut work => Some(done),
+        // Once more, for what the caller did between that poll and leaving.
+        () = deliver.closed() => futures_util::FutureExt::now_or_never(tokio::task::unconstrained(work)),
+    }
+}
