@@ -1,4 +1,5 @@
 //! One suite for each port. Every adapter, ours or yours, must pass it.
 
 pub mod broker;
+pub mod store;
 pub mod subscriber;

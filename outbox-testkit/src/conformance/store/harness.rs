@@ -1,0 +1,219 @@
+//! A relay worked by hand, and a shorthand for events: `"a1 a2 b1"` is two events of the aggregate
+//! `a` and one of `b`.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use outbox_core::store::{
+    Acquired, Batch, Claim, Claimed, Failures, Fetched, Hold, Room, RowId, RowKey, Setback, Step,
+    StepError, Until, Wake,
+};
+use outbox_core::{Message, Store};
+
+use super::StoreFixture;
+
+/// Longer than any case.
+pub const LONG: Duration = Duration::from_secs(3600);
+pub const SHORT: Duration = Duration::from_millis(300);
+pub const ROOM: Room = Room { rows: 1000, bytes: 64 << 20, run: 100 };
+
+pub type Lease<F> = <<F as StoreFixture>::Store as Store>::Lease;
+
+pub fn event(id: &str) -> Message {
+    let aggregate = id.trim_end_matches(|c: char| c.is_ascii_digit());
+    Message::bytes("thing", aggregate, "happened", id).id(id)
+}
+
+pub fn events(ids: &str) -> Vec<Message> {
+    ids.split_whitespace().map(event).collect()
+}
+
+/// One event for each of `count` aggregates.
+pub fn spread(prefix: &str, count: usize) -> String {
+    Vec::from_iter((0..count).map(|n| format!("{prefix}{n:03}-1"))).join(" ")
+}
+
+/// The ids, grouped by aggregate: a store may interleave aggregates as it likes.
+pub fn ids(rows: &[Fetched]) -> String {
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_by_key(|row| &row.envelope.aggregate_id);
+    Vec::from_iter(rows.iter().map(|row| row.envelope.id.as_str())).join(" ")
+}
+
+/// Such as `"a1:dead a2:waiting"`.
+pub async fn states(fixture: &impl StoreFixture) -> String {
+    let mut states = fixture.states().await;
+    states.sort();
+    Vec::from_iter(states.iter().map(|(id, state)| format!("{id}:{state}"))).join(" ")
+}
+
+pub fn setback(until: Until) -> Option<Setback> {
+    let failures = Failures { attempts: 3, rejections: 2 };
+    Some(Setback { until, failures, error: "it failed".into() })
+}
+
+pub fn awaiting(destination: &str) -> Option<Setback> {
+    setback(Until::DestinationOpens(destination.into()))
+}
+
+pub async fn claim<F: StoreFixture>(
+    fixture: &F,
+    relay: &str,
+    ttl: Duration,
+    working: &[u32],
+) -> Claimed<Lease<F>> {
+    let claim = Claim { relay: relay.into(), ttl, working: working.into() };
+    fixture.store().claim(&claim).await.expect("the claim succeeds")
+}
+
+/// Tries until there is an answer.
+pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(answer) = attempt().await {
+            return answer;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+}
+
+/// Prints why a case does not apply.
+pub fn lacks(capability: bool, reason: &str) -> bool {
+    if !capability {
+        println!("does not apply: {reason}");
+    }
+    !capability
+}
+
+/// One lane's owner.
+pub struct Relay<'a, F: StoreFixture> {
+    fixture: &'a F,
+    pub acquired: Acquired<Lease<F>>,
+    /// The rows it has and has not settled, by event id.
+    pub memory: BTreeMap<String, RowId>,
+}
+
+impl<'a, F: StoreFixture> Relay<'a, F> {
+    pub fn new(fixture: &'a F, acquired: Acquired<Lease<F>>) -> Self {
+        Self { fixture, acquired, memory: BTreeMap::new() }
+    }
+
+    /// Takes the only lane. A second call takes it from the first, as a restarted lane does.
+    pub async fn start(fixture: &'a F) -> Self {
+        Self::named(fixture, "relay", LONG).await
+    }
+
+    /// Waits for the only lane.
+    pub async fn named(fixture: &'a F, name: &str, ttl: Duration) -> Self {
+        let acquire = async || claim(fixture, name, ttl, &[]).await.acquired.pop();
+        Self::new(fixture, eventually("the lane is free", acquire).await)
+    }
+
+    /// Enqueues `ids`, takes the only lane and fetches them.
+    pub async fn having(fixture: &'a F, ids: &str) -> Self {
+        fixture.enqueue(events(ids)).await;
+        let mut relay = Self::start(fixture).await;
+        relay.fetch().await;
+        assert_eq!(relay.memory.len(), ids.split_whitespace().count(), "all are fetched");
+        relay
+    }
+
+    pub async fn try_step(&mut self, step: Step) -> Result<Batch, StepError> {
+        let step = Step { in_memory: self.memory.values().copied().collect(), ..step };
+        let batch = self.fixture.store().step(&mut self.acquired.lease, step).await?;
+        for row in &batch.rows {
+            let again = self.memory.insert(row.envelope.id.to_string(), row.row);
+            assert_eq!(again, None, "{} was fetched while in memory", row.envelope.id);
+        }
+        Ok(batch)
+    }
+
+    pub async fn step(&mut self, step: Step) -> Batch {
+        self.try_step(step).await.expect("the step succeeds")
+    }
+
+    /// Steps until there is no more.
+    pub async fn fetch_rows(&mut self, room: Room) -> Vec<Fetched> {
+        let mut rows = Vec::new();
+        for _ in 0..1000 {
+            let batch = self.step(Step { room, ..Step::default() }).await;
+            rows.extend(batch.rows);
+            if !batch.more {
+                return rows;
+            }
+        }
+        panic!("the store never stops saying that there is more");
+    }
+
+    pub async fn fetch(&mut self) -> String {
+        ids(&self.fetch_rows(ROOM).await)
+    }
+
+    /// Renews and fetches until something comes.
+    pub async fn await_rows(&mut self) -> Vec<Fetched> {
+        let attempt = async || {
+            self.step(Step { renew: true, ..Step::default() }).await;
+            Some(self.fetch_rows(ROOM).await).filter(|rows| !rows.is_empty())
+        };
+        eventually("a row is fetched", attempt).await
+    }
+
+    /// Fetches and settles until nothing comes.
+    pub async fn drain_rows(&mut self, room: Room) -> Vec<Fetched> {
+        let mut drained = Vec::new();
+        loop {
+            let rows = self.fetch_rows(room).await;
+            if rows.is_empty() {
+                return drained;
+            }
+            let settle = rows.iter().map(|row| self.key(&row.envelope.id)).collect();
+            self.step(Step { settle, ..Step::default() }).await;
+            drained.extend(rows);
+        }
+    }
+
+    pub async fn drain(&mut self) -> String {
+        ids(&self.drain_rows(ROOM).await)
+    }
+
+    /// Forgets a row, to settle or hold it.
+    pub fn key(&mut self, id: &str) -> RowKey {
+        let row = self.memory.remove(id).unwrap_or_else(|| panic!("{id} has not been fetched"));
+        RowKey { row, event: id.into() }
+    }
+
+    pub fn keys(&mut self, ids: &str) -> Vec<RowKey> {
+        ids.split_whitespace().map(|id| self.key(id)).collect()
+    }
+
+    pub fn holding(&mut self, ids: &str, setback: Option<Setback>) -> Hold {
+        Hold { rows: self.keys(ids).iter().map(|key| key.row).collect(), setback }
+    }
+
+    pub async fn settle(&mut self, ids: &str) {
+        let settle = self.keys(ids);
+        self.step(Step { settle, ..Step::default() }).await;
+    }
+
+    pub async fn hold(&mut self, ids: &str, setback: Option<Setback>) {
+        let hold = vec![self.holding(ids, setback)];
+        self.step(Step { hold, ..Step::default() }).await;
+    }
+
+    /// Whether fewer than `heads` were waiting.
+    pub async fn wake(&mut self, destination: &str, heads: usize) -> bool {
+        let wake = vec![Wake { destination: destination.into(), heads }];
+        let unawaited = self.step(Step { wake, ..Step::default() }).await.unawaited;
+        assert!(unawaited.iter().all(|name| name == destination), "{unawaited:?}");
+        !unawaited.is_empty()
+    }
+
+    pub async fn is_fenced(&mut self) -> bool {
+        self.try_step(Step { room: ROOM, ..Step::default() }).await == Err(StepError::Fenced)
+    }
+
+    pub async fn release(self) {
+        self.fixture.store().release(self.acquired.lease).await.expect("the release succeeds");
+    }
+}

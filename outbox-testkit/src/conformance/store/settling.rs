@@ -1,0 +1,101 @@
+//! Acknowledged events leave for good, and no others do.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use outbox_core::store::{RowKey, Step, Until};
+
+use super::StoreFixture;
+use super::harness::{ROOM, Relay, events, ids, lacks, setback, spread, states};
+use crate::EventState;
+
+pub async fn a_settled_row_is_not_fetched_by_that_step_or_any_other(fixture: &impl StoreFixture) {
+    let mut relay = Relay::having(fixture, "a1 a2 b1").await;
+    let settle = relay.keys("a1 b1");
+    assert_eq!(relay.step(Step { settle, room: ROOM, ..Step::default() }).await.rows, []);
+    assert_eq!(states(fixture).await, "a1:published a2:pending b1:published");
+    assert_eq!(Relay::start(fixture).await.fetch().await, "a2");
+}
+
+pub async fn one_step_settles_pending_and_held_rows(fixture: &impl StoreFixture) {
+    let mut relay = Relay::having(fixture, "a1 a2 a3 b1 c1").await;
+    relay.hold("a1 a2 a3", None).await;
+    relay.hold("c1", None).await;
+    assert_eq!(relay.fetch().await, "a1 a2 a3 c1");
+    relay.settle("a1 b1 a2 c1").await;
+    let expected = "a1:published a2:published a3:waiting b1:published c1:published";
+    assert_eq!(states(fixture).await, expected);
+    assert_eq!(Relay::start(fixture).await.fetch().await, "a3");
+}
+
+pub async fn thousands_of_rows_are_skipped_held_and_settled_at_once(fixture: &impl StoreFixture) {
+    let all = spread("a", 2500);
+    let mut relay = Relay::having(fixture, &all).await;
+    let held = all.split(' ').step_by(2);
+    let hold = held.map(|id| relay.holding(id, None)).collect();
+    relay.step(Step { hold, ..Step::default() }).await;
+    relay.fetch().await;
+    relay.settle(&all).await;
+    let states = fixture.states().await;
+    assert_eq!(states.len(), 2500);
+    assert!(states.iter().all(|(_, state)| *state == EventState::Published));
+}
+
+pub async fn settling_under_another_event_id_settles_nothing(fixture: &impl StoreFixture) {
+    if lacks(fixture.capabilities().reuses_row_ids, "the database never reuses a row id") {
+        return;
+    }
+    let mut relay = Relay::having(fixture, "a1 b1 c1 d1").await;
+    relay.hold("d1", None).await;
+    relay.fetch().await;
+    // The first two are swapped, which matching rows and ids as two lists would miss.
+    let settle = [("a1", "b1"), ("b1", "a1"), ("c1", "C1"), ("d1", "d1 ")]
+        .map(|(id, other)| RowKey { row: relay.key(id).row, event: other.into() });
+    relay.step(Step { settle: settle.into(), ..Step::default() }).await;
+    assert_eq!(states(fixture).await, "a1:pending b1:pending c1:pending d1:waiting");
+    assert_eq!(relay.fetch().await, "a1 b1 c1 d1");
+}
+
+pub async fn two_rows_with_one_event_id_are_settled_apart(fixture: &impl StoreFixture) {
+    let mut relay = Relay::having(fixture, "a1").await;
+    fixture.enqueue(events("a1")).await;
+    relay.settle("a1").await;
+    assert_eq!(states(fixture).await, "a1:pending a1:published");
+    assert_eq!(relay.drain().await, "a1");
+    assert_eq!(states(fixture).await, "a1:published a1:published");
+}
+
+pub async fn settling_a_row_that_was_discarded_meanwhile_is_harmless(fixture: &impl StoreFixture) {
+    let mut relay = Relay::having(fixture, "a1 a2").await;
+    relay.hold("a1 a2", setback(Until::OperatorActs)).await;
+    fixture.retry("a1").await;
+    relay.fetch().await;
+    fixture.discard("a1").await;
+    relay.settle("a1").await;
+    assert_eq!(states(fixture).await, "a1:discarded a2:waiting");
+    assert_eq!(Relay::start(fixture).await.fetch().await, "a2");
+}
+
+pub async fn a_cancelled_step_is_all_or_nothing_and_leaves_no_lock(fixture: &impl StoreFixture) {
+    // Dropped after ever more polls, until it gets to finish.
+    for polls in (0..).map(|round| round + round * round / 8) {
+        let (settled, held) = (format!("s{polls}-1"), format!("h{polls}-1"));
+        let mut relay = Relay::having(fixture, &format!("{held} {settled}")).await;
+        let settle = relay.keys(&settled);
+        let hold = vec![relay.holding(&held, setback(Until::OperatorActs))];
+        let mut step = Box::pin(relay.step(Step { settle, hold, room: ROOM, ..Step::default() }));
+        let mut left = 0..polls;
+        let finished = poll_fn(move |context| match left.next() {
+            Some(_) => step.as_mut().poll(context).map(|_| true),
+            None => Poll::Ready(false),
+        })
+        .await;
+
+        let undone = ids(&Relay::start(fixture).await.drain_rows(ROOM).await);
+        let whole = undone.is_empty() || (!finished && undone == format!("{held} {settled}"));
+        assert!(whole, "dropped after {polls} polls, the step left {undone:?}");
+        if finished {
+            return;
+        }
+    }
+}

@@ -1,0 +1,1 @@
+outbox_testkit::store_conformance!(async { outbox_testkit::MemoryStore::new() });
