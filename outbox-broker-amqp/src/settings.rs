@@ -48,18 +48,13 @@ impl Settings {
         let invalid = |why: &dyn std::fmt::Display| {
             BrokerError::Misconfigured(format!(
                 "the RabbitMQ URL is invalid ({why}); write amqp[s]://user:password@host:port/vhost, \
-                 with any / ? # @ in the password or vhost percent-encoded"
+                 with any / ? # @ in a password, vhost or option percent-encoded"
             ))
         };
         let mut url = Url::parse(text.trim()).map_err(|error| invalid(&error))?;
         // Checked first, so that no later message quotes the tail of a password.
-        let after_host = &url[url::Position::BeforePath..];
-        if after_host.contains('@') && !url.has_authority() {
-            return Err(invalid(&"it has no scheme"));
-        } else if after_host.contains('@') && url.username().is_empty() {
-            return Err(invalid(&"an @ follows the host"));
-        } else if url.path().contains('@') {
-            return Err(invalid(&"the vhost contains an @"));
+        if url[url::Position::BeforePath..].contains('@') {
+            return Err(invalid(&"an @ is out of place"));
         }
         let options: Vec<_> = url.query_pairs().into_owned().collect();
         url.set_query(None);

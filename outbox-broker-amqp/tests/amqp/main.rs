@@ -1,1 +1,19 @@
 //! The adapter against a real RabbitMQ.
+
+mod connecting;
+mod fixture;
+mod own_node;
+mod publishing;
+mod subscribing;
+
+mod broker {
+    outbox_testkit::broker_conformance!(crate::fixture::Rabbit);
+}
+
+mod subscriber_on_a_classic_queue {
+    outbox_testkit::subscriber_conformance!(crate::fixture::Rabbit);
+}
+
+mod subscriber_on_a_quorum_queue {
+    outbox_testkit::subscriber_conformance!(crate::fixture::Rabbit<true>);
+}

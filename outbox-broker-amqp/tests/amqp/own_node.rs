@@ -1,0 +1,170 @@
+//! Tests that reconfigure the server, and so have one to themselves.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use outbox_core::{Broker, BrokerError, Outcome, Payload, Subscriber};
+use outbox_testkit::conformance::broker::{Fixture, deliver, message, within_a_minute};
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+use url::Url;
+
+use crate::fixture::*;
+
+struct Node {
+    url: Url,
+    rabbitmqctl: String,
+    /// The server stops when this child's input closes, however the tests end.
+    _keeper: Child,
+}
+
+impl Node {
+    /// Lends the node to one test at a time.
+    async fn borrow() -> MappedMutexGuard<'static, Self> {
+        static NODE: Mutex<Option<Node>> = Mutex::const_new(None);
+        MutexGuard::map(NODE.lock().await, |node| node.get_or_insert_with(Self::start))
+    }
+
+    fn start() -> Self {
+        let report_and_wait = r#"echo "$TEST_AMQP_URL $TEST_RABBITMQCTL"; read -r _"#;
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let mut keeper = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/servers"))
+            .args(["run", "rabbitmq", "--", "sh", "-c", report_and_wait])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(log.reopen().unwrap())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(keeper.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let report = lines.find(|line| line.starts_with("amqp://")).unwrap_or_else(|| {
+            panic!("RabbitMQ did not start:\n{}", std::fs::read_to_string(&log).unwrap())
+        });
+        let (url, rabbitmqctl) = report.split_once(' ').unwrap();
+        Self { url: url.parse().unwrap(), rabbitmqctl: rabbitmqctl.into(), _keeper: keeper }
+    }
+
+    async fn control(&self, arguments: &[&str]) {
+        let output = tokio::process::Command::new(&self.rabbitmqctl).args(arguments).output();
+        let output = output.await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
+
+    /// Changes settings for new channels. Versions differ in where they look.
+    async fn configure(&self, settings: &[(&str, usize)]) {
+        let calls = settings.iter().map(|(key, value)| {
+            format!(
+                "application:set_env(rabbit, {key}, {value}), persistent_term:put({key}, {value}), "
+            )
+        });
+        self.control(&["eval", &format!("{}ok.", calls.collect::<String>())]).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_body_past_the_servers_limit_is_rejected_alone_and_repeats_no_neighbour() {
+    let node = Node::borrow().await;
+    for limit in [16 << 20, 3_000] {
+        node.configure(&[("max_message_size", limit)]).await;
+        let rabbit: Rabbit = Rabbit::at(node.url.clone()).await;
+        let mut sent = messages(&rabbit.name, 0..600);
+        for (index, size) in [(0, limit + 1), (200, limit), (400, limit + 1)] {
+            sent[index].envelope.payload = Payload::Bytes(vec![0; size]);
+        }
+        for (sent, outcome) in sent.iter().zip(publish_all(&rabbit.broker(), &sent).await) {
+            match &outcome {
+                Outcome::Acked if sent.body().len() <= limit => {}
+                Outcome::Rejected { why, permanent: true } if sent.body().len() > limit => {
+                    assert!(why.contains(&limit.to_string()), "{why}");
+                }
+                _ => panic!("{sent:?} was {outcome:?}"),
+            }
+        }
+        assert_eq!((rabbit.count(&rabbit.name).await.0, rabbit.proxy.connections()), (598, 1));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_denied_exchange_or_routing_key_is_unusable_and_stops_no_other() {
+    let node = Node::borrow().await;
+    let rabbit: Rabbit = Rabbit::at(node.url.clone()).await;
+    node.control(&["add_user", "limited", rabbit.url.password().unwrap()]).await;
+    node.control(&["set_permissions", "limited", "^$", "^test-", "^$"]).await;
+    node.control(&["set_topic_permissions", "limited", &rabbit.name, "^test-", "^$"]).await;
+    let limited = || rabbit.broker().set("username", "limited").unwrap();
+
+    let (amqp, mut mixed) = (limited(), messages(&rabbit.name, 0..900));
+    mixed.iter_mut().skip(1).step_by(3).for_each(|sent| sent.destination = "denied".into());
+    let mut stored = Vec::new();
+    for _ in 0..2 {
+        for (sent, outcome) in mixed.iter().zip(publish_all(&amqp, &mixed).await) {
+            match sent.destination == "denied" {
+                true => assert_unusable(&outcome, "topic permissions"),
+                false => assert_eq!(outcome, Outcome::Acked),
+            }
+        }
+        stored.push(rabbit.count(&rabbit.name).await.0);
+    }
+    assert_eq!(stored[1] - stored[0], 600, "a key known to be denied made others repeat");
+    assert_eq!(rabbit.proxy.connections(), 1);
+
+    let elsewhere = limited().set("exchange", "amq.topic").unwrap();
+    for outcome in publish_all(&elsewhere, &mixed[..20]).await {
+        assert_unusable(&outcome, "write to the exchange");
+    }
+    let absent = limited().set("exchange", "test-absent").unwrap().provision(&Default::default());
+    assert_unusable(&absent.publish(&mixed[0]).await, "cannot create the exchange");
+    assert_misconfigured(amqp.subscribe(&rabbit.name).receive().await, "permissions");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_alarm_fails_the_probe_blames_no_message_and_ends_on_the_same_connection() {
+    let node = Node::borrow().await;
+    let rabbit: Rabbit = Rabbit::at(node.url.clone()).await;
+    let (amqp, sent) = (rabbit.broker(), messages(&rabbit.name, 0..5_000));
+    deliver(&amqp, &sent[0]).await;
+
+    node.control(&["set_vm_memory_high_watermark", "absolute", "1"]).await;
+    eventually("the alarm", async || amqp.publish(&sent[0]).await != Outcome::Acked).await;
+    let (outcomes, probed) = (publish_all(&amqp, &sent).await, amqp.probe().await);
+    node.control(&["set_vm_memory_high_watermark", "0.4"]).await;
+
+    assert!(
+        matches!(&probed, Err(BrokerError::Unavailable(why)) if why.contains("alarm")),
+        "{probed:?}"
+    );
+    for outcome in outcomes {
+        assert!(matches!(&outcome, Outcome::Unknown(why) if why.contains("alarm")), "{outcome:?}");
+    }
+    eventually("the alarm to clear", async || amqp.probe().await.is_ok()).await;
+    assert_eq!(publish_all(&amqp, &sent[..100]).await, vec![Outcome::Acked; 100]);
+    assert_eq!(rabbit.proxy.connections(), 1);
+}
+
+async fn outlives_the_consumer_timeout<const QUORUM: bool>(url: Url) {
+    let rabbit = Rabbit::<QUORUM>::at(url).await;
+    let amqp = rabbit.broker();
+    for sent in messages(&rabbit.name, 0..3) {
+        deliver(&amqp, &sent).await;
+    }
+    let mut subscriber = amqp.subscribe(&rabbit.name);
+    for _ in 0..2 {
+        let mut held = Vec::new();
+        for number in 0..3 {
+            let (receipt, found) = next(&mut subscriber).await;
+            assert_eq!(found.body.as_bytes(), message("", number).body());
+            held.push(receipt);
+        }
+        let ended = within_a_minute("the timeout", subscriber.receive()).await;
+        assert!(matches!(ended, Err(BrokerError::Unavailable(_))), "{ended:?}");
+        held.into_iter().for_each(|stale| subscriber.acknowledge(stale));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_subscriber_outlives_the_servers_consumer_timeout_in_order() {
+    let node = Node::borrow().await;
+    node.configure(&[("consumer_timeout", 2_000), ("channel_tick_interval", 500)]).await;
+    tokio::join!(
+        outlives_the_consumer_timeout::<false>(node.url.clone()),
+        outlives_the_consumer_timeout::<true>(node.url.clone()),
+    );
+}
