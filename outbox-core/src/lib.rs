@@ -10,6 +10,7 @@ mod envelope;
 pub mod limits;
 mod message;
 mod outgoing;
+pub mod relay;
 pub mod store;
 mod subscriber;
 mod template;

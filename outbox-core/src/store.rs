@@ -222,6 +222,8 @@ pub struct Fetched {
     pub size: usize,
     /// Its failures so far.
     pub failures: Failures,
+    /// Whether it was read from the held table.
+    pub held: bool,
 }
 
 /// Why a step failed. Either way the lane forgets everything and must be acquired again.

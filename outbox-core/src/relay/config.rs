@@ -1,0 +1,78 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::{Envelope, Template};
+
+/// How a relay behaves.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// Where events go, unless they name a destination or their type has a route.
+    pub destination: Template,
+    /// Destinations by event type.
+    pub routes: BTreeMap<String, Template>,
+    /// What happens to a rejected event, unless its type has a policy of its own.
+    pub retry: RetryPolicy,
+    /// Retry policies by event type.
+    pub retries: BTreeMap<String, RetryPolicy>,
+    /// The most events of one lane that are fetched and not yet settled. It bounds the duplicates
+    /// that a crash can cause.
+    pub window_rows: usize,
+    /// The most bytes of payload that one lane keeps in memory, plus at most one event.
+    pub window_bytes: usize,
+    /// How long a lane stays with a relay that has gone silent.
+    pub lease: Duration,
+    /// The longest wait between two looks at an idle outbox.
+    pub idle_poll: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            destination: Template::default(),
+            routes: BTreeMap::new(),
+            retry: RetryPolicy::default(),
+            retries: BTreeMap::new(),
+            window_rows: 8192,
+            window_bytes: 8 * 1024 * 1024,
+            lease: Duration::from_secs(5),
+            idle_poll: Duration::from_millis(100),
+        }
+    }
+}
+
+impl Config {
+    pub(super) fn route(&self, event: &Envelope) -> String {
+        event.destination.clone().unwrap_or_else(|| {
+            self.routes.get(&event.event_type).unwrap_or(&self.destination).render(event)
+        })
+    }
+
+    pub(super) fn retry_policy(&self, event: &Envelope) -> &RetryPolicy {
+        self.retries.get(&event.event_type).unwrap_or(&self.retry)
+    }
+}
+
+/// What happens to an event that the broker rejects. Outages never count against an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RetryPolicy {
+    /// The number of rejections after which it is dead.
+    pub max_attempts: u32,
+    /// The wait after the first rejection. It doubles each time, with jitter.
+    pub first_delay: Duration,
+    /// The longest wait.
+    pub max_delay: Duration,
+    /// Discards a dead event to history, so that its aggregate goes on **with a gap**. By default
+    /// it holds its aggregate until an operator retries or discards it.
+    pub skip_dead: bool,
+}
+
+impl Default for RetryPolicy {
+    fn default() -> Self {
+        Self {
+            max_attempts: 10,
+            first_delay: Duration::from_secs(1),
+            max_delay: Duration::from_secs(300),
+            skip_dead: false,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::backoff::Backoff;
+use crate::store::Wake;
+
+/// A template with `{aggregate_id}` can make any number of destinations. Past this many closed
+/// ones, their events retry on a timer instead.
+const MOST_TRACKED: usize = 1024;
+/// A wake costs the store a statement or two.
+const MOST_WAKES_IN_A_STEP: usize = 32;
+/// A destination that lets this many events in a row time out is closed, or its backlog would fill
+/// the window with events that wait for their timeouts.
+const MOST_SILENCES: u32 = 32;
+/// When to wake another head if the last one woken did not turn up as a probe.
+const REWAKE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+struct Closed {
+    why: String,
+    probes: u32,
+    probe_at: Instant,
+    wake_at: Instant,
+}
+
+pub(super) enum Admission {
+    Open,
+    /// Closed, but this event may try it.
+    Probe,
+    Closed(String),
+}
+
+/// Which destinations are unusable, and when to try them again.
+#[derive(Debug)]
+pub(super) struct Destinations {
+    closed: BTreeMap<String, Closed>,
+    /// Usable as far as we know, with heads that may still be waiting for them.
+    awaited: BTreeSet<String>,
+    silences: BTreeMap<String, u32>,
+    backoff: Backoff,
+}
+
+impl Destinations {
+    pub fn new(awaited: Vec<String>, seed: u64) -> Self {
+        Self {
+            closed: BTreeMap::new(),
+            awaited: awaited.into_iter().collect(),
+            silences: BTreeMap::new(),
+            backoff: Backoff::new(seed),
+        }
+    }
+
+    pub fn admit(&mut self, destination: &str, now: Instant) -> Admission {
+        match self.closed.get_mut(destination) {
+            None => Admission::Open,
+            Some(closed) if now < closed.probe_at => Admission::Closed(closed.why.clone()),
+            Some(closed) => {
+                closed.probes = closed.probes.saturating_add(1);
+                closed.probe_at = now + self.backoff.outage_delay(closed.probes);
+                closed.wake_at = closed.probe_at;
+                Admission::Probe
+            }
+        }
+    }
+
+    pub fn is_closed(&self, destination: &str) -> bool {
+        self.closed.contains_key(destination)
+    }
+
+    /// Closes a destination, and tells whether it was open until now.
+    pub fn close(&mut self, destination: &str, why: &str, now: Instant) -> bool {
+        if let Some(closed) = self.closed.get_mut(destination) {
+            why.clone_into(&mut closed.why);
+            return false;
+        }
+        if self.closed.len() >= MOST_TRACKED {
+            return false;
+        }
+        let probe_at = now + self.backoff.outage_delay(1);
+        let closed = Closed { why: why.to_owned(), probes: 1, probe_at, wake_at: probe_at };
+        self.closed.insert(destination.to_owned(), closed);
+        self.awaited.remove(destination);
+        true
+    }
+
+    /// Notes an acknowledgement, and tells whether it opened the destination. Only a probe does:
+    /// a full queue's refusals arrive among the acknowledgements of events sent before them.
+    pub fn acknowledged(&mut self, destination: &str, probing: bool) -> bool {
+        self.silences.remove(destination);
+        probing && self.closed.remove(destination).is_some() && {
+            self.awaited.insert(destination.to_owned());
+            true
+        }
+    }
+
+    /// A probe that was at fault itself says nothing about the destination, so the next may go.
+    pub fn probe_rejected(&mut self, destination: &str, now: Instant) {
+        if let Some(closed) = self.closed.get_mut(destination) {
+            (closed.probe_at, closed.wake_at) = (now, now);
+        }
+    }
+
+    /// Notes an event that got no verdict, and tells whether that is one too many.
+    pub fn silent_too_often(&mut self, destination: &str) -> bool {
+        if self.silences.len() >= MOST_TRACKED {
+            self.silences.clear();
+        }
+        let silences = self.silences.entry(destination.to_owned()).or_default();
+        *silences = silences.saturating_add(1);
+        *silences >= MOST_SILENCES
+    }
+
+    /// A head is about to be held for this destination. It may have opened or been forgotten since
+    /// that was decided, and then nothing else would ever wake the head.
+    pub fn holding_for(&mut self, destination: &str) {
+        if !self.is_closed(destination) {
+            self.awaited.insert(destination.to_owned());
+        }
+    }
+
+    /// Nothing waits for this destination any more.
+    pub fn forget(&mut self, destination: &str) {
+        self.awaited.remove(destination);
+        self.closed.remove(destination);
+    }
+
+    pub fn any_awaited(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    pub fn next_wake(&self) -> Option<Instant> {
+        self.closed.values().map(|closed| closed.wake_at).min()
+    }
+
+    /// One head for each closed destination that is due a probe, and about `heads` for open ones.
+    pub fn wakes(&mut self, heads: usize, now: Instant) -> Vec<Wake> {
+        let due = self.closed.iter_mut().filter(|(_, closed)| closed.wake_at <= now);
+        let probes = due.take(MOST_WAKES_IN_A_STEP).map(|(destination, closed)| {
+            closed.wake_at = now + REWAKE;
+            Wake { destination: destination.clone(), heads: 1 }
+        });
+        let open = self.awaited.len().min(MOST_WAKES_IN_A_STEP).min(heads);
+        let awaited = self.awaited.iter().take(open);
+        let awaited = awaited.map(|name| Wake { destination: name.clone(), heads: heads / open });
+        probes.chain(awaited).collect()
+    }
+}

@@ -1,0 +1,207 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::backoff::Backoff;
+use super::destinations::{Admission, Destinations};
+use super::window::{Row, Ticket, Window};
+use super::{Config, Notice};
+use crate::store::{Fetched, Hold, RowKey, Setback, Until};
+use crate::{Outcome, Outgoing};
+
+/// The broker's half of a lane: what to send next, and what each outcome means.
+///
+/// Every aggregate in the window is in exactly one place: `ready`, in flight, waiting for a probe,
+/// or `stuck`. That is what keeps it to one event in flight.
+#[derive(Debug)]
+pub(super) struct Publisher {
+    config: Arc<Config>,
+    source: Arc<str>,
+    backoff: Backoff,
+    ready: VecDeque<Ticket>,
+    /// Stuck aggregates stay in the window until a step holds them. The step under way may still
+    /// bring more of their rows, which must queue behind them and not start afresh.
+    stuck: Vec<(Ticket, Setback)>,
+    hot: Vec<Ticket>,
+    pub window: Window,
+    pub destinations: Destinations,
+    pub in_flight: usize,
+    pub unanswered: Vec<Ticket>,
+    pub acked: Vec<RowKey>,
+    /// A run of held rows is used up, and the next cannot be read until it is settled.
+    pub run_finished: bool,
+    pub notices: VecDeque<Notice>,
+}
+
+impl Publisher {
+    pub fn new(config: Arc<Config>, source: Arc<str>, awaited: Vec<String>, seed: u64) -> Self {
+        Self {
+            config,
+            source,
+            backoff: Backoff::new(seed),
+            ready: VecDeque::new(),
+            stuck: Vec::new(),
+            hot: Vec::new(),
+            window: Window::new(seed),
+            destinations: Destinations::new(awaited, !seed),
+            in_flight: 0,
+            unanswered: Vec::new(),
+            acked: Vec::new(),
+            run_finished: false,
+            notices: VecDeque::new(),
+        }
+    }
+
+    pub fn accept(&mut self, rows: Vec<Fetched>) {
+        for Fetched { row, envelope, defect, size, failures, held } in rows {
+            let destination = self.config.route(&envelope);
+            let message = Outgoing { source: self.source.clone(), row, destination, envelope };
+            self.ready.extend(self.window.push(Row {
+                message: Arc::new(message),
+                defect,
+                size,
+                failures,
+                held,
+                unanswered: None,
+                resent: false,
+                probing: false,
+            }));
+        }
+    }
+
+    /// Other events are waiting for room, so aggregates over their share must give way.
+    pub fn make_room(&mut self) {
+        let (rows, bytes) = (self.config.window_rows / 8, self.config.window_bytes / 2);
+        self.hot = self.window.hot(rows.max(2), bytes).collect();
+    }
+
+    pub fn next(&mut self, now: Instant) -> Option<(Ticket, Arc<Outgoing>)> {
+        while let Some(ticket) = self.ready.pop_front() {
+            let Some(row) = self.window.first(ticket) else { continue };
+            if let Some(defect) = &row.defect {
+                let why = defect.to_string();
+                self.rejected(ticket, true, why, now);
+                continue;
+            }
+            row.probing = match self.destinations.admit(&row.message.destination, now) {
+                Admission::Open => false,
+                Admission::Probe => true,
+                Admission::Closed(error) => {
+                    let until = Until::DestinationOpens(row.message.destination.clone());
+                    self.stuck.push((ticket, Setback { until, failures: row.failures, error }));
+                    continue;
+                }
+            };
+            self.in_flight += 1;
+            return Some((ticket, row.message.clone()));
+        }
+        None
+    }
+
+    pub fn handle_outcome(&mut self, ticket: Ticket, outcome: Outcome, now: Instant) {
+        self.in_flight = self.in_flight.saturating_sub(1);
+        match outcome {
+            Outcome::Acked => self.acknowledged(ticket),
+            Outcome::Rejected { permanent, why } => self.rejected(ticket, permanent, why, now),
+            Outcome::Unusable(why) => self.unusable(ticket, why, now),
+            Outcome::Unknown(why) => {
+                if let Some(row) = self.window.first(ticket) {
+                    row.unanswered = Some(why);
+                    self.unanswered.push(ticket);
+                }
+            }
+        }
+    }
+
+    fn acknowledged(&mut self, ticket: Ticket) {
+        let Some((row, more)) = self.window.pop(ticket) else { return };
+        let destination = &row.message.destination;
+        if self.destinations.acknowledged(destination, row.probing) {
+            self.notices.push_back(Notice::DestinationOpened(destination.clone()));
+        }
+        self.acked.push(RowKey { row: row.message.row, event: row.message.envelope.id.clone() });
+        if more {
+            self.ready.push_back(ticket);
+        } else {
+            self.run_finished |= row.held;
+        }
+    }
+
+    fn rejected(&mut self, ticket: Ticket, permanent: bool, error: String, now: Instant) {
+        let Some(row) = self.window.first(ticket) else { return };
+        if row.probing {
+            self.destinations.probe_rejected(&row.message.destination, now);
+        }
+        let mut failures = row.failures;
+        failures.attempts = failures.attempts.saturating_add(1);
+        failures.rejections = failures.rejections.saturating_add(1);
+        let policy = self.config.retry_policy(&row.message.envelope);
+        let until = if !permanent && failures.rejections < policy.max_attempts {
+            let (first, max) = (policy.first_delay, policy.max_delay);
+            Until::After(self.backoff.delay(first, max, failures.rejections))
+        } else if policy.skip_dead {
+            Until::Skipped
+        } else {
+            Until::OperatorActs
+        };
+        self.stuck.push((ticket, Setback { until, failures, error }));
+    }
+
+    fn unusable(&mut self, ticket: Ticket, error: String, now: Instant) {
+        let Some(row) = self.window.first(ticket) else { return };
+        let (destination, mut failures) = (row.message.destination.clone(), row.failures);
+        failures.attempts = failures.attempts.saturating_add(1);
+        self.close(&destination, &error, now);
+        let until = match self.destinations.is_closed(&destination) {
+            true => Until::DestinationOpens(destination),
+            false => Until::After(self.backoff.outage_delay(u32::MAX)),
+        };
+        self.stuck.push((ticket, Setback { until, failures, error }));
+    }
+
+    fn close(&mut self, destination: &str, why: &str, now: Instant) {
+        if self.destinations.close(destination, why, now) {
+            let (destination, why) = (destination.to_owned(), why.to_owned());
+            self.notices.push_back(Notice::DestinationClosed { destination, why });
+        }
+    }
+
+    /// The broker has answered a probe since this aggregate's publish went unanswered. Once is
+    /// chance. Twice, the event may be the cause: it is held, and jitter parts it from the
+    /// neighbours it took down with it.
+    pub fn broker_answered(&mut self, ticket: Ticket, now: Instant) {
+        let Some(row) = self.window.first(ticket) else { return };
+        let error = row.unanswered.take().unwrap_or_default();
+        let first_failure = row.failures.attempts == u32::from(row.resent);
+        row.failures.attempts = row.failures.attempts.saturating_add(1);
+        if !std::mem::replace(&mut row.resent, true) {
+            return self.ready.push_back(ticket);
+        }
+        let (destination, failures) = (row.message.destination.clone(), row.failures);
+        // Only an event's first failure counts, so that one bad event cannot close a destination.
+        if first_failure && self.destinations.silent_too_often(&destination) {
+            self.close(&destination, &error, now);
+        }
+        let until = Until::After(self.backoff.outage_delay(failures.attempts / 2));
+        self.stuck.push((ticket, Setback { until, failures, error }));
+    }
+
+    pub fn has_holds(&self) -> bool {
+        !self.stuck.is_empty() || !self.hot.is_empty()
+    }
+
+    /// Hands stuck and hot aggregates over to a step, with what to report once it has committed.
+    pub fn take_holds(&mut self) -> (Vec<Hold>, Vec<Notice>) {
+        let (mut holds, mut notices) = (Vec::new(), Vec::new());
+        for (ticket, setback) in self.stuck.drain(..) {
+            if let Until::DestinationOpens(destination) = &setback.until {
+                self.destinations.holding_for(destination);
+            } else if let Some(row) = self.window.first(ticket) {
+                notices.push(Notice::stuck(&row.message, &setback));
+            }
+            holds.extend(self.window.hold(ticket, setback));
+        }
+        holds.extend(self.hot.drain(..).filter_map(|ticket| self.window.spill(ticket)));
+        (holds, notices)
+    }
+}
