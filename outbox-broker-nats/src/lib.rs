@@ -1,1 +1,112 @@
-//! NATS JetStream for the outbox.
+//! NATS JetStream for the outbox: [`Nats`] publishes, and [`NatsSubscriber`] reads.
+//!
+//! `docs/brokers/nats.md` lists the options, the permissions and what each failure means.
+
+mod api;
+mod connector;
+mod provision;
+mod publisher;
+mod session;
+mod settings;
+mod subject;
+mod subscriber;
+mod wire;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+/// The client library, for [`Nats::from_options`] and [`Nats::from_client`].
+pub use async_nats;
+use outbox_core::{BrokerError, Template};
+
+use crate::api::Failure;
+use crate::connector::Connector;
+use crate::provision::StreamPlan;
+use crate::publisher::Recent;
+use crate::settings::Settings;
+pub use crate::subscriber::{NatsReceipt, NatsSubscriber};
+
+/// A [`Broker`](outbox_core::Broker) that stores events in JetStream.
+///
+/// It connects when first used, and again whenever the connection closes or goes silent.
+pub struct Nats {
+    connector: Connector,
+    plan: Option<StreamPlan>,
+    /// Whether a subject has no stream.
+    missing: Recent<bool>,
+    created: Recent<Result<(), Failure>>,
+}
+
+impl Nats {
+    /// Reads `nats://[user:password@]host[:port]`, `tls://…`, or several with commas between.
+    pub fn from_url(url: &str) -> Result<Self, BrokerError> {
+        Settings::from_url(url).map(Self::new)
+    }
+
+    /// Like [`from_url`](Self::from_url), but each connection starts from what `options` returns.
+    /// Its event callback and its limit on reconnects are replaced.
+    pub fn from_options(
+        url: &str,
+        options: impl Fn() -> async_nats::ConnectOptions + Send + Sync + 'static,
+    ) -> Result<Self, BrokerError> {
+        let mut settings = Settings::from_url(url)?;
+        settings.own_options = Some(Arc::new(options));
+        Ok(Self::new(settings))
+    }
+
+    /// Shares your client, and makes it reconnect if it goes silent.
+    ///
+    /// Prefer [`from_options`](Self::from_options). The server reports a denied subject only to
+    /// the client's event callback, so here it shows as a timeout.
+    pub fn from_client(client: async_nats::Client) -> Self {
+        let mut settings = Settings::default();
+        settings.own_client = Some(client);
+        Self::new(settings)
+    }
+
+    fn new(settings: Settings) -> Self {
+        let connector = Connector::new(settings);
+        Self { connector, plan: None, missing: Recent::new(), created: Recent::new() }
+    }
+
+    /// Sets an option, such as `token`, `credentials_file` or `tls_ca_file`. An unknown one is
+    /// refused, with a list of them all.
+    pub fn set(self, key: &str, value: impl AsRef<str>) -> Result<Self, BrokerError> {
+        self.change(|settings| settings.set(key, value.as_ref()))
+    }
+
+    /// Takes `user`, `password`, `token`, `nkey` or `credentials` from a file, which is read now
+    /// and again for each connection. A final line break is dropped.
+    pub fn set_from_file(self, key: &str, path: impl AsRef<Path>) -> Result<Self, BrokerError> {
+        self.change(|settings| settings.set_from_file(key, path.as_ref()))
+    }
+
+    fn change(
+        self,
+        change: impl FnOnce(&mut Settings) -> Result<(), BrokerError>,
+    ) -> Result<Self, BrokerError> {
+        let mut settings = self.connector.settings;
+        change(&mut settings)?;
+        Ok(Self { plan: self.plan, ..Self::new(settings) })
+    }
+
+    /// Creates a stream on disk for the template's subjects when a message finds none. The
+    /// template must start with fixed text and a dot: `shop.{event_type}` gets the stream `SHOP`,
+    /// which stores `shop.>`.
+    pub fn provision(self, template: &Template) -> Result<Self, BrokerError> {
+        Ok(Self { plan: Some(StreamPlan::covering(template)?), ..self })
+    }
+
+    /// A member of `group` that reads `subject`, which may have wildcards but must lie within one
+    /// stream. One member of a group reads at a time, and a new group starts at the oldest message.
+    pub fn subscribe(&self, group: &str, subject: &str) -> Result<NatsSubscriber, BrokerError> {
+        NatsSubscriber::new(self.connector.settings.clone(), group, subject)
+    }
+}
+
+impl fmt::Debug for Nats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.connector.settings.to_string().fmt(f)
+    }
+}

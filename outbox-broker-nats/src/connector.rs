@@ -1,0 +1,129 @@
+//! Keeps one session open, and replaces it when it closes.
+
+use std::error::Error;
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use outbox_core::BrokerError::{self, Misconfigured, Unavailable};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
+
+use crate::session::{Session, Unanswered};
+use crate::settings::Settings;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long a failed attempt answers for later callers, so that they do not each make their own.
+const FAILURE_LASTS: Duration = Duration::from_millis(250);
+
+type Attempt = Shared<BoxFuture<'static, Result<Arc<Session>, (BrokerError, Instant)>>>;
+
+pub(crate) struct Connector {
+    pub settings: Settings,
+    latest: Mutex<Option<Attempt>>,
+}
+
+impl Connector {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, latest: Mutex::new(None) }
+    }
+
+    pub async fn session(&self) -> Result<Arc<Session>, BrokerError> {
+        let attempt = {
+            let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+            match latest.as_ref().and_then(Shared::peek) {
+                Some(Ok(session)) if session.closed().is_none() => return Ok(session.clone()),
+                Some(Err((error, at))) if at.elapsed() < FAILURE_LASTS => return Err(error.clone()),
+                Some(ended) => {
+                    let silent = matches!(ended, Ok(s) if s.closed() == Some(Unanswered::TimedOut));
+                    latest.insert(self.attempt(silent)).clone()
+                }
+                None => latest.get_or_insert_with(|| self.attempt(false)).clone(),
+            }
+        };
+        attempt.await.map_err(|(error, _)| error)
+    }
+
+    /// Runs as a task, so that it goes on when the caller that began it is dropped.
+    fn attempt(&self, after_silence: bool) -> Attempt {
+        let settings = self.settings.clone();
+        let unanswered = Unavailable(format!("{settings} does not answer; check that it is up"));
+        let connecting = tokio::spawn(timeout(CONNECT_TIMEOUT, connect(settings, after_silence)));
+        let ended = connecting.map(|ended| match ended {
+            Ok(Ok(Ok(session))) => Ok(Arc::new(session)),
+            Ok(Ok(Err(error))) => Err((error, Instant::now())),
+            _ => Err((unanswered, Instant::now())),
+        });
+        ended.boxed().shared()
+    }
+}
+
+async fn connect(settings: Settings, after_silence: bool) -> Result<Session, BrokerError> {
+    let (report, events) = mpsc::unbounded_channel();
+    let client = match &settings.own_client {
+        Some(client) => {
+            if after_silence {
+                let _ = client.force_reconnect().await;
+            }
+            client.clone()
+        }
+        None => new_client(&settings, report).await?,
+    };
+    let opened = Session::open(client, events).await;
+    opened.map_err(|_| Unavailable(format!("the connection to {settings} has closed")))
+}
+
+async fn new_client(
+    settings: &Settings,
+    report: mpsc::UnboundedSender<Event>,
+) -> Result<Client, BrokerError> {
+    // With two providers linked in, rustls panics unless one is installed. An earlier choice stands.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let base = match &settings.own_options {
+        Some(factory) => factory(),
+        None => ConnectOptions::new()
+            .name("outbox")
+            .client_capacity(16_384)
+            // Less than the whole attempt's limit, so that a silent server leaves time for the next.
+            .connection_timeout(Duration::from_secs(3))
+            .ping_interval(Duration::from_secs(10)),
+    };
+    let applying = settings.clone();
+    let options = tokio::task::spawn_blocking(move || applying.apply(base)).await;
+    options
+        .map_err(|_| Unavailable("the runtime is shutting down".into()))??
+        // A client that we have given up on must not reconnect for ever, with old messages to send.
+        .max_reconnects(settings.servers.len())
+        .event_callback(move |event| {
+            let _ = report.send(event);
+            async {}
+        })
+        .connect(&settings.servers[..])
+        .await
+        .map_err(|error| explain(settings, &error))
+}
+
+fn explain(settings: &Settings, error: &ConnectError) -> BrokerError {
+    let cause = error.source().map_or(error.to_string(), ToString::to_string);
+    let cause = cause.replace(char::is_control, " ");
+    let io_kind = error.source().and_then(|source| source.downcast_ref()).map(io::Error::kind);
+    match (error.kind(), io_kind) {
+        (ConnectErrorKind::AuthorizationViolation, _) => Misconfigured(format!(
+            "{settings} refused the login; check the user and password, token, nkey or credentials"
+        )),
+        (ConnectErrorKind::Authentication, _) => Misconfigured(format!(
+            "cannot sign the login to {settings}; check that nkey or credentials holds a user's seed"
+        )),
+        // rustls reports a refused certificate, ours or theirs, as invalid data.
+        (ConnectErrorKind::Tls, _) | (_, Some(ErrorKind::InvalidData)) => Misconfigured(format!(
+            "TLS with {settings} failed ({cause}); check tls_ca_file, tls_cert_file and tls_key_file"
+        )),
+        (ConnectErrorKind::Configuration | ConnectErrorKind::ServerParse, _) => {
+            Misconfigured(format!("the options for {settings} are wrong: {cause}"))
+        }
+        _ => Unavailable(format!("cannot reach {settings} ({cause}); check that it is up")),
+    }
+}

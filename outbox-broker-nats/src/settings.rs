@@ -1,0 +1,224 @@
+//! What a user can say about a connection, and how that becomes a client.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_nats::{Client, ConnectOptions, ServerAddr};
+use outbox_core::BrokerError::{self, Misconfigured};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::subject;
+
+/// The options that may come from a file.
+const SECRETS: [&str; 5] = ["user", "password", "token", "nkey", "credentials"];
+const FILES: [&str; 4] = ["credentials_file", "tls_ca_file", "tls_cert_file", "tls_key_file"];
+const OTHERS: [&str; 4] = ["tls_server_name", "tls_first", "name", "inbox_prefix"];
+/// The options that concern JetStream, and so apply to a user's own client too.
+const JETSTREAM: [&str; 2] = ["domain", "replicas"];
+
+pub(crate) type OptionsFactory = Arc<dyn Fn() -> ConnectOptions + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    /// Without credentials, so that they can be shown.
+    pub servers: Vec<ServerAddr>,
+    pub own_options: Option<OptionsFactory>,
+    pub own_client: Option<Client>,
+    values: BTreeMap<&'static str, Value>,
+}
+
+#[derive(Clone)]
+enum Value {
+    Text(String),
+    File(PathBuf),
+}
+
+impl Settings {
+    pub fn from_url(list: &str) -> Result<Self, BrokerError> {
+        let mut settings = Self::default();
+        let mut scheme = None;
+        for entry in list.split(',').map(str::trim) {
+            let entry = match (entry.split_once("://"), scheme) {
+                (Some((own, _)), _) => {
+                    scheme = Some(own);
+                    entry.to_owned()
+                }
+                // An `@` here is the tail of a password with a comma, whose head must not be shown.
+                (None, Some(scheme)) if !entry.contains('@') => format!("{scheme}://{entry}"),
+                (None, _) => return Err(unreadable_url()),
+            };
+            settings.add_server(&entry).ok_or_else(unreadable_url)?;
+        }
+        Ok(settings)
+    }
+
+    fn add_server(&mut self, entry: &str) -> Option<()> {
+        let mut url = Url::parse(entry).ok().filter(|url| {
+            matches!(url.scheme(), "nats" | "tls")
+                && url.host_str().is_some_and(|host| !host.is_empty())
+                && matches!((url.path(), url.query(), url.fragment()), ("" | "/", None, None))
+        })?;
+        let credentials = match (url.username(), url.password()) {
+            ("", None) => vec![],
+            (token, None) => vec![("token", token)],
+            (user, Some(password)) => vec![("user", user), ("password", password)],
+        };
+        for (key, encoded) in credentials {
+            let text = percent_decode_str(encoded).decode_utf8().ok()?;
+            self.values.insert(key, Value::Text(text.into_owned()));
+        }
+        url.set_password(None).and(url.set_username("")).ok()?;
+        self.servers.push(ServerAddr::from_url(url).ok()?);
+        Some(())
+    }
+
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), BrokerError> {
+        let key = self.known(key)?;
+        let expected = match key {
+            "tls_first" if value.parse::<bool>().is_err() => "true or false",
+            "replicas" if !matches!(value.parse(), Ok(1..=5_u8)) => "a number from 1 to 5",
+            "domain" | "inbox_prefix" if subject::check(value).is_err() => "valid in a subject",
+            "credentials_file" => return self.set_from_file("credentials", value.as_ref()),
+            _ => {
+                if FILES.contains(&key) {
+                    std::fs::read(value).map_err(|error| unreadable(key, value.as_ref(), error))?;
+                }
+                self.values.insert(key, Value::Text(value.to_owned()));
+                return Ok(());
+            }
+        };
+        Err(Misconfigured(format!("the NATS option {key} must be {expected}")))
+    }
+
+    pub fn set_from_file(&mut self, key: &str, path: &Path) -> Result<(), BrokerError> {
+        let key = self.known(key)?;
+        if !SECRETS.contains(&key) {
+            return Err(Misconfigured(format!(
+                "the NATS option {key} is not a secret; give its value directly"
+            )));
+        }
+        read_secret(key, path)?;
+        self.values.insert(key, Value::File(path.to_owned()));
+        Ok(())
+    }
+
+    fn known(&self, key: &str) -> Result<&'static str, BrokerError> {
+        let keys = match self.own_client {
+            Some(_) => JETSTREAM.to_vec(),
+            None => [&SECRETS[..], &FILES, &OTHERS, &JETSTREAM].concat(),
+        };
+        keys.iter().copied().find(|known| *known == key.trim()).ok_or_else(|| {
+            Misconfigured(format!("{key:?} is not a NATS option here; use {}", keys.join(", ")))
+        })
+    }
+
+    fn text(&self, key: &str) -> Option<&str> {
+        match self.values.get(key)? {
+            Value::Text(text) => Some(text),
+            Value::File(_) => None,
+        }
+    }
+
+    fn secret(&self, key: &str) -> Result<Option<String>, BrokerError> {
+        match self.values.get(key) {
+            Some(Value::File(path)) => read_secret(key, path).map(Some),
+            _ => Ok(self.text(key).map(str::to_owned)),
+        }
+    }
+
+    pub fn domain(&self) -> Option<&str> {
+        self.text("domain")
+    }
+
+    pub fn replicas(&self) -> Option<u8> {
+        self.text("replicas")?.parse().ok()
+    }
+
+    /// Adds these settings to `options`. It reads files, and so blocks.
+    pub fn apply(&self, mut options: ConnectOptions) -> Result<ConnectOptions, BrokerError> {
+        let (mut user, password) = (self.secret("user")?, self.secret("password")?);
+        let mut token = self.secret("token")?;
+        if user.is_none() && password.is_some() {
+            // `nats://name@host` holds a token, unless the password comes separately.
+            user = token.take();
+        }
+        if let Some((user, password)) = both(("user", user), ("password", password))? {
+            options = options.user_and_password(user, password);
+        }
+        if let Some(token) = token {
+            options = options.token(token);
+        }
+        if let Some(seed) = self.secret("nkey")? {
+            options = options.nkey(seed.trim().to_owned());
+        }
+        if let Some(credentials) = self.secret("credentials")? {
+            options = options.credentials(&format!("{credentials}\n")).map_err(|_| {
+                Misconfigured(
+                    "the NATS credentials lack a JWT or a seed; give a .creds file".into(),
+                )
+            })?;
+        }
+        if let Some(path) = self.text("tls_ca_file") {
+            options = options.add_root_certificates(path.into());
+        }
+        let [certificate, key] = ["tls_cert_file", "tls_key_file"].map(|key| (key, self.text(key)));
+        if let Some((certificate, key)) = both(certificate, key)? {
+            options = options.add_client_certificate(certificate.into(), key.into());
+        }
+        if let Some(name) = self.text("tls_server_name") {
+            options = options.tls_server_name(name);
+        }
+        if self.text("tls_first") == Some("true") {
+            options = options.tls_first();
+        }
+        if let Some(name) = self.text("name") {
+            options = options.name(name);
+        }
+        if let Some(prefix) = self.text("inbox_prefix") {
+            options = options.custom_inbox_prefix(prefix);
+        }
+        Ok(options)
+    }
+}
+
+/// Names the servers, and nothing secret.
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("NATS")?;
+        for (index, server) in self.servers.iter().enumerate() {
+            let lead = if index == 0 { " at" } else { "," };
+            write!(f, "{lead} {}:{}", server.host(), server.port())?;
+        }
+        Ok(())
+    }
+}
+
+fn both<T>(a: (&str, Option<T>), b: (&str, Option<T>)) -> Result<Option<(T, T)>, BrokerError> {
+    if a.1.is_some() != b.1.is_some() {
+        return Err(Misconfigured(format!(
+            "set both NATS options {} and {}, or neither",
+            a.0, b.0
+        )));
+    }
+    Ok(a.1.zip(b.1))
+}
+
+fn read_secret(key: &str, path: &Path) -> Result<String, BrokerError> {
+    let text = std::fs::read_to_string(path).map_err(|error| unreadable(key, path, error))?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}
+
+fn unreadable(key: &str, path: &Path, error: std::io::Error) -> BrokerError {
+    Misconfigured(format!("cannot read {path:?} for the NATS option {key}: {error}"))
+}
+
+fn unreadable_url() -> BrokerError {
+    Misconfigured(
+        "cannot read the NATS URL; write nats://[user:password@]host[:port][,host…] or tls://…, \
+         with no path or query, and percent-encode punctuation in the password"
+            .into(),
+    )
+}
