@@ -81,6 +81,7 @@ async fn new_client(
     report: mpsc::UnboundedSender<Event>,
 ) -> Result<Client, BrokerError> {
     // With two providers linked in, rustls panics unless one is installed. An earlier choice stands.
+    #[allow(deprecated, reason = "ring is the one provider that we link")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let base = match &settings.own_options {
         Some(factory) => factory(),

@@ -54,8 +54,11 @@ impl Group {
                     "allow_rollup_hdrs": true,
                     "deny_delete": true,
                 });
-                api.create_stream(BUCKET_STREAM, bucket).await?;
-                Ok((Record::default(), 0))
+                match api.create_stream(BUCKET_STREAM, bucket).await {
+                    // Another member may have been quicker.
+                    Err(failure) if !failure.is(ErrorCode::STREAM_NAME_EXIST) => Err(failure),
+                    _ => Ok((Record::default(), 0)),
+                }
             }
             Err(failure) => Err(failure),
         }

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::group::{Group, Record};
-use super::ledger::{Ledger, Position};
+use super::ledger::{Ledger, Position, Stream};
 use super::pull::Puller;
 use super::stored::{Stored, find_stream};
 use crate::api::Api;
@@ -72,7 +72,7 @@ impl Member {
         self.trouble.send_replace(None);
         tokio::select! {
             ended = self.keep_saving(&api, revision) => ended,
-            ended = self.read(&api, &stream.name) => ended,
+            ended = self.read(&api, &stream) => ended,
         }
     }
 
@@ -117,16 +117,21 @@ impl Member {
         Ok(self.group.replace(api, revision, &record).await?)
     }
 
-    async fn read(&self, api: &Api, stream: &str) -> Result<(), BrokerError> {
+    async fn read(&self, api: &Api, stream: &Stream) -> Result<(), BrokerError> {
         // The client drops its connection at a header that it cannot parse, so that message may be
         // the reason we are starting again. The API sends it in a form that always arrives.
-        let next = self.ledger.lock().read.sequence + 1;
-        let query = json!({ "seq": next, "next_by_subj": self.filter });
-        if let Some(first) = Stored::get(api, stream, query).await? {
-            self.deliver(first.read()).await;
+        let read = self.ledger.lock().read;
+        let query = json!({ "seq": read.sequence + 1, "next_by_subj": self.filter });
+        let first = Stored::get(api, &stream.name, query).await?.map(Stored::read);
+        let after = first.as_ref().map_or(read, |(position, _)| *position);
+        let mut puller = Puller::start(api, &stream.name, &self.filter, after).await?;
+        // Had the stream been made anew since we checked our position, we would skip its start.
+        if find_stream(api, &self.filter).await?.created != stream.created {
+            return Ok(());
         }
-        let after = self.ledger.lock().read;
-        let mut puller = Puller::start(api, stream, &self.filter, after).await?;
+        if let Some(first) = first {
+            self.deliver(first).await;
+        }
         while let Some(message) = puller.next().await {
             self.deliver(message).await;
         }

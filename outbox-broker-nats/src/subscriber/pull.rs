@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_nats::{Message, StatusCode};
+use async_nats::{HeaderMap, Message, StatusCode};
 use futures_util::StreamExt;
 use outbox_core::BrokerError::{self, Unavailable};
 use outbox_core::Incoming;
@@ -57,6 +57,9 @@ impl<'a> Puller<'a> {
         let request = json!({ "stream_name": stream, "config": config });
         let created: Created = api.call(&format!("CONSUMER.CREATE.{stream}"), request).await?;
         let subject = api.subject(&format!("CONSUMER.MSG.NEXT.{stream}.{}", created.name));
+        // Pulls bypass the session, so a denied one would only time out. This one is malformed,
+        // which gets an answer and takes no message.
+        api.request(subject.clone(), HeaderMap::new(), "{".into()).await?;
         let inbox = api.session.client.new_inbox();
         let messages = api.session.client.subscribe(format!("{inbox}.*")).await;
         let messages = messages.map_err(|error| Unavailable(error.to_string()))?;
