@@ -1,1 +1,106 @@
-//! Apache Kafka for the outbox.
+//! Apache Kafka for the outbox, on librdkafka: [`Kafka`] publishes, and makes a
+//! [`KafkaSubscriber`] for a consumer group.
+
+mod health;
+mod publisher;
+mod settings;
+mod subscriber;
+mod threads;
+mod url;
+mod wire;
+
+use std::fmt;
+use std::path::Path;
+
+use outbox_core::{Broker, BrokerError, Outcome, Outgoing, Template};
+pub use rdkafka::ClientConfig;
+
+use crate::publisher::{Publisher, Setup};
+use crate::settings::{SERVERS, Settings, canonical};
+pub use crate::subscriber::{KafkaReceipt, KafkaSubscriber};
+
+/// A Kafka cluster. It connects on first use, and again after any failure.
+///
+/// A message is acknowledged once every in-sync replica has it, on the partition that the Java
+/// client would pick for its key.
+pub struct Kafka(Publisher);
+
+impl Kafka {
+    /// The cluster at `kafka://host:port[,host:port…]`. Does no I/O.
+    pub fn from_url(url: &str) -> Result<Self, BrokerError> {
+        let settings = Settings::new(url::servers(url)?);
+        Ok(Self(Publisher::new(Setup { settings, provision: None })))
+    }
+
+    /// The cluster that an existing configuration names in `bootstrap.servers`. Its other options
+    /// are checked as by [`set`](Self::set).
+    pub fn from_config(config: &ClientConfig) -> Result<Self, BrokerError> {
+        // The map's own values have their secrets blanked out.
+        let options =
+            config.config_map().into_keys().filter_map(|key| Some((key, config.get(key)?)));
+        let (servers, options): (Vec<_>, Vec<_>) =
+            options.partition(|(key, _)| canonical(key) == SERVERS);
+        let [(_, servers)] = servers[..] else {
+            let why = format!("the Kafka configuration must set {SERVERS}, under one name");
+            return Err(BrokerError::Misconfigured(why));
+        };
+        let setup = Setup { settings: Settings::new(servers.into()), provision: None };
+        let kafka = Self(Publisher::new(setup));
+        options.into_iter().try_fold(kafka, |kafka, (key, value)| kafka.set(key, value))
+    }
+
+    /// Sets a librdkafka option. An unknown one is refused, and so is a value that would weaken a
+    /// guarantee, such as `acks=1`.
+    pub fn set(self, key: &str, value: &str) -> Result<Self, BrokerError> {
+        let mut setup = self.into_setup();
+        setup.settings.set(key, value)?;
+        Ok(Self(Publisher::new(setup)))
+    }
+
+    /// Sets an option to a file's text, less the trailing newline. The file is read now, and again
+    /// whenever the client is rebuilt, so a secret can be rotated.
+    pub fn set_from_file(self, key: &str, path: impl AsRef<Path>) -> Result<Self, BrokerError> {
+        let mut setup = self.into_setup();
+        setup.settings.set_from_file(key, path.as_ref())?;
+        Ok(Self(Publisher::new(setup)))
+    }
+
+    /// Creates a missing topic on first use, if it starts with the template's prefix. It gets up
+    /// to three replicas, and the server's default number of partitions.
+    #[must_use]
+    pub fn provision(self, destinations: &Template) -> Self {
+        Self(Publisher::new(Setup { provision: Some(destinations.clone()), ..self.into_setup() }))
+    }
+
+    /// A member of the consumer group `group`, which shares the partitions of `topics` with the
+    /// other members. A new group starts at the oldest record. Does no I/O until it receives.
+    pub fn subscribe(
+        &self,
+        group: &str,
+        topics: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<KafkaSubscriber, BrokerError> {
+        let topics = topics.into_iter().map(|topic| topic.as_ref().to_owned()).collect();
+        KafkaSubscriber::new(self.0.setup.settings.clone(), group, topics)
+    }
+
+    fn into_setup(self) -> Setup {
+        std::sync::Arc::unwrap_or_clone(self.0.setup)
+    }
+}
+
+impl Broker for Kafka {
+    fn publish(&self, message: &Outgoing) -> impl Future<Output = Outcome> + Send {
+        self.0.publish(message)
+    }
+
+    fn probe(&self) -> impl Future<Output = Result<(), BrokerError>> + Send {
+        self.0.probe()
+    }
+}
+
+/// Shows the names of options, never their values.
+impl fmt::Debug for Kafka {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kafka").field(&self.0.setup).finish()
+    }
+}

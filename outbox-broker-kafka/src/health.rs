@@ -1,0 +1,130 @@
+//! What a client says about its connections, and the round trip that judges them.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use outbox_core::BrokerError::{self, Misconfigured, Unavailable};
+use rdkafka::ClientContext;
+use rdkafka::client::Client;
+use rdkafka::config::RDKafkaLogLevel as Level;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use crate::threads::lock;
+
+/// Asked about when no real topic is at hand. It need not exist, and is never created. Asking for
+/// no topic would list the whole cluster.
+pub(crate) const PROBE_TOPIC: &str = "outbox.probe";
+
+/// How long each try of a round trip waits. A request cannot be interrupted, so short ones come
+/// first: they report a refusal promptly, and pass over one silent server of several.
+const WAITS_MS: [u64; 5] = [200, 400, 800, 1600, 3000];
+
+/// "All servers are down" is believed from this try on. It is also said after only the first of a
+/// name's addresses has failed.
+const BELIEVE_DOWN_FROM: usize = 2;
+
+/// The trouble that a client has reported since its last good round trip.
+#[derive(Default)]
+pub(crate) struct Health(Mutex<Trouble>);
+
+#[derive(Default)]
+struct Trouble {
+    latest: Option<String>,
+    refusal: Option<String>,
+    all_down: bool,
+}
+
+impl Health {
+    /// Blocks until a server answers, for six seconds at most.
+    pub(crate) fn round_trip<C: ClientContext>(
+        &self,
+        client: &Client<C>,
+        topic: &str,
+    ) -> Result<(), BrokerError> {
+        for (attempt, wait) in WAITS_MS.into_iter().enumerate() {
+            match client.fatal_error() {
+                Some((Code::ClusterAuthorizationFailed, why)) => return Err(denied(&why)),
+                Some((_, why)) => return Err(Unavailable(format!("Kafka client failed: {why}"))),
+                None => {}
+            }
+            let answered = client.fetch_metadata(Some(topic), Duration::from_millis(wait)).is_ok();
+            let mut trouble = lock(&self.0);
+            if answered {
+                *trouble = Trouble::default();
+                return Ok(());
+            }
+            if let Some(why) = &trouble.refusal {
+                return Err(Misconfigured(format!(
+                    "cannot log in to Kafka: {why}; check the sasl.* and ssl.* options"
+                )));
+            }
+            if trouble.all_down && attempt >= BELIEVE_DOWN_FROM {
+                break;
+            }
+        }
+        Err(Unavailable(self.explain("Kafka does not answer")))
+    }
+
+    /// `what`, followed by the client's latest complaint if there is one.
+    pub(crate) fn explain(&self, what: &str) -> String {
+        match &lock(&self.0).latest {
+            Some(why) => format!("{what}: {why}"),
+            None => what.into(),
+        }
+    }
+
+    fn note(&self, code: Option<Code>, reason: &str) {
+        let mut trouble = lock(&self.0);
+        let reason = reason.replace(char::is_control, " ");
+        if is_refusal(code, &reason) {
+            trouble.refusal = Some(reason.clone());
+        }
+        trouble.latest = Some(reason);
+    }
+}
+
+pub(crate) fn denied(why: &str) -> BrokerError {
+    Misconfigured(format!("Kafka denies access: {why}; grant it in the cluster's ACLs"))
+}
+
+/// Whether a login or a certificate was turned down. The code alone does not tell: a connection
+/// lost during a handshake has the handshake's code, and TLS 1.3 turns a client down after it.
+fn is_refusal(code: Option<Code>, reason: &str) -> bool {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| reason.contains(phrase));
+    match code {
+        Some(Code::Authentication | Code::SSL) => {
+            !says(&["Local: ", "Disconnected", "unexpected eof", "reset by peer", "Broken pipe"])
+        }
+        _ => says(&["alert bad certificate", "alert certificate", "alert unknown ca"]),
+    }
+}
+
+impl ClientContext for Health {
+    fn log(&self, level: Level, facility: &str, message: &str) {
+        match (facility, level) {
+            // A plain disconnect is logged, but not reported as an error.
+            ("FAIL", Level::Debug) => {}
+            ("FAIL", _) => self.note(None, message),
+            // One set of options serves producers and consumers, and each warns of the other's.
+            ("CONFWARN", _) | (_, Level::Notice | Level::Info | Level::Debug) => {}
+            _ => return tracing::warn!(facility, "{message}"),
+        }
+        tracing::debug!(facility, "{message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        match error.rdkafka_error_code() {
+            Some(Code::AllBrokersDown) => lock(&self.0).all_down = true,
+            code => self.note(code, reason),
+        }
+    }
+}
+
+/// Why librdkafka would not build a client: a file it cannot load, or options that conflict.
+pub(crate) fn cannot_build(error: KafkaError) -> BrokerError {
+    let why = match error {
+        KafkaError::ClientCreation(why) | KafkaError::ClientConfig(_, why, ..) => why,
+        other => other.to_string(),
+    };
+    Misconfigured(format!("the Kafka options cannot be used: {}", why.replace('\n', " ")))
+}
