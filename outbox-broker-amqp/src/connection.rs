@@ -1,5 +1,6 @@
 //! Opening a connection, ending it for good, and explaining its errors.
 
+use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
 use std::net::Shutdown;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -65,6 +66,11 @@ impl Connection {
             None => dial(&settings, tls, socket.0.clone()).await,
         };
         let client = client.map_err(|error| explain_refused_connection(&settings, &error))?;
+        if client.configuration().heartbeat() == 0 {
+            let why = "the RabbitMQ connection has no heartbeat, so its death would go unnoticed; \
+                       add ?heartbeat=10 to its URL";
+            return Err(BrokerError::Misconfigured(why.into()));
+        }
         Ok(Self { _socket: socket, client, settings })
     }
 
@@ -172,6 +178,7 @@ fn unanswered(settings: &Settings) -> BrokerError {
 }
 
 fn explain_refused_connection(settings: &Settings, error: &lapin::Error) -> BrokerError {
+    let why = format!("cannot connect to {}: {}", settings.server(), one_line(error));
     let advice = match error.kind() {
         ErrorKind::ProtocolError(refusal) => match refusal.get_id() {
             ACCESS_REFUSED => Some("check the username and password"),
@@ -184,12 +191,24 @@ fn explain_refused_connection(settings: &Settings, error: &lapin::Error) -> Brok
         ErrorKind::IOError(io) if io.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) => {
             Some("check that the port speaks TLS, and cacertfile, certfile and keyfile")
         }
+        // A reset can overtake the server's TLS alert, and then looks just like a restart.
+        ErrorKind::IOError(io)
+            if matches!(
+                io.kind(),
+                BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
+            ) =>
+        {
+            let hint = match settings.uri.scheme {
+                AMQPScheme::AMQP => "use amqps:// if the port needs TLS",
+                AMQPScheme::AMQPS => "check that the port speaks TLS, and certfile",
+            };
+            return BrokerError::Unavailable(format!("{why}; if this lasts, {hint}"));
+        }
         ErrorKind::ParsingError(_) | ErrorKind::InvalidProtocolVersion(_) => {
             Some("check that the port speaks AMQP 0-9-1, and use amqps:// if it needs TLS")
         }
         _ => None,
     };
-    let why = format!("cannot connect to {}: {}", settings.server(), one_line(error));
     match advice {
         Some(advice) => BrokerError::Misconfigured(format!("{why}; {advice}")),
         None => BrokerError::Unavailable(why),

@@ -37,8 +37,6 @@ async fn wrong_certificates_are_misconfigured() {
     for (files, cause) in [
         (&[("cacertfile", "wrong-ca.pem"), CERT, KEY][..], "UnknownIssuer"),
         (&[CERT, KEY], "cacertfile"),
-        (&[CA], "certfile"),
-        (&[CA, ("certfile", "wrong-ca.pem"), ("keyfile", "wrong-ca.key")], "certfile"),
         (&[CA, CERT, ("keyfile", "server.key")], "cannot set up TLS"),
         (&[CA, CERT], "no unencrypted PEM key"),
         (&[CA, KEY], "needs certfile"),
@@ -50,15 +48,28 @@ async fn wrong_certificates_are_misconfigured() {
     }
 }
 
+/// The server hangs up on these, so its reason does not always arrive.
+async fn assert_advises(amqp: Amqp, advice: &str) {
+    let error = amqp.probe().await.unwrap_err();
+    assert!(error.to_string().contains(advice), "{error}");
+}
+
+#[tokio::test]
+async fn a_missing_or_untrusted_client_certificate_is_explained() {
+    for files in [&[CA][..], &[CA, ("certfile", "wrong-ca.pem"), ("keyfile", "wrong-ca.key")]] {
+        let amqp = with_files(Amqp::from_url(tls_url().as_str()).unwrap(), files);
+        assert_advises(amqp, " certfile").await;
+    }
+}
+
 #[tokio::test]
 async fn the_wrong_scheme_for_a_port_is_explained() {
     let (mut plain, mut tls) = (tls_url(), shared_url());
     plain.set_scheme("amqp").unwrap();
     tls.set_scheme("amqps").unwrap();
-    let error = Amqp::from_url(plain.as_str()).unwrap().probe().await.unwrap_err();
-    assert!(error.to_string().contains("amqps://"), "{error}");
+    assert_advises(Amqp::from_url(plain.as_str()).unwrap(), "amqps://").await;
     let amqp = with_files(Amqp::from_url(tls.as_str()).unwrap(), &[CA]);
-    assert_misconfigured(amqp.probe().await, "speaks TLS");
+    assert_advises(amqp, "speaks TLS").await;
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
+use outbox_broker_amqp::Amqp;
 use outbox_core::{Broker, BrokerError, Outcome, Payload, Subscriber};
 use outbox_testkit::conformance::broker::{Fixture, deliver, message, within_a_minute};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
@@ -137,6 +138,18 @@ async fn an_alarm_fails_the_probe_blames_no_message_and_ends_on_the_same_connect
     eventually("the alarm to clear", async || amqp.probe().await.is_ok()).await;
     assert_eq!(publish_all(&amqp, &sent[..100]).await, vec![Outcome::Acked; 100]);
     assert_eq!(rabbit.proxy.connections(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_connection_of_your_own_is_refused_without_a_heartbeat() {
+    let node = Node::borrow().await;
+    node.configure(&[("heartbeat", 0)]).await;
+    let url = node.url.clone();
+    assert_eq!(Amqp::from_url(url.as_str()).unwrap().probe().await, Ok(()));
+    let own = Amqp::from_connector(move || {
+        lapin::Connection::connect_uri(url.as_str().parse().unwrap(), Default::default())
+    });
+    assert_misconfigured(own.probe().await, "no heartbeat");
 }
 
 async fn outlives_the_consumer_timeout<const QUORUM: bool>(url: Url) {

@@ -254,6 +254,8 @@ async fn a_connection_that_is_given_up_is_closed_though_the_server_is_silent() {
     with_rabbit(async |rabbit| {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let amqp = rabbit.through(listener.local_addr().unwrap().port());
+        // Too slow a heartbeat to close the socket within this test.
+        let amqp = amqp.set("heartbeat", "60").unwrap();
         let accepting = async {
             let server = TcpStream::connect(address(&rabbit.url)).await.unwrap();
             (listener.accept().await.unwrap().0, server)
