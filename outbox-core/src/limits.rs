@@ -3,6 +3,9 @@
 /// The longest id, type, content type, destination or key, in characters.
 pub const MAX_NAME_CHARS: usize = 255;
 
+/// The longest destination that a template may produce, in characters.
+pub const MAX_DESTINATION_CHARS: usize = 512;
+
 /// The most that an event's header names and values may add up to, in bytes.
 pub const MAX_HEADER_BYTES: usize = 64 * 1024;
 

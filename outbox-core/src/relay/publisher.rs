@@ -6,8 +6,9 @@ use super::backoff::Backoff;
 use super::destinations::{Admission, Destinations};
 use super::window::{Row, Ticket, Window};
 use super::{Config, Notice};
+use crate::limits::MAX_DESTINATION_CHARS;
 use crate::store::{Fetched, Hold, RowKey, Setback, Until};
-use crate::{Outcome, Outgoing};
+use crate::{InvalidEvent, Outcome, Outgoing};
 
 /// The broker's half of a lane: what to send next, and what each outcome means.
 ///
@@ -55,6 +56,7 @@ impl Publisher {
     pub fn accept(&mut self, rows: Vec<Fetched>) {
         for Fetched { row, envelope, defect, size, failures, held } in rows {
             let destination = self.config.route(&envelope);
+            let defect = defect.or_else(|| too_long(&destination));
             let message = Outgoing { source: self.source.clone(), row, destination, envelope };
             self.ready.extend(self.window.push(Row {
                 message: Arc::new(message),
@@ -204,4 +206,12 @@ impl Publisher {
         holds.extend(self.hot.drain(..).filter_map(|ticket| self.window.spill(ticket)));
         (holds, notices)
     }
+}
+
+fn too_long(destination: &str) -> Option<InvalidEvent> {
+    let over = destination.len() > MAX_DESTINATION_CHARS
+        && destination.chars().count() > MAX_DESTINATION_CHARS;
+    over.then(|| InvalidEvent::new(format!(
+        "its destination is longer than {MAX_DESTINATION_CHARS} characters; use a shorter template and retry it"
+    )))
 }

@@ -160,7 +160,7 @@ pub async fn no_error_text_makes_a_step_fail(fixture: &impl StoreFixture) {
 
 /// A template can put all three names of an event in its destination.
 pub async fn a_long_destination_can_be_awaited(fixture: &impl StoreFixture) {
-    let destination = "𝄞é.".repeat(300);
+    let destination = "𝄞é.𝄞".repeat(outbox_core::limits::MAX_DESTINATION_CHARS / 4);
     Relay::having(fixture, "a1").await.hold("a1", awaiting(&destination)).await;
     let mut relay = Relay::start(fixture).await;
     assert_eq!(relay.acquired.awaited, [destination.as_str()]);

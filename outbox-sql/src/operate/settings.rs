@@ -1,0 +1,122 @@
+use std::time::Duration;
+
+use crate::dialect::span_micros;
+use crate::session::{Session, snapshot};
+use crate::tables::Tables;
+use crate::{Error, SqlStore};
+
+const MOST_LANES: u32 = 256;
+
+/// The settings that are stored with an outbox, so that every relay and command agrees on them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The CloudEvents `source` of its events. Consumers deduplicate by source and id.
+    pub source: String,
+    /// How long published events are kept, at least. With zero they are deleted when settled.
+    pub retention: Duration,
+    /// How many lanes the aggregates are spread over. Each has one relay at a time.
+    pub lanes: u32,
+    /// Whether publishing is paused.
+    pub paused: bool,
+}
+
+/// Changes to [`Settings`]. `None` leaves a setting as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Configure {
+    /// A new source. An event sent both before and after the change counts as two to a consumer.
+    pub source: Option<String>,
+    /// A new retention.
+    pub retention: Option<Duration>,
+    /// A new number of lanes, from 1 to 256.
+    pub lanes: Option<u32>,
+}
+
+impl SqlStore {
+    /// Reads the stored settings.
+    pub async fn settings(&self) -> Result<Settings, Error> {
+        self.check_schema().await?;
+        let [mut rows] = snapshot(&*self.pool, [self.settings_query()]).await?;
+        Ok(read_settings(&rows.pop().unwrap_or_default()))
+    }
+
+    fn settings_query(&self) -> String {
+        let Tables { settings, lanes, .. } = &*self.tables;
+        format!(
+            "SELECT source, retention_seconds, (SELECT count(*) FROM {lanes}), paused FROM {settings}"
+        )
+    }
+
+    /// Changes the stored settings, and returns them. A new source or number of lanes makes every
+    /// relay start over, so what was in flight is sent again.
+    pub async fn configure(&self, change: &Configure) -> Result<Settings, Error> {
+        change.validate()?;
+        self.check_schema().await?;
+        let Tables { settings, lanes, .. } = &*self.tables;
+        let (mut session, fences) = self.lock_all_lanes().await?;
+        let old = read_settings(
+            &session.query(self.settings_query(), vec![]).await?.pop().unwrap_or_default(),
+        );
+        // Rounding up keeps a short retention from becoming none at all.
+        let seconds =
+            (span_micros(change.retention.unwrap_or(old.retention)) + 999_999) / 1_000_000;
+        let new = Settings {
+            source: change.source.as_deref().map_or(old.source.as_str(), str::trim).to_owned(),
+            retention: Duration::from_secs(seconds.unsigned_abs()),
+            lanes: change.lanes.unwrap_or(old.lanes),
+            paused: old.paused,
+        };
+        let update = format!("UPDATE {settings} SET source = ?, retention_seconds = {seconds}");
+        session.execute(update, vec![new.source.as_str().into()]).await?;
+        if (&new.source, new.lanes) != (&old.source, old.lanes) {
+            // Aggregates change lanes, so no old lease may stay good.
+            let fence = fences.into_iter().max().unwrap_or_default() + 1;
+            let rows =
+                (0..new.lanes).map(|lane| format!("({lane}, {}, {fence}, NULL, 0)", new.lanes));
+            let insert = format!(
+                "INSERT INTO {lanes} (lane, lane_count, fence, owner, expires_at) VALUES {}",
+                rows.collect::<Vec<_>>().join(", ")
+            );
+            session.execute(format!("DELETE FROM {lanes}"), vec![]).await?;
+            session.execute(insert, vec![]).await?;
+        }
+        session.commit().await?;
+        Ok(new)
+    }
+
+    /// Pauses or resumes publishing. Writers, settling and leases go on either way.
+    pub async fn set_paused(&self, paused: bool) -> Result<(), Error> {
+        self.check_schema().await?;
+        let update = format!("UPDATE {} SET paused = {}", self.tables.settings, u8::from(paused));
+        Session::begin_with(&*self.pool, [update]).await?.0.commit().await
+    }
+}
+
+fn read_settings(row: &crate::driver::Row) -> Settings {
+    Settings {
+        source: row.text(0).unwrap_or_default(),
+        retention: Duration::from_secs(row.int(1).unwrap_or_default().max(0).unsigned_abs()),
+        lanes: row.int(2).and_then(|lanes| lanes.try_into().ok()).unwrap_or(1),
+        paused: row.int(3) != Some(0),
+    }
+}
+
+impl Configure {
+    fn validate(&self) -> Result<(), Error> {
+        if let Some(lanes) = self.lanes.filter(|lanes| !(1..=MOST_LANES).contains(lanes)) {
+            return Err(Error::InvalidSetting(format!(
+                "an outbox cannot have {lanes} lanes; choose from 1 to {MOST_LANES}"
+            )));
+        }
+        let is_uri = |text: &str| {
+            let allowed = |b: u8| b.is_ascii_graphic() && !br#""<>\^`{|}"#.contains(&b);
+            (1..=255).contains(&text.len()) && text.bytes().all(allowed)
+        };
+        match self.source.as_deref().filter(|source| !is_uri(source.trim())) {
+            Some(source) => Err(Error::InvalidSetting(format!(
+                "the source {source:?} is not a URI of at most 255 characters; use one like urn:shop:orders"
+            ))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+use std::sync::Arc;
+
+use outbox_core::{EventId, IntoMessage};
+
+use crate::driver::{IntoPool, Transaction};
+use crate::enqueue::{insert, seal};
+use crate::migrate::OUTBOX_SCHEMA;
+use crate::tables::TableName;
+use crate::{Dialect, Error, SqlStore};
+
+/// Names a set of outbox tables. Writers enqueue through it, and a relay makes its store from it.
+///
+/// It holds no connection, and is cheap to clone. The default is the table `outbox`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outbox {
+    pub(crate) name: Arc<TableName>,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self { name: Arc::new(TableName { schema: None, name: "outbox".into() }) }
+    }
+}
+
+impl Outbox {
+    /// The outbox whose pending events are in the table `[SCHEMA.]NAME`. Its other tables are named
+    /// after that one. Case matters.
+    pub fn named(table: &str) -> Result<Self, Error> {
+        Ok(Self { name: Arc::new(TableName::parse(table)?) })
+    }
+
+    /// Writes an event in the caller's transaction, and returns its id. It is one `INSERT`.
+    ///
+    /// Update or lock the aggregate's row first: that lock is what orders its events.
+    pub fn enqueue<'a, Driver, T: Transaction<Driver>, M: IntoMessage>(
+        &'a self,
+        transaction: &'a mut T,
+        event: M,
+    ) -> impl Future<Output = Result<EventId, Error>> + Send + use<'a, Driver, T, M> {
+        let (mut executor, event) = (transaction.executor(), seal(event));
+        async move {
+            let event = [event?];
+            insert(&mut *executor, &self.name, &event).await?;
+            let [(envelope, _)] = event;
+            Ok(envelope.id)
+        }
+    }
+
+    /// Writes many events, in order and with few statements, and returns their ids. If one of them
+    /// is invalid, none is written.
+    pub fn enqueue_all<'a, Driver, T: Transaction<Driver>, I: IntoIterator<Item: IntoMessage>>(
+        &'a self,
+        transaction: &'a mut T,
+        events: I,
+    ) -> impl Future<Output = Result<Vec<EventId>, Error>> + Send + use<'a, Driver, T, I> {
+        let mut executor = transaction.executor();
+        let events: Result<Vec<_>, Error> = events.into_iter().map(seal).collect();
+        async move {
+            let events = events?;
+            insert(&mut *executor, &self.name, &events).await?;
+            Ok(events.into_iter().map(|(envelope, _)| envelope.id).collect())
+        }
+    }
+
+    /// The store for a relay or an operator, on a driver's pool. A relay needs one connection for
+    /// each lane it owns, and one more.
+    pub fn store<Driver>(&self, pool: impl IntoPool<Driver>) -> SqlStore {
+        SqlStore::new(&self.name, pool.into_pool().into())
+    }
+
+    /// The SQL that takes this outbox from schema version `from` to the current one, for teams
+    /// that run their own migrations. Version 0 is an empty database.
+    pub fn migration_sql(&self, dialect: Dialect, from: u32) -> String {
+        OUTBOX_SCHEMA.sql(&self.name, dialect, from)
+    }
+}

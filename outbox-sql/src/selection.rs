@@ -1,0 +1,125 @@
+//! Reading, changing and moving rows by their ids.
+
+use outbox_core::store::RowKey;
+
+use crate::dialect::list;
+use crate::driver::{Param, Row};
+use crate::session::Session;
+use crate::tables::EVENT_COLUMNS;
+use crate::{Dialect, Error};
+
+/// Some rows of one table, which statements call `o`.
+pub(crate) struct Selection<'a> {
+    dialect: Dialect,
+    source: String,
+    condition: String,
+    params: Vec<Param<'a>>,
+}
+
+/// Where moved rows go, and what they get there besides the event itself.
+pub(crate) struct Target<'a> {
+    pub table: &'a str,
+    pub columns: &'a str,
+    /// An expression over `o` for each of `columns`.
+    pub values: String,
+    pub params: Vec<Param<'a>>,
+}
+
+impl<'a> Selection<'a> {
+    pub fn by_id(dialect: Dialect, table: &str, ids: &[i64]) -> Self {
+        let (source, condition) = match dialect {
+            // Given `IN`, MySQL may scan the table, and then waits for writers' open inserts.
+            Dialect::MySql => (
+                format!(
+                    "JSON_TABLE('[{}]', '$[*]' COLUMNS (wanted BIGINT PATH '$')) j \
+                     STRAIGHT_JOIN {table} o FORCE INDEX (PRIMARY)",
+                    list(ids)
+                ),
+                "o.id = j.wanted".into(),
+            ),
+            Dialect::Postgres => (format!("{table} AS o"), dialect.among("o.id", ids)),
+            Dialect::Sqlite => (format!("{table} AS o NOT INDEXED"), dialect.among("o.id", ids)),
+        };
+        Self { dialect, source, condition, params: Vec::new() }
+    }
+
+    /// After a failover a row id may stand for another event, which must not be settled unsent.
+    pub fn by_key(dialect: Dialect, table: &str, keys: &'a [RowKey]) -> Self {
+        let mut ids: Vec<i64> = keys.iter().map(|key| key.row).collect();
+        ids.sort_unstable();
+        let mut rows = Self::by_id(dialect, table, &ids);
+        match dialect {
+            Dialect::Postgres => {
+                // A join on the pairs invites a plan that scans the table.
+                let pairs = keys.iter().map(|key| format!("{} {}", key.row, key.event));
+                rows.params.push(Param::Texts(pairs.collect()));
+                rows.and("o.id::text || ' ' || o.event_id = ANY(?)")
+            }
+            Dialect::MySql => {
+                let pairs: Vec<_> = keys.iter().map(|key| (key.row, key.event.as_str())).collect();
+                rows.params.push(serde_json::to_string(&pairs).unwrap_or_default().into());
+                rows.source = format!(
+                    "JSON_TABLE(?, '$[*]' COLUMNS (wanted BIGINT PATH '$[0]', \
+                     event VARCHAR(255) CHARACTER SET utf8mb4 PATH '$[1]')) j \
+                     STRAIGHT_JOIN {table} o FORCE INDEX (PRIMARY)"
+                );
+                rows.and("CAST(o.event_id AS BINARY) = CAST(j.event AS BINARY)")
+            }
+            Dialect::Sqlite => rows,
+        }
+    }
+
+    /// Narrows it by a condition that has no parameters.
+    pub fn and(mut self, condition: &str) -> Self {
+        self.condition = format!("{} AND {condition}", self.condition);
+        self
+    }
+
+    pub fn select_sql(&self, columns: &str) -> String {
+        format!("SELECT {columns} FROM {} WHERE {}", self.source, self.condition)
+    }
+
+    pub async fn select(self, session: &mut Session, columns: &str) -> Result<Vec<Row>, Error> {
+        session.query(self.select_sql(columns), self.params).await
+    }
+
+    /// For selections by id, which have no parameters of their own to come between `params`.
+    pub async fn update(
+        self,
+        session: &mut Session,
+        assignments: &str,
+        params: Vec<Param<'_>>,
+    ) -> Result<u64, Error> {
+        let sql = format!("UPDATE {} SET {assignments} WHERE {}", self.source, self.condition);
+        session.execute(sql, params).await
+    }
+
+    pub async fn delete(self, session: &mut Session) -> Result<u64, Error> {
+        session.execute(self.delete_sql(), self.params).await
+    }
+
+    fn delete_sql(&self) -> String {
+        let delete = self.dialect.pick("DELETE", "DELETE o", "DELETE");
+        format!("{delete} FROM {} WHERE {}", self.source, self.condition)
+    }
+
+    /// Moves the rows inside the database, keeping their ids, and counts them.
+    pub async fn move_to(self, session: &mut Session, target: Target<'_>) -> Result<u64, Error> {
+        let Target { table, columns, values, params } = target;
+        let insert = format!("INSERT INTO {table} (id, size_bytes, {EVENT_COLUMNS}, {columns})");
+        let values = format!("id, size_bytes, {EVENT_COLUMNS}, {values}");
+        if self.dialect == Dialect::Postgres {
+            let delete = self.delete_sql();
+            let sql = format!(
+                "WITH moved AS ({delete} RETURNING o.*) {insert} SELECT {values} FROM moved o"
+            );
+            return session.execute(sql, [self.params, params].concat()).await;
+        }
+        // Both statements meet the same rows: they are committed, and ours while we hold the lock.
+        let copy = format!("{insert} {}", self.select_sql(&values));
+        match session.execute(copy, [params, self.params.clone()].concat()).await? {
+            0 => Ok(0),
+            _ => self.delete(session).await,
+        }
+    }
+}

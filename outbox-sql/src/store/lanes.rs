@@ -1,0 +1,196 @@
+//! Leases: who may work on which aggregates.
+
+use std::sync::Arc;
+
+use outbox_core::store::{Acquired, Claim, Claimed, StepError, fair_share};
+
+use super::floor::Floor;
+use crate::dialect::span_micros;
+use crate::driver::Row;
+use crate::migrate::{OUTBOX_SCHEMA, Schema};
+use crate::session::{Session, scalar};
+use crate::tables::Tables;
+use crate::{Dialect, Error, SqlStore};
+
+/// A relay's right to step one lane of a [`SqlStore`].
+#[derive(Debug)]
+pub struct Lease {
+    /// Matches the lane's row while the lease is good.
+    pub(super) is_ours: String,
+    /// Matches a row `o` of an aggregate in this lane.
+    pub(super) in_lane: String,
+    ttl_micros: i64,
+    pub(super) floor: Option<Floor>,
+    /// How many due heads the last fetch saw, and how many rows each head then brought.
+    pub(super) due_heads: usize,
+    pub(super) rows_per_head: usize,
+}
+
+/// A write transaction that holds the lock on its lane's lease.
+pub(super) struct Locked {
+    pub session: Session,
+    pub keeps_history: bool,
+}
+
+impl SqlStore {
+    /// Begins a write for a lane, and renews its lease.
+    pub(super) async fn lock_lane(&self, lease: &Lease) -> Result<Locked, StepError> {
+        let Tables { dialect, lanes, settings, .. } = &*self.tables;
+        let Lease { is_ours, ttl_micros, .. } = lease;
+        // A stalled relay can wake after losing its lane, and hold an event that the new owner has
+        // already fetched. The fence turns it away. The lock keeps a takeover or an operator from
+        // coming between this check and our commit.
+        let lock = format!(
+            "SELECT (SELECT retention_seconds FROM {settings}) FROM {lanes} WHERE {is_ours} {}",
+            dialect.for_update()
+        );
+        let now = dialect.now();
+        let renew = format!("UPDATE {lanes} SET expires_at = {now} + {ttl_micros} WHERE {is_ours}");
+        let (session, [ours, _]) = Session::begin_with(&*self.pool, [lock, renew]).await?;
+        if ours.is_empty() {
+            session.commit().await?;
+            return Err(StepError::Fenced);
+        }
+        Ok(Locked { session, keeps_history: scalar(&ours) != Some(0) })
+    }
+
+    /// Begins a write for an operator, which no step overlaps, and returns the lanes' fences.
+    pub(crate) async fn lock_all_lanes(&self) -> Result<(Session, Vec<i64>), Error> {
+        let Tables { dialect, lanes, settings, .. } = &*self.tables;
+        let lock = dialect.for_update();
+        // The settings come first: while another operator replaces the lanes, locking those alone
+        // would wait for the old rows and then miss the new ones.
+        let locks = [
+            format!("SELECT id FROM {settings} {lock}"),
+            format!("SELECT fence FROM {lanes} ORDER BY lane {lock}"),
+        ];
+        let (session, [_, fences]) = Session::begin_with(&*self.pool, locks).await?;
+        Ok((session, crate::session::first_column(&fences)))
+    }
+
+    pub(super) async fn claim_lanes(&self, claim: &Claim) -> Result<Claimed<Lease>, Error> {
+        let Tables { dialect, name, lanes, relays, .. } = &*self.tables;
+        let (me, now) = (claim.relay.as_str(), dialect.now());
+        let survey = [
+            Schema::versions_query(name, *dialect),
+            format!("SELECT lane, CASE WHEN expires_at > {now} THEN owner END FROM {lanes}"),
+            format!("SELECT name FROM {relays} WHERE expires_at > {now}"),
+        ];
+        let (mut session, [versions, owners, live]) =
+            Session::begin_with(&*self.pool, survey).await?;
+        OUTBOX_SCHEMA.check_versions(name, &versions)?;
+
+        let until = format!("{now} + {}", span_micros(claim.ttl));
+        let beat = format!("UPDATE {relays} SET expires_at = {until} WHERE name = ?");
+        if session.execute(beat, vec![me.into()]).await? == 0 {
+            let join = format!("INSERT INTO {relays} (name, expires_at) VALUES (?, {until})");
+            session.execute(join, vec![me.into()]).await?;
+            self.forget_long_dead_relays(&mut session).await?;
+        }
+
+        let owners: Vec<_> = owners.iter().map(|row| (row.int(0), row.text(1))).collect();
+        let live: Vec<String> = live.iter().filter_map(|row| row.text(0)).collect();
+        let owned =
+            |relay| owners.iter().filter(|(_, owner)| owner.as_deref() == Some(relay)).count();
+        let loads: Vec<_> = live.iter().map(|relay| (relay.as_str(), owned(relay))).collect();
+        let share = fair_share(owners.len(), me, &loads);
+        let free: Vec<i64> = owners
+            .iter()
+            .filter(|(_, owner)| owner.as_deref().is_none_or(|owner| owner == me))
+            .filter_map(|(lane, _)| *lane)
+            .filter(|lane| !claim.working.iter().any(|working| i64::from(*working) == *lane))
+            .collect();
+        let wanted = share.saturating_sub(claim.working.len()).min(free.len());
+        let acquired = match wanted {
+            0 => Vec::new(),
+            _ => self.take_lanes(&mut session, claim, &free, wanted).await?,
+        };
+        session.commit().await?;
+        Ok(Claimed { acquired, share })
+    }
+
+    async fn forget_long_dead_relays(&self, session: &mut Session) -> Result<(), Error> {
+        let Tables { dialect, relays, .. } = &*self.tables;
+        let an_hour_ago = format!("{} - 3600000000", dialect.now());
+        // One `DELETE` would wait on MySQL for the other relays' heartbeats, and they for ours.
+        let dead = format!(
+            "SELECT name FROM {relays} WHERE expires_at < {an_hour_ago} ORDER BY name LIMIT 16"
+        );
+        for row in session.query(dead, vec![]).await? {
+            let forget = format!("DELETE FROM {relays} WHERE name = ?");
+            session.execute(forget, vec![row.text(0).unwrap_or_default().into()]).await?;
+        }
+        Ok(())
+    }
+
+    async fn take_lanes(
+        &self,
+        session: &mut Session,
+        claim: &Claim,
+        free: &[i64],
+        wanted: usize,
+    ) -> Result<Vec<Acquired<Lease>>, Error> {
+        let Tables { dialect, lanes, settings, .. } = &*self.tables;
+        let (me, now, ttl_micros) = (claim.relay.as_str(), dialect.now(), span_micros(claim.ttl));
+        let lock = format!(
+            "SELECT lane FROM {lanes} WHERE {} AND (owner IS NULL OR owner = ? OR expires_at <= {now}) \
+             ORDER BY lane LIMIT {wanted} {}",
+            dialect.among("lane", free),
+            dialect.for_update_skip_locked()
+        );
+        let mut acquired = Vec::new();
+        for lane in session.ids(lock, vec![me.into()]).await? {
+            // After a failover the count could repeat a fence that was handed out but not yet
+            // replicated. The clock cannot.
+            let fence = format!("CASE WHEN fence < {now} THEN {now} ELSE fence + 1 END");
+            let take = format!(
+                "UPDATE {lanes} SET fence = {fence}, owner = ?, expires_at = {now} + {ttl_micros} \
+                 WHERE lane = {lane}"
+            );
+            session.execute(take, vec![me.into()]).await?;
+            let server = dialect.server_identity();
+            let read = format!(
+                "SELECT fence, lane_count, {server}, source FROM {lanes}, {settings} WHERE lane = {lane}"
+            );
+            let row: Row = session.query(read, vec![]).await?.pop().unwrap_or_default();
+            let [fence, count, identity] = [0, 1, 2].map(|column| row.int(column).unwrap_or(1));
+            let lease = Lease {
+                is_ours: format!("lane = {lane} AND fence = {fence} AND {server} = {identity}"),
+                in_lane: match count {
+                    1 => "1 = 1".into(),
+                    _ => format!("{} % {count} = {lane}", dialect.aggregate_hash()),
+                },
+                ttl_micros,
+                floor: (*dialect == Dialect::Postgres).then(|| Floor::new(&self.tables)),
+                due_heads: 0,
+                rows_per_head: 1,
+            };
+            acquired.push(Acquired {
+                lane: u32::try_from(lane).unwrap_or_default(),
+                lease,
+                source: Arc::from(row.text(3).unwrap_or_default()),
+                awaited: self.awaited_destinations(session).await?,
+            });
+        }
+        Ok(acquired)
+    }
+
+    pub(super) async fn release_lane(&self, lease: &Lease) -> Result<(), Error> {
+        let free = format!("{} WHERE {}", self.free_lanes(), lease.is_ours);
+        Session::begin_with(&*self.pool, [free]).await?.0.commit().await
+    }
+
+    pub(super) async fn withdraw(&self, relay: &str) -> Result<(), Error> {
+        let mut session = Session::begin(&*self.pool).await?;
+        let leave = format!("DELETE FROM {} WHERE name = ?", self.tables.relays);
+        session.execute(leave, vec![relay.into()]).await?;
+        session
+            .execute(format!("{} WHERE owner = ?", self.free_lanes()), vec![relay.into()])
+            .await?;
+        session.commit().await
+    }
+
+    fn free_lanes(&self) -> String {
+        format!("UPDATE {} SET owner = NULL, expires_at = 0, fence = fence + 1", self.tables.lanes)
+    }
+}

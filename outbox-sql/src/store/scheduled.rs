@@ -1,0 +1,81 @@
+//! Events whose `deliver_at` is ahead wait in a table of their own, out of every fetch's way.
+
+use super::Lease;
+use crate::driver::{Param, Value};
+use crate::selection::{Selection, Target};
+use crate::session::Session;
+use crate::tables::{EVENT_COLUMNS, Tables};
+use crate::{Dialect, Error, SqlStore};
+
+impl SqlStore {
+    pub(super) async fn move_to_scheduled(
+        &self,
+        session: &mut Session,
+        ids: &[i64],
+    ) -> Result<(), Error> {
+        let Tables { dialect, pending, scheduled, .. } = &*self.tables;
+        let values = dialect.micros("o.deliver_at");
+        let target = Target { table: scheduled, columns: "due_at", values, params: Vec::new() };
+        Selection::by_id(*dialect, pending, ids).move_to(session, target).await.map(drop)
+    }
+
+    /// A query for the id and size of the lane's due events, earliest first.
+    pub(super) fn due_scheduled(&self, lease: &Lease, limit: usize) -> String {
+        let Tables { dialect, scheduled, .. } = &*self.tables;
+        format!(
+            "SELECT o.id, o.size_bytes FROM {scheduled} o WHERE o.due_at <= {} AND {} \
+             ORDER BY o.due_at, o.id LIMIT {limit}",
+            dialect.now(),
+            lease.in_lane
+        )
+    }
+
+    /// Moves due events back to the pending table, where they get new row ids.
+    pub(super) async fn release_scheduled(
+        &self,
+        session: &mut Session,
+        ids: &[i64],
+    ) -> Result<(), Error> {
+        let Tables { dialect, scheduled, .. } = &*self.tables;
+        self.copy_to_pending(session, scheduled, ids, "o.due_at, o.id").await?;
+        Selection::by_id(*dialect, scheduled, ids).delete(session).await.map(drop)
+    }
+
+    async fn copy_to_pending(
+        &self,
+        session: &mut Session,
+        table: &str,
+        ids: &[i64],
+        order: &str,
+    ) -> Result<(), Error> {
+        let Tables { dialect, pending, .. } = &*self.tables;
+        let insert = format!("INSERT INTO {pending} ({EVENT_COLUMNS})");
+        let select = |columns: &str| {
+            format!(
+                "{} ORDER BY {order}",
+                Selection::by_id(*dialect, table, ids).select_sql(columns)
+            )
+        };
+        if *dialect != Dialect::MySql {
+            let copy = format!("{insert} {}", select(EVENT_COLUMNS));
+            return session.execute(copy, vec![]).await.map(drop);
+        }
+        // MariaDB locks writers out for as long as an `INSERT … SELECT` runs.
+        let is_time = |column: &str| column.ends_with("_at");
+        let each = |render: &dyn Fn(&str) -> String| {
+            EVENT_COLUMNS.split(", ").map(render).collect::<Vec<_>>().join(", ")
+        };
+        let read = each(&|name| if is_time(name) { dialect.micros(name) } else { name.into() });
+        let write = each(&|name| if is_time(name) { dialect.timestamp("?") } else { "?".into() });
+        for rows in session.query(select(&read), vec![]).await?.chunks(256) {
+            let values = vec![format!("({write})"); rows.len()].join(", ");
+            let params = rows.iter().flat_map(|row| &row.0).map(|value| match value {
+                Value::Null => Param::Int(None),
+                Value::Int(value) => Param::Int(Some(*value)),
+                Value::Bytes(bytes) => Param::Bytes(Some(bytes)),
+            });
+            session.execute(format!("{insert} VALUES {values}"), params.collect()).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! The writing half of a step: settle, hold, wake.
+
+use std::collections::HashMap;
+
+use outbox_core::store::{Hold, RowKey, Setback, Step, StepError, Until, Wake};
+
+use super::Lease;
+use super::held::{IS_HEAD, storable};
+use super::lanes::Locked;
+use crate::dialect::span_micros;
+use crate::driver::Param;
+use crate::selection::{Selection, Target};
+use crate::session::{Session, first_column};
+use crate::tables::Tables;
+use crate::{Error, SqlStore};
+
+/// Distinct setbacks that one statement records.
+const SETBACKS_IN_A_STATEMENT: usize = 64;
+
+impl SqlStore {
+    /// Returns the destinations that nothing waits for any more.
+    pub(super) async fn write(&self, lease: &Lease, step: &Step) -> Result<Vec<String>, StepError> {
+        let Locked { mut session, keeps_history } = self.lock_lane(lease).await?;
+        // Settling comes first: an aggregate's head must be gone before its next row is held.
+        if !step.settle.is_empty() {
+            self.settle(&mut session, &step.settle, keeps_history).await?;
+        }
+        if !step.hold.is_empty() {
+            self.hold(&mut session, &step.hold).await?;
+        }
+        let mut unawaited = Vec::new();
+        for wake in &step.wake {
+            if self.wake(&mut session, lease, wake).await? < wake.heads {
+                unawaited.push(wake.destination.clone());
+            }
+        }
+        session.commit().await?;
+        Ok(unawaited)
+    }
+
+    async fn settle(
+        &self,
+        session: &mut Session,
+        keys: &[RowKey],
+        keep: bool,
+    ) -> Result<(), Error> {
+        let Tables { dialect, pending, held, history, .. } = &*self.tables;
+        let published = |attempts: &str| Target {
+            table: history,
+            columns: "state, attempts",
+            values: format!("'published', {attempts}"),
+            params: Vec::new(),
+        };
+        let rows = Selection::by_key(*dialect, pending, keys);
+        let settled = match keep {
+            true => rows.move_to(session, published("1")).await?,
+            false => rows.delete(session).await?,
+        };
+        if settled < keys.len() as u64 {
+            let rows = Selection::by_key(*dialect, held, keys).select(session, "o.id").await?;
+            let target = keep.then(|| published("o.attempts + 1"));
+            self.remove_held(session, &first_column(&rows), target).await?;
+        }
+        Ok(())
+    }
+
+    async fn hold(&self, session: &mut Session, holds: &[Hold]) -> Result<(), Error> {
+        let rows: Vec<i64> = holds.iter().flat_map(|hold| &hold.rows).copied().collect();
+        self.move_to_held(session, &rows).await?;
+
+        let mut alike: HashMap<&Setback, Vec<i64>> = HashMap::new();
+        for hold in holds {
+            if let (Some(setback), Some(first)) = (&hold.setback, hold.rows.first()) {
+                alike.entry(setback).or_default().push(*first);
+            }
+        }
+        let alike: Vec<_> = alike.into_iter().collect();
+        for setbacks in alike.chunks(SETBACKS_IN_A_STATEMENT) {
+            self.record(session, setbacks).await?;
+        }
+        let skipped = alike.iter().filter(|(setback, _)| setback.until == Until::Skipped);
+        let skipped: Vec<i64> = skipped.flat_map(|(_, ids)| ids).copied().collect();
+        self.discard_heads(session, &skipped, None).await.map(drop)
+    }
+
+    async fn record(
+        &self,
+        session: &mut Session,
+        setbacks: &[(&Setback, Vec<i64>)],
+    ) -> Result<(), Error> {
+        let Tables { dialect, held, .. } = &*self.tables;
+        let now = dialect.now();
+        let whens: Vec<_> = setbacks.iter().map(|(_, ids)| dialect.among("o.id", ids)).collect();
+        let mut assignments = format!("changed_at = {now}");
+        let mut params: Vec<Param> = Vec::new();
+        for (index, column) in SETBACK_COLUMNS.iter().enumerate() {
+            assignments += &format!(", {column} = CASE");
+            for ((setback, _), when) in setbacks.iter().zip(&whens) {
+                let from_now =
+                    if *column == "due_at" { format!("{now} + ") } else { String::new() };
+                assignments += &format!(" WHEN {when} THEN {from_now}?");
+                params.push(setback_values(setback)[index].clone());
+            }
+            assignments += " END";
+        }
+        let ids: Vec<i64> = setbacks.iter().flat_map(|(_, ids)| ids).copied().collect();
+        let heads = Selection::by_id(*dialect, held, &ids).and(IS_HEAD);
+        heads.update(session, &assignments, params).await.map(drop)
+    }
+
+    async fn wake(
+        &self,
+        session: &mut Session,
+        lease: &Lease,
+        wake: &Wake,
+    ) -> Result<usize, Error> {
+        // The longest-waiting head goes first, so that probes take turns and one bad event cannot
+        // keep its destination closed.
+        let waiting = format!(
+            "SELECT o.id FROM {} WHERE o.awaits = ? AND {} ORDER BY o.changed_at LIMIT {}",
+            self.tables.held_by("awaits", "o"),
+            lease.in_lane,
+            wake.heads
+        );
+        let heads = session.ids(waiting, vec![wake.destination.as_str().into()]).await?;
+        self.make_due(session, &heads, "state = 'retrying'").await?;
+        Ok(heads.len())
+    }
+
+    /// Each destination that a head waits for, found by hopping along the index.
+    pub(crate) async fn awaited_destinations(
+        &self,
+        session: &mut Session,
+    ) -> Result<Vec<String>, Error> {
+        let held = self.tables.held_by("awaits", "o");
+        let after = |bound| {
+            format!(
+                "(SELECT o.awaits FROM {held} WHERE o.awaits {bound} ORDER BY o.awaits LIMIT 1)"
+            )
+        };
+        let hop = format!(
+            "WITH RECURSIVE hop (name) AS (SELECT {} UNION ALL SELECT {} FROM hop WHERE name IS NOT NULL) \
+             SELECT name FROM hop",
+            after("IS NOT NULL"),
+            after("> hop.name")
+        );
+        // MySQL hops by itself.
+        let distinct = format!("SELECT DISTINCT o.awaits FROM {held} WHERE o.awaits IS NOT NULL");
+        let sql = self.dialect().pick(&hop, &distinct, &hop).clone();
+        Ok(session.query(sql, vec![]).await?.iter().filter_map(|row| row.text(0)).collect())
+    }
+}
+
+const SETBACK_COLUMNS: [&str; 6] =
+    ["state", "due_at", "awaits", "attempts", "rejections", "last_error"];
+
+fn setback_values(setback: &Setback) -> [Param<'_>; SETBACK_COLUMNS.len()] {
+    let (state, delay, destination) = match &setback.until {
+        Until::After(delay) => ("retrying", Some(span_micros(*delay)), None),
+        Until::DestinationOpens(destination) => ("retrying", None, Some(destination.into())),
+        Until::OperatorActs | Until::Skipped => ("dead", None, None),
+    };
+    let count = |count: u32| Param::from(i64::from(count.min(1_000_000_000)));
+    [
+        state.into(),
+        Param::Int(delay),
+        Param::Text(destination),
+        count(setback.failures.attempts),
+        count(setback.failures.rejections),
+        storable(&setback.error, 2000).into(),
+    ]
+}

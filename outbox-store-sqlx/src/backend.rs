@@ -1,0 +1,151 @@
+//! What differs between sqlx's databases: binding, reading, and error codes.
+
+use futures_util::stream::BoxStream;
+use outbox_sql::Dialect;
+use outbox_sql::driver::{Param, Value};
+use sqlx::error::{BoxDynError, DatabaseError};
+use sqlx::{Arguments, AssertSqlSafe, Decode, Either, Executor, Row, TypeInfo, ValueRef};
+
+/// A statement's rows, and then its count of rows matched.
+type Results<'c, DB> = BoxStream<
+    'c,
+    Result<Either<<DB as sqlx::Database>::QueryResult, <DB as sqlx::Database>::Row>, sqlx::Error>,
+>;
+
+/// A database that the outbox runs on: sqlx's `Postgres`, `MySql` or `Sqlite`.
+pub trait Backend: sqlx::Database + Port {}
+
+impl<DB: Port> Backend for DB {}
+
+/// Not exported, so that nobody else implements or calls it.
+pub trait Port: sqlx::Database {
+    const DIALECT: Dialect;
+
+    fn run<'c>(
+        connection: &'c mut Self::Connection,
+        sql: String,
+        params: &[Param<'_>],
+        keep_prepared: bool,
+    ) -> Result<Results<'c, Self>, BoxDynError>;
+
+    fn values(row: &Self::Row) -> Result<Vec<Value>, BoxDynError>;
+
+    fn rows_matched(result: &Self::QueryResult) -> u64;
+
+    fn keeps_prepared_statements(connection: &Self::Connection) -> bool;
+
+    fn code(error: &dyn DatabaseError) -> String {
+        error.code().unwrap_or_default().into_owned()
+    }
+}
+
+/// The parts that read the same for each database, but whose trait bounds would fill a page.
+macro_rules! common {
+    ($texts:expr) => {
+        fn run<'c>(
+            connection: &'c mut Self::Connection,
+            sql: String,
+            params: &[Param<'_>],
+            keep_prepared: bool,
+        ) -> Result<Results<'c, Self>, BoxDynError> {
+            let sql = AssertSqlSafe(sql);
+            if params.is_empty() {
+                return Ok(connection.fetch_many(sqlx::raw_sql(sql)));
+            }
+            let mut arguments = Self::Arguments::default();
+            for param in params {
+                match param {
+                    Param::Int(value) => arguments.add(value),
+                    Param::Text(value) => arguments.add(value.as_deref()),
+                    Param::Bytes(value) => arguments.add(value),
+                    Param::Texts(values) => $texts(&mut arguments, values),
+                }?;
+            }
+            Ok(connection.fetch_many(sqlx::query_with(sql, arguments).persistent(keep_prepared)))
+        }
+
+        fn rows_matched(result: &Self::QueryResult) -> u64 {
+            result.rows_affected()
+        }
+
+        fn keeps_prepared_statements(connection: &Self::Connection) -> bool {
+            sqlx::Connection::cached_statements_size(connection) > 0
+        }
+    };
+}
+
+/// Reads each column with `read`, which is given the name of its type.
+fn read_row<R: Row>(
+    row: &R,
+    read: impl Fn(<R::Database as sqlx::Database>::ValueRef<'_>, &str) -> Result<Value, BoxDynError>,
+) -> Result<Vec<Value>, BoxDynError>
+where
+    usize: sqlx::ColumnIndex<R>,
+{
+    let mut values = Vec::with_capacity(row.len());
+    for (index, column) in row.columns().iter().enumerate() {
+        let value = row.try_get_raw(index)?;
+        values.push(match value.is_null() {
+            true => Value::Null,
+            false => read(value, sqlx::Column::type_info(column).name())?,
+        });
+    }
+    Ok(values)
+}
+
+#[cfg(feature = "postgres")]
+impl Port for sqlx::Postgres {
+    const DIALECT: Dialect = Dialect::Postgres;
+
+    common!(Arguments::add);
+
+    fn values(row: &Self::Row) -> Result<Vec<Value>, BoxDynError> {
+        read_row(row, |value, kind| match kind {
+            "INT8" | "INT4" | "INT2" => Decode::<Self>::decode(value).map(Value::Int),
+            "BYTEA" => Decode::<Self>::decode(value).map(Value::Bytes),
+            _ => Ok(Value::Bytes(value.as_bytes()?.to_vec())),
+        })
+    }
+}
+
+#[cfg(feature = "mysql")]
+impl Port for sqlx::MySql {
+    const DIALECT: Dialect = Dialect::MySql;
+
+    common!(|_, _| Err("MySQL has no arrays".into()));
+
+    fn values(row: &Self::Row) -> Result<Vec<Value>, BoxDynError> {
+        read_row(row, |value, kind| {
+            if kind.ends_with("INT UNSIGNED") {
+                Ok(Value::Int(<u64 as Decode<Self>>::decode(value)?.try_into()?))
+            } else if kind.ends_with("INT") || kind == "BOOLEAN" {
+                Decode::<Self>::decode(value).map(Value::Int)
+            } else {
+                Decode::<Self>::decode(value).map(Value::Bytes)
+            }
+        })
+    }
+
+    fn code(error: &dyn DatabaseError) -> String {
+        let error = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>();
+        error.map_or(0, |error| error.number()).to_string()
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl Port for sqlx::Sqlite {
+    const DIALECT: Dialect = Dialect::Sqlite;
+
+    common!(|_, _| Err("SQLite has no arrays".into()));
+
+    fn values(row: &Self::Row) -> Result<Vec<Value>, BoxDynError> {
+        // Each value has a type of its own, whatever its column declares.
+        read_row(row, |value, _| {
+            if value.type_info().name() == "INTEGER" {
+                Decode::<Self>::decode(value).map(Value::Int)
+            } else {
+                Decode::<Self>::decode(value).map(Value::Bytes)
+            }
+        })
+    }
+}

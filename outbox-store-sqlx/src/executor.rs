@@ -1,0 +1,105 @@
+//! Running the outbox's statements on a sqlx connection.
+
+use std::marker::PhantomData;
+use std::ops::DerefMut;
+
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use outbox_sql::Dialect;
+use outbox_sql::driver::{DbError, DbErrorKind, Executor, Param, Row, Statement, Transaction};
+use sqlx::Either;
+
+use crate::{Backend, Sqlx};
+
+/// Runs statements on whatever `C` holds: the caller's transaction, or a connection of our own.
+pub(crate) struct Runner<DB, C> {
+    pub connection: C,
+    keep_prepared: bool,
+    database: PhantomData<fn() -> DB>,
+}
+
+impl<DB: Backend, C: DerefMut<Target = DB::Connection>> Runner<DB, C> {
+    pub fn new(connection: C, keep_prepared: bool) -> Self {
+        Self { connection, keep_prepared, database: PhantomData }
+    }
+
+    /// Returns each statement's rows, and how many rows they matched in all.
+    async fn run(
+        &mut self,
+        sql: String,
+        params: &[Param<'_>],
+    ) -> Result<(Vec<Vec<Row>>, u64), DbError> {
+        let other = |error| DbError::new(DbErrorKind::Other, error);
+        let mut stream =
+            DB::run(&mut self.connection, sql, params, self.keep_prepared).map_err(other)?;
+        let (mut results, mut rows, mut matched) = (Vec::new(), Vec::new(), 0);
+        while let Some(item) = stream.try_next().await.map_err(classify::<DB>)? {
+            match item {
+                Either::Right(row) => rows.push(Row(DB::values(&row).map_err(other)?)),
+                Either::Left(result) => {
+                    matched += DB::rows_matched(&result);
+                    results.push(std::mem::take(&mut rows));
+                }
+            }
+        }
+        Ok((results, matched))
+    }
+}
+
+#[async_trait]
+impl<DB: Backend, C: DerefMut<Target = DB::Connection> + Send> Executor for Runner<DB, C> {
+    fn dialect(&self) -> Dialect {
+        DB::DIALECT
+    }
+
+    async fn execute(&mut self, statement: &Statement<'_>) -> Result<u64, DbError> {
+        Ok(self.run(statement.sql.to_string(), &statement.params).await?.1)
+    }
+
+    async fn query(&mut self, statement: &Statement<'_>) -> Result<Vec<Row>, DbError> {
+        let (results, _) = self.run(statement.sql.to_string(), &statement.params).await?;
+        Ok(results.into_iter().next().unwrap_or_default())
+    }
+
+    async fn script(&mut self, sql: &str) -> Result<(), DbError> {
+        self.run(sql.to_owned(), &[]).await.map(drop)
+    }
+
+    async fn batch(&mut self, statements: &[String]) -> Result<Vec<Vec<Row>>, DbError> {
+        Ok(self.run(statements.join(";\n"), &[]).await?.0)
+    }
+}
+
+impl<DB: Backend> Transaction<Sqlx> for sqlx::Transaction<'_, DB> {
+    fn executor(&mut self) -> Box<dyn Executor + '_> {
+        // A prepared statement saves a round trip, but is not safe behind every pooler. If the
+        // caller's own queries keep theirs on this connection, it is safe here.
+        let keep_prepared = DB::DIALECT != Dialect::Postgres || DB::keeps_prepared_statements(self);
+        Box::new(Runner::<DB, _>::new(&mut **self, keep_prepared))
+    }
+}
+
+pub(crate) fn classify<DB: Backend>(error: sqlx::Error) -> DbError {
+    use sqlx::Error::{
+        Configuration, Database, Io, PoolClosed, PoolTimedOut, Protocol, Tls, WorkerCrashed,
+    };
+    use std::io::ErrorKind::{InvalidData, NotFound, PermissionDenied};
+
+    let (kind, message) = match &error {
+        Database(server) => {
+            let kind = DbErrorKind::of(DB::DIALECT, &DB::code(&**server), server.message());
+            (kind, server.message().to_owned())
+        }
+        // A refused certificate and an unreadable certificate file both arrive as I/O errors.
+        Io(cause) if matches!(cause.kind(), InvalidData | NotFound | PermissionDenied) => {
+            (DbErrorKind::Login, cause.to_string())
+        }
+        Configuration(cause) | Tls(cause) => (DbErrorKind::Login, cause.to_string()),
+        PoolTimedOut => (DbErrorKind::Unavailable, "no connection could be made in time".into()),
+        Io(_) | Protocol(_) | PoolClosed | WorkerCrashed => {
+            (DbErrorKind::Unavailable, error.to_string())
+        }
+        _ => (DbErrorKind::Other, error.to_string()),
+    };
+    DbError::new(kind, message).caused_by(error)
+}

@@ -1,0 +1,19 @@
+//! The sqlx store against real Postgres, MySQL and SQLite.
+
+mod fixture;
+
+mod postgres {
+    outbox_testkit::store_conformance!(crate::fixture::Database::postgres());
+}
+
+mod pgbouncer {
+    outbox_testkit::store_conformance!(crate::fixture::Database::pgbouncer());
+}
+
+mod mysql {
+    outbox_testkit::store_conformance!(crate::fixture::Database::mysql());
+}
+
+mod sqlite {
+    outbox_testkit::store_conformance!(crate::fixture::Database::sqlite());
+}
