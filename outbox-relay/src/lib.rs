@@ -1,1 +1,30 @@
-//! The outbox relay, on tokio.
+//! The outbox relay, on tokio. It carries out what the state machine in `outbox-core` decides.
+//!
+//! ```no_run
+//! # use std::time::Duration;
+//! # use outbox_core::{Broker, Store};
+//! # async fn serve(store: impl Store + 'static, broker: impl Broker + 'static)
+//! # -> Result<(), Box<dyn std::error::Error>> {
+//! let relay = outbox_relay::Relay::builder(store, broker)
+//!     .destination("shop.{aggregate_type}")?
+//!     .start()
+//!     .await?;
+//! // … run the service …
+//! relay.shutdown(Duration::from_secs(10)).await?;
+//! # Ok(()) }
+//! ```
+
+mod builder;
+mod deadline;
+mod health;
+mod lane;
+mod metrics;
+mod notices;
+mod relay;
+mod shared;
+mod supervisor;
+
+pub use builder::Builder;
+pub use health::Health;
+pub use outbox_core::relay::{Config, RetryPolicy, Stuck};
+pub use relay::{Error, Nudger, Relay};

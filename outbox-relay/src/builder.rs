@@ -1,0 +1,107 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use outbox_core::relay::{Config, RetryPolicy, Stuck};
+use outbox_core::{Broker, BrokerError, InvalidTemplate, Store, StoreError};
+use prometheus_client::registry::Registry;
+
+use crate::metrics::Metrics;
+use crate::shared::{OnDead, Shared};
+use crate::{Error, Relay, deadline};
+
+/// Sets up a [`Relay`]. The defaults suit production.
+#[must_use = "a relay does nothing until it is started"]
+pub struct Builder<S, B> {
+    store: S,
+    broker: B,
+    config: Config,
+    name: String,
+    metrics: Metrics,
+    on_dead: Option<OnDead>,
+}
+
+impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
+    pub(crate) fn new(store: S, broker: B) -> Self {
+        let (config, metrics) = (Config::default(), Metrics::default());
+        Self { store, broker, config, name: "relay".into(), metrics, on_dead: None }
+    }
+
+    /// Replaces the whole configuration, including what other methods have set so far.
+    pub fn config(mut self, config: Config) -> Self {
+        self.config = config;
+        self
+    }
+
+    /// Sets where events go. The default is `outbox.event.{aggregate_type}`.
+    pub fn destination(mut self, template: &str) -> Result<Self, InvalidTemplate> {
+        self.config.destination = template.parse()?;
+        Ok(self)
+    }
+
+    /// Sets where the events of one type go. Consumers see order only within one destination.
+    pub fn route(mut self, event_type: &str, template: &str) -> Result<Self, InvalidTemplate> {
+        self.config.routes.insert(event_type.to_owned(), template.parse()?);
+        Ok(self)
+    }
+
+    /// Sets what happens to an event that the broker rejects.
+    pub fn retry(mut self, policy: RetryPolicy) -> Self {
+        self.config.retry = policy;
+        self
+    }
+
+    /// Sets what happens to rejected events of one type.
+    pub fn retry_for(mut self, event_type: &str, policy: RetryPolicy) -> Self {
+        self.config.retries.insert(event_type.to_owned(), policy);
+        self
+    }
+
+    /// Names the relay to operators, by its host, say. A random suffix keeps the name unique.
+    pub fn name(mut self, name: &str) -> Self {
+        self.name = name.chars().filter(|c| !c.is_control()).take(100).collect();
+        self
+    }
+
+    /// Calls `callback` once an event has been recorded as dead or skipped. It must not block. A
+    /// crash can lose the call, but not the record.
+    pub fn on_dead(mut self, callback: impl Fn(&Stuck) + Send + Sync + 'static) -> Self {
+        self.on_dead = Some(Box::new(callback));
+        self
+    }
+
+    /// Adds the relay's metrics to the host's registry.
+    pub fn metrics(self, registry: &mut Registry) -> Self {
+        self.metrics.register(registry);
+        self
+    }
+
+    /// Starts the relay in the background.
+    ///
+    /// It fails on what waiting cannot mend: a wrong schema, grant, password or certificate. During
+    /// an outage of the broker or the database it starts, and waits for them.
+    pub async fn start(self) -> Result<Relay, Error> {
+        let Self { store, broker, config, name, metrics, on_dead } = self;
+        if config.window_rows == 0 || config.window_bytes == 0 {
+            return Err(Error::Config("the window is empty; give it rows and bytes"));
+        }
+        if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&config.lease) {
+            return Err(Error::Config("the lease must last from 100 ms to an hour"));
+        }
+        let checked = async {
+            match deadline::store(deadline::LEASE_CALL, store.check()).await {
+                Err(error @ StoreError::Misconfigured(_)) => Err(Error::Store(error)),
+                _ => Ok(()),
+            }
+        };
+        let probed = async {
+            match deadline::probe(&broker).await {
+                Err(error @ BrokerError::Misconfigured(_)) => Err(Error::Broker(error)),
+                _ => Ok(()),
+            }
+        };
+        tokio::try_join!(checked, probed)?;
+        let name = format!("{name}-{:012x}", fastrand::u64(..1 << 48));
+        let config = Arc::new(config);
+        Ok(Relay::spawn(Shared { store, broker, config, name, metrics, on_dead }))
+    }
+}

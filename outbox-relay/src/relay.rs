@@ -1,0 +1,111 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use outbox_core::{Broker, BrokerError, Store, StoreError};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::shared::Shared;
+use crate::supervisor::Supervisor;
+use crate::{Builder, Health};
+
+/// Why a relay did not start, or did not stop cleanly. No event is lost either way.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The database's schema, grants or credentials are wrong.
+    #[error(transparent)]
+    Store(StoreError),
+    /// The broker's credentials, certificates or options are wrong.
+    #[error(transparent)]
+    Broker(BrokerError),
+    /// The [`Config`](crate::Config) cannot work.
+    #[error("{0}")]
+    Config(&'static str),
+    /// Shutdown was cut short.
+    #[error("the relay stopped before it had settled what it sent; the next one sends that again")]
+    Unsettled,
+}
+
+/// A running relay. Any number of them may run on one outbox: they share its lanes, and the rest
+/// stand by.
+///
+/// Dropping it stops it as a crash would. Call [`shutdown`](Self::shutdown) to hand over at once
+/// and without duplicates.
+#[must_use = "dropping a relay stops it"]
+#[derive(Debug)]
+pub struct Relay {
+    task: AbortOnDropHandle<bool>,
+    stop: oneshot::Sender<Instant>,
+    health: Health,
+    nudger: Nudger,
+}
+
+impl Relay {
+    /// Sets up a relay from `store` to `broker`.
+    pub fn builder<S: Store + 'static, B: Broker + 'static>(store: S, broker: B) -> Builder<S, B> {
+        Builder::new(store, broker)
+    }
+
+    pub(crate) fn spawn<S: Store + 'static, B: Broker + 'static>(shared: Shared<S, B>) -> Self {
+        let (stop, stopped) = oneshot::channel();
+        let nudger = Nudger(watch::Sender::new(false));
+        let health = Health::new(shared.metrics.clone());
+        let supervisor = Supervisor::new(Arc::new(shared), health.clone(), nudger.clone());
+        let task = AbortOnDropHandle::new(tokio::spawn(supervisor.run(stopped)));
+        Self { task, stop, health, nudger }
+    }
+
+    /// A live view of how the relay is doing.
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
+
+    /// A handle for waking the relay after a commit.
+    pub fn nudger(&self) -> Nudger {
+        self.nudger.clone()
+    }
+
+    /// Stops publishing, settles what is in flight, and releases the lanes to other relays. It
+    /// returns within `limit`, even if a server is frozen.
+    pub async fn shutdown(self, limit: Duration) -> Result<(), Error> {
+        let limit = limit.min(Duration::from_secs(3600));
+        // The broker gets half the time, so that what it has acknowledged can still be settled.
+        let _ = self.stop.send(Instant::now() + limit / 2);
+        match timeout(limit, self.task).await {
+            Ok(Ok(true)) => Ok(()),
+            _ => Err(Error::Unsettled),
+        }
+    }
+}
+
+/// Wakes a relay, so that an event does not wait for the next poll. It is cheap to clone and call.
+///
+/// It reaches only the lanes that this relay owns. Their owners find other events by polling.
+#[derive(Clone, Debug)]
+pub struct Nudger(watch::Sender<bool>);
+
+impl Nudger {
+    /// Says that an event has just been committed.
+    pub fn nudge(&self) {
+        self.0.send_modify(|_| ());
+    }
+
+    /// Awaits a commit, such as `tx.commit()`, and then wakes the relay.
+    pub async fn after<T>(&self, commit: impl Future<Output = T>) -> T {
+        let committed = commit.await;
+        self.nudge();
+        committed
+    }
+
+    /// Says whether every commit, from any writer, brings a nudge, as with log capture. While that
+    /// is so, an idle relay looks only when it renews its lease.
+    pub fn sees_every_commit(&self, every: bool) {
+        self.0.send_replace(every);
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<bool> {
+        self.0.subscribe()
+    }
+}

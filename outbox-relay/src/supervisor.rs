@@ -1,0 +1,181 @@
+//! Keeps a relay on its share of the lanes, for as long as its broker answers.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use outbox_core::store::{Acquired, Claim};
+use outbox_core::{Broker, Store};
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, debug, error, info, info_span, warn};
+
+use crate::lane::{self, Signals};
+use crate::shared::Shared;
+use crate::{Health, Nudger, deadline};
+
+/// How often a relay reports in. It is also how long a released lane can lie unclaimed.
+const HEARTBEAT: Duration = Duration::from_millis(500);
+/// How long a lane that is being handed over waits for what it has in flight.
+const HANDOVER: Duration = Duration::from_secs(5);
+
+struct Running {
+    task: AbortOnDropHandle<bool>,
+    stop_by: watch::Sender<Option<Instant>>,
+    progress: watch::Receiver<Instant>,
+}
+
+impl Running {
+    fn stop(&self, deadline: Instant) {
+        self.stop_by.send_replace(Some(deadline));
+    }
+}
+
+pub(crate) struct Supervisor<S, B> {
+    shared: Arc<Shared<S, B>>,
+    health: Health,
+    nudger: Nudger,
+    lanes: BTreeMap<u32, Running>,
+    broker: Link,
+    database: Link,
+    /// The store counts this relay when it shares out the lanes.
+    joined: bool,
+}
+
+impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
+    pub fn new(shared: Arc<Shared<S, B>>, health: Health, nudger: Nudger) -> Self {
+        Self {
+            broker: Link::new("broker", &shared.metrics.broker_up),
+            database: Link::new("database", &shared.metrics.database_up),
+            shared,
+            health,
+            nudger,
+            lanes: BTreeMap::new(),
+            joined: false,
+        }
+    }
+
+    /// Runs until told when to stop by, and tells whether all that was sent was settled.
+    pub async fn run(mut self, stop: oneshot::Receiver<Instant>) -> bool {
+        info!(name = self.shared.name, "the relay has started");
+        let turning = async {
+            loop {
+                self.turn().await;
+                sleep(HEARTBEAT.min(self.shared.config.lease / 4)).await;
+            }
+        };
+        let deadline = tokio::select! {
+            deadline = stop => deadline.unwrap_or_else(|_| Instant::now()),
+            never = turning => never,
+        };
+        self.lanes.values().for_each(|lane| lane.stop(deadline));
+        let mut clean = true;
+        while let Some((_, lane)) = self.lanes.pop_first() {
+            clean &= lane.task.await.unwrap_or(false);
+        }
+        self.leave().await;
+        clean
+    }
+
+    async fn turn(&mut self) {
+        let answer = deadline::probe(&self.shared.broker).await;
+        self.reap().await;
+        if self.broker.note(answer).is_some() {
+            self.claim().await;
+        } else {
+            // Another relay may be able to reach the broker.
+            self.lanes.values().for_each(|lane| lane.stop(Instant::now()));
+            if self.lanes.is_empty() {
+                self.leave().await;
+            }
+        }
+        self.shared.metrics.lanes.set(self.lanes.len() as i64);
+        // A lane steps at least to renew its lease, however long that is.
+        let lanes =
+            self.lanes.values().map(|lane| *lane.progress.borrow() + self.shared.config.lease);
+        self.health.set_progress(Some(lanes.fold(Instant::now(), Instant::min)));
+    }
+
+    async fn reap(&mut self) {
+        let finished: Vec<_> =
+            self.lanes.extract_if(.., |_, lane| lane.task.is_finished()).collect();
+        for (number, lane) in finished {
+            if let Err(error) = lane.task.await {
+                error!(lane = number, %error, "a lane crashed, and starts over");
+            }
+        }
+    }
+
+    async fn claim(&mut self) {
+        let Shared { store, config, name, .. } = &*self.shared;
+        let working = self.lanes.keys().copied().collect();
+        let claim = Claim { relay: name.clone(), ttl: config.lease, working };
+        // The lease runs from no earlier than this, however long the answer takes.
+        let asked_at = Instant::now();
+        self.joined = true;
+        let answer = deadline::store(deadline::LEASE_CALL, store.claim(&claim)).await;
+        let Some(claimed) = self.database.note(answer) else { return };
+        for acquired in claimed.acquired {
+            self.start(acquired, asked_at);
+        }
+        let staying = self.lanes.values().filter(|lane| lane.stop_by.borrow().is_none());
+        staying.skip(claimed.share).for_each(|lane| lane.stop(Instant::now() + HANDOVER));
+    }
+
+    fn start(&mut self, acquired: Acquired<S::Lease>, asked_at: Instant) {
+        let number = acquired.lane;
+        let (stop_by, stop) = watch::channel(None);
+        let (report, progress) = watch::channel(asked_at);
+        let signals = Signals { stop_by: stop, nudges: self.nudger.subscribe(), progress: report };
+        let lane = lane::run(self.shared.clone(), acquired, asked_at, signals);
+        let task = tokio::spawn(lane.instrument(info_span!("lane", number)));
+        self.lanes
+            .insert(number, Running { task: AbortOnDropHandle::new(task), stop_by, progress });
+    }
+
+    async fn leave(&mut self) {
+        let Shared { store, name, .. } = &*self.shared;
+        if std::mem::take(&mut self.joined)
+            && let Err(error) = deadline::store(deadline::LEASE_CALL, store.leave(name)).await
+        {
+            debug!(%error, "the heartbeat will lapse instead of being withdrawn");
+        }
+    }
+}
+
+impl<S, B> Drop for Supervisor<S, B> {
+    fn drop(&mut self) {
+        self.health.set_progress(None);
+        self.shared.metrics.lanes.set(0);
+    }
+}
+
+/// Logs an outage when it begins, changes and ends, and not on every try.
+struct Link {
+    server: &'static str,
+    up: Gauge,
+    problem: Option<String>,
+}
+
+impl Link {
+    fn new(server: &'static str, up: &Gauge) -> Self {
+        Self { server, up: up.clone(), problem: None }
+    }
+
+    fn note<T>(&mut self, answer: Result<T, impl Display>) -> Option<T> {
+        let problem = answer.as_ref().err().map(ToString::to_string);
+        match &problem {
+            _ if problem == self.problem => {}
+            Some(cause) => {
+                warn!(cause, "waiting for the {}; events stay in the outbox", self.server)
+            }
+            None => info!("the {} is back", self.server),
+        }
+        self.up.set(i64::from(problem.is_none()));
+        self.problem = problem;
+        answer.ok()
+    }
+}
