@@ -137,7 +137,8 @@ impl Lane {
             self.backlog = batch.more;
         }
         self.publisher.accept(batch.rows);
-        if self.backlog {
+        // A full window cannot look, so it would never learn that other events are waiting.
+        if self.stop_by.is_none() && (self.backlog || self.room().rows == 0) {
             self.publisher.make_room();
         }
         // Starting over forgets the window, so that what an operator discards during the pause is
