@@ -1,4 +1,4 @@
-<!-- The jars of a Kafka broker and its command-line tools. kafka.sh sets the version. -->
+<!-- The jars of a Kafka broker, its tools and the CloudEvents SDK. kafka.sh sets the version. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>outbox</groupId>
@@ -15,6 +15,11 @@
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
       <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.cloudevents</groupId>
+      <artifactId>cloudevents-kafka</artifactId>
+      <version>4.0.1</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
