@@ -68,6 +68,10 @@ impl Health {
     /// `what`, followed by the client's latest complaint if there is one.
     pub(crate) fn explain(&self, what: &str) -> String {
         match &lock(&self.0).latest {
+            // A TLS listener hangs up on a plaintext client's first request, without a word.
+            Some(why) if why.contains("Disconnected") && why.contains("APIVERSION_QUERY") => {
+                format!("{what}: {why}; if it is up, check security.protocol")
+            }
             Some(why) => format!("{what}: {why}"),
             None => what.into(),
         }

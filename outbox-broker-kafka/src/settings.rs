@@ -14,6 +14,7 @@ pub(crate) const SERVERS: &str = "bootstrap.servers";
 /// Defaults of every client. They notice a dead connection within seconds.
 const COMMON: &[(&str, &str)] = &[
     ("client.id", "outbox"),
+    ("log.thread.name", "false"),
     ("socket.keepalive.enable", "true"),
     ("socket.timeout.ms", "10000"),
     ("socket.connection.setup.timeout.ms", "10000"),

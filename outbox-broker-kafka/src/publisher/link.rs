@@ -89,7 +89,7 @@ impl Link {
 
 async fn dial(setup: Arc<Setup>, batching: Batching) -> Result<Arc<Connection>, BrokerError> {
     unblock(move || {
-        let linger = ("linger.ms", if batching == Batching::Bulk { "2" } else { "0" });
+        let linger = ("linger.ms", if batching == Batching::Bulk { "5" } else { "0" });
         let mut config = setup.settings.config(&[DEFAULTS, &[linger]].concat())?;
         if batching == Batching::Alone {
             config.set("batch.num.messages", "1");

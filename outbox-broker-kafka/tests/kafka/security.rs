@@ -94,6 +94,13 @@ async fn a_missing_client_certificate_is_misconfigured() {
 }
 
 #[tokio::test]
+async fn a_plaintext_client_of_a_tls_listener_is_pointed_to_the_protocol() {
+    let kafka = Kafka::from_url(&setting("TEST_KAFKA_TLS_URL")).unwrap();
+    let hinted = |error: BrokerError| error.to_string().contains("security.protocol");
+    eventually("the hint", async || kafka.probe().await.is_err_and(hinted)).await;
+}
+
+#[tokio::test]
 async fn an_unreadable_authority_is_misconfigured() {
     assert_refused(tls("absent.pem"), "ssl.ca.location").await;
 }
