@@ -9,8 +9,8 @@ use crate::Outgoing;
 pub trait Broker: Send + Sync {
     /// Sends one message and waits for the broker's verdict on that very message.
     ///
-    /// It reconnects by itself, never retries a rejection, and answers within ten seconds. The
-    /// future may be dropped at any point.
+    /// It reconnects by itself, never retries a rejection, and gives up within ten seconds of the
+    /// broker going silent. The future may be dropped at any point.
     fn publish(&self, message: &Outgoing) -> impl Future<Output = Outcome> + Send;
 
     /// Checks, with a round trip, that the broker is there and takes messages.

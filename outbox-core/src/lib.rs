@@ -6,7 +6,9 @@
 //! [`Subscriber`].
 
 mod broker;
+mod commit_listener;
 mod envelope;
+mod finding;
 pub mod limits;
 mod message;
 mod outgoing;
@@ -17,7 +19,9 @@ mod template;
 mod timestamp;
 
 pub use broker::{Broker, BrokerError, Outcome};
+pub use commit_listener::CommitListener;
 pub use envelope::{Envelope, EventId, InvalidEvent, Payload};
+pub use finding::{Finding, Severity};
 pub use message::{Event, IntoMessage, Message, Schedule};
 pub use outgoing::Outgoing;
 pub use store::{Store, StoreError};

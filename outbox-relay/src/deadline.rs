@@ -5,20 +5,22 @@ use std::time::Duration;
 use outbox_core::{Broker, BrokerError, Outcome, Outgoing, StoreError};
 use tokio::time::timeout;
 
-/// Adapters answer within ten seconds, and know better than we do why they could not.
-const BROKER: Duration = Duration::from_secs(12);
+/// Adapters give up on a silent broker sooner, and know better why. A publish may also have to wait
+/// for a whole window ahead of it.
+const PUBLISH: Duration = Duration::from_secs(25);
+const PROBE: Duration = Duration::from_secs(12);
 /// For calls that touch a row or two.
 pub(crate) const LEASE_CALL: Duration = Duration::from_secs(8);
 pub(crate) const STEP: Duration = Duration::from_secs(15);
 
 pub(crate) async fn publish(broker: &impl Broker, message: &Outgoing) -> Outcome {
-    let outcome = timeout(BROKER, broker.publish(message)).await;
-    outcome.unwrap_or_else(|_| Outcome::Unknown(silent("the broker", BROKER)))
+    let outcome = timeout(PUBLISH, broker.publish(message)).await;
+    outcome.unwrap_or_else(|_| Outcome::Unknown(silent("the broker", PUBLISH)))
 }
 
 pub(crate) async fn probe(broker: &impl Broker) -> Result<(), BrokerError> {
-    let answer = timeout(BROKER, broker.probe()).await;
-    answer.unwrap_or_else(|_| Err(BrokerError::Unavailable(silent("the broker", BROKER))))
+    let answer = timeout(PROBE, broker.probe()).await;
+    answer.unwrap_or_else(|_| Err(BrokerError::Unavailable(silent("the broker", PROBE))))
 }
 
 pub(crate) async fn store<T, E: From<StoreError>>(

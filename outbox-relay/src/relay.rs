@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::{Broker, BrokerError, Store, StoreError};
+use outbox_core::{Broker, BrokerError, CommitListener, Store, StoreError};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -99,13 +99,17 @@ impl Nudger {
         committed
     }
 
-    /// Says whether every commit, from any writer, brings a nudge, as with log capture. While that
-    /// is so, an idle relay looks only when it renews its lease.
-    pub fn sees_every_commit(&self, every: bool) {
-        self.0.send_replace(every);
-    }
-
     pub(crate) fn subscribe(&self) -> watch::Receiver<bool> {
         self.0.subscribe()
+    }
+}
+
+impl CommitListener for Nudger {
+    fn committed(&self) {
+        self.nudge();
+    }
+
+    fn hears_every_commit(&self, every: bool) {
+        self.0.send_replace(every);
     }
 }

@@ -22,6 +22,13 @@ impl Default for Outbox {
     }
 }
 
+/// Shows the table's name, as `[SCHEMA.]NAME`.
+impl std::fmt::Display for Outbox {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
 impl Outbox {
     /// The outbox whose pending events are in the table `[SCHEMA.]NAME`. Its other tables are named
     /// after that one. Case matters.

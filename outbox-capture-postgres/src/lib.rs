@@ -1,0 +1,72 @@
+//! Log-based capture for the outbox on Postgres.
+//!
+//! It follows the write-ahead log over logical replication, and wakes a relay at each commit that
+//! wrote to the outbox. The events themselves still come from the table, so a lost stream or slot
+//! loses nothing: the relay polls until the stream is back.
+//!
+//! ```no_run
+//! # async fn serve(url: &str, relay: outbox_relay::Relay) -> Result<(), outbox_core::StoreError> {
+//! let capture = outbox_capture_postgres::Capture::start(url, "outbox", relay.nudger()).await?;
+//! # Ok(()) }
+//! ```
+
+mod connection;
+mod requirements;
+mod stream;
+
+use std::time::Duration;
+
+use outbox_core::{CommitListener, StoreError};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
+
+use crate::connection::{Connection, Target};
+use crate::requirements::Requirements;
+
+const RECONNECT_AFTER: Duration = Duration::from_secs(1);
+
+/// A running capture. Dropping it ends the stream and its slot, and the relay polls again.
+#[must_use = "dropping a capture stops it"]
+#[derive(Debug)]
+pub struct Capture {
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Capture {
+    /// Follows the commits to `table`, given as `[SCHEMA.]NAME`, in the database at `url`. The URL
+    /// must lead to Postgres itself, not to a pooler.
+    ///
+    /// If a server setting, the publication or a privilege is missing, the error says what to run.
+    /// During an outage it starts, and waits for the database.
+    pub async fn start(
+        url: &str,
+        table: &str,
+        listener: impl CommitListener,
+    ) -> Result<Self, StoreError> {
+        let (target, requirements) = (Target::parse(url)?, Requirements::new(table));
+        let checked =
+            async { requirements.check(&mut Connection::open(&target, "", "").await?, None).await };
+        if let Err(error @ StoreError::Misconfigured(_)) = checked.await {
+            return Err(error);
+        }
+        Ok(Self {
+            _task: AbortOnDropHandle::new(tokio::spawn(run(target, requirements, listener))),
+        })
+    }
+}
+
+async fn run(target: Target, requirements: Requirements, listener: impl CommitListener) {
+    let mut last_error = None;
+    loop {
+        let on_start = || {
+            info!("following the write-ahead log");
+            last_error = None;
+        };
+        let Err(error) = stream::follow(&target, &requirements, &listener, on_start).await;
+        if last_error.as_ref() != Some(&error) {
+            warn!(%error, "log capture is interrupted; the relay polls until it is back");
+        }
+        last_error = Some(error);
+        tokio::time::sleep(RECONNECT_AFTER).await;
+    }
+}

@@ -1,0 +1,6 @@
+//! Log capture against a real Postgres. Each test has a server of its own to reconfigure.
+
+mod delivery;
+mod server;
+mod setup;
+mod wal;
