@@ -5,6 +5,7 @@
 //! published once the server has routed it to a queue and confirmed it.
 
 mod connection;
+mod diagnose;
 mod publish;
 mod settings;
 mod subscriber;

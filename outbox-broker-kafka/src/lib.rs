@@ -1,6 +1,7 @@
 //! Apache Kafka for the outbox, on librdkafka: [`Kafka`] publishes, and makes a
 //! [`KafkaSubscriber`] for a consumer group.
 
+mod diagnose;
 mod health;
 mod publisher;
 mod settings;

@@ -4,6 +4,7 @@
 
 mod api;
 mod connector;
+mod diagnose;
 mod provision;
 mod publisher;
 mod session;
