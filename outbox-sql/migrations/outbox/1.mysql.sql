@@ -85,9 +85,10 @@ CREATE TABLE IF NOT EXISTS {{table:_settings}} (
     id                SMALLINT PRIMARY KEY CHECK (id = 1),
     source            VARCHAR(255) NOT NULL,
     retention_seconds BIGINT NOT NULL,
-    paused            SMALLINT NOT NULL
+    paused            SMALLINT NOT NULL,
+    archive           SMALLINT NOT NULL
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 /*!80017 COLLATE=utf8mb4_0900_bin */ /*M! COLLATE=utf8mb4_nopad_bin */;
-INSERT IGNORE INTO {{table:_settings}} VALUES (1, CONCAT('urn:uuid:', UUID()), 604800, 0);
+INSERT IGNORE INTO {{table:_settings}} VALUES (1, CONCAT('urn:uuid:', UUID()), 604800, 0, 0);
 
 CREATE TABLE IF NOT EXISTS {{table:_lanes}} (
     lane       INT PRIMARY KEY,

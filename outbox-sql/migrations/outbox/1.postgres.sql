@@ -49,6 +49,7 @@ CREATE INDEX {{name:_held_order}} ON {{table:_held}} (aggregate_type, aggregate_
 CREATE INDEX {{name:_held_heads}} ON {{table:_held}} (aggregate_type, aggregate_id, state) WHERE state <> 'waiting';
 CREATE INDEX {{name:_held_due}} ON {{table:_held}} (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX {{name:_held_awaits}} ON {{table:_held}} (awaits, changed_at) WHERE awaits IS NOT NULL;
+CREATE INDEX {{name:_held_dead}} ON {{table:_held}} (changed_at) WHERE state = 'dead';
 
 CREATE TABLE {{table:_scheduled}} (
     LIKE {{table:}},
@@ -74,15 +75,25 @@ CREATE TABLE {{table:_history_4}} PARTITION OF {{table:_history}} FOR VALUES IN 
 CREATE TABLE {{table:_history_5}} PARTITION OF {{table:_history}} FOR VALUES IN (5);
 CREATE TABLE {{table:_history_6}} PARTITION OF {{table:_history}} FOR VALUES IN (6);
 CREATE TABLE {{table:_history_7}} PARTITION OF {{table:_history}} FOR VALUES IN (7);
+-- Without this, a publication FOR ALL TABLES would make cleanup's deletes fail.
+ALTER TABLE {{table:_history_0}} REPLICA IDENTITY FULL;
+ALTER TABLE {{table:_history_1}} REPLICA IDENTITY FULL;
+ALTER TABLE {{table:_history_2}} REPLICA IDENTITY FULL;
+ALTER TABLE {{table:_history_3}} REPLICA IDENTITY FULL;
+ALTER TABLE {{table:_history_4}} REPLICA IDENTITY FULL;
+ALTER TABLE {{table:_history_5}} REPLICA IDENTITY FULL;
+ALTER TABLE {{table:_history_6}} REPLICA IDENTITY FULL;
+ALTER TABLE {{table:_history_7}} REPLICA IDENTITY FULL;
 CREATE INDEX {{name:_history_time}} ON {{table:_history}} USING brin (settled_at);
 
 CREATE TABLE {{table:_settings}} (
     id                smallint PRIMARY KEY CHECK (id = 1),
     source            text NOT NULL,
     retention_seconds bigint NOT NULL,
-    paused            smallint NOT NULL
+    paused            smallint NOT NULL,
+    archive           smallint NOT NULL
 );
-INSERT INTO {{table:_settings}} VALUES (1, 'urn:uuid:' || gen_random_uuid()::text, 604800, 0);
+INSERT INTO {{table:_settings}} VALUES (1, 'urn:uuid:' || gen_random_uuid()::text, 604800, 0, 0);
 
 CREATE TABLE {{table:_lanes}} (
     lane       integer PRIMARY KEY,

@@ -53,6 +53,7 @@ CREATE INDEX {{name:_held_order}} ON {{table:_held}} (aggregate_type, aggregate_
 CREATE INDEX {{name:_held_heads}} ON {{table:_held}} (aggregate_type, aggregate_id, state) WHERE state <> 'waiting';
 CREATE INDEX {{name:_held_due}} ON {{table:_held}} (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX {{name:_held_awaits}} ON {{table:_held}} (awaits, changed_at) WHERE awaits IS NOT NULL;
+CREATE INDEX {{name:_held_dead}} ON {{table:_held}} (changed_at) WHERE state = 'dead';
 
 CREATE TABLE {{table:_scheduled}} (
     id     INTEGER PRIMARY KEY,
@@ -84,12 +85,13 @@ CREATE TABLE {{table:_settings}} (
     id                INTEGER PRIMARY KEY CHECK (id = 1),
     source            TEXT NOT NULL,
     retention_seconds INTEGER NOT NULL,
-    paused            INTEGER NOT NULL
+    paused            INTEGER NOT NULL,
+    archive           INTEGER NOT NULL
 );
 INSERT INTO {{table:_settings}} VALUES (1, 'urn:uuid:' || lower(
     hex(randomblob(4)) || '-' || hex(randomblob(2)) || '-4' || substr(hex(randomblob(2)), 2) || '-'
     || substr('89ab', 1 + (random() & 3), 1) || substr(hex(randomblob(2)), 2) || '-' || hex(randomblob(6))),
-    604800, 0);
+    604800, 0, 0);
 
 CREATE TABLE {{table:_lanes}} (
     lane       INTEGER PRIMARY KEY,

@@ -19,6 +19,8 @@ pub struct Settings {
     pub lanes: u32,
     /// Whether publishing is paused.
     pub paused: bool,
+    /// Whether history must be archived before it is removed. If so, relays leave it alone.
+    pub archive: bool,
 }
 
 /// Changes to [`Settings`]. `None` leaves a setting as it is.
@@ -30,6 +32,8 @@ pub struct Configure {
     pub retention: Option<Duration>,
     /// A new number of lanes, from 1 to 256.
     pub lanes: Option<u32>,
+    /// Whether history must be archived before it is removed.
+    pub archive: Option<bool>,
 }
 
 impl SqlStore {
@@ -40,10 +44,11 @@ impl SqlStore {
         Ok(read_settings(&rows.pop().unwrap_or_default()))
     }
 
-    fn settings_query(&self) -> String {
+    pub(super) fn settings_query(&self) -> String {
         let Tables { settings, lanes, .. } = &*self.tables;
         format!(
-            "SELECT source, retention_seconds, (SELECT count(*) FROM {lanes}), paused FROM {settings}"
+            "SELECT source, retention_seconds, (SELECT count(*) FROM {lanes}), paused, archive \
+             FROM {settings}"
         )
     }
 
@@ -65,8 +70,19 @@ impl SqlStore {
             retention: Duration::from_secs(seconds.unsigned_abs()),
             lanes: change.lanes.unwrap_or(old.lanes),
             paused: old.paused,
+            archive: change.archive.unwrap_or(old.archive),
         };
-        let update = format!("UPDATE {settings} SET source = ?, retention_seconds = {seconds}");
+        if new.archive && new.retention.is_zero() {
+            return Err(Error::InvalidSetting(
+                "a retention of zero deletes events before they can be archived; \
+                 choose a longer retention, or do without the archive"
+                    .into(),
+            ));
+        }
+        let update = format!(
+            "UPDATE {settings} SET source = ?, retention_seconds = {seconds}, archive = {}",
+            u8::from(new.archive)
+        );
         session.execute(update, vec![new.source.as_str().into()]).await?;
         if (&new.source, new.lanes) != (&old.source, old.lanes) {
             // Aggregates change lanes, so no old lease may stay good.
@@ -92,12 +108,13 @@ impl SqlStore {
     }
 }
 
-fn read_settings(row: &crate::driver::Row) -> Settings {
+pub(super) fn read_settings(row: &crate::driver::Row) -> Settings {
     Settings {
         source: row.text(0).unwrap_or_default(),
         retention: Duration::from_secs(row.int(1).unwrap_or_default().max(0).unsigned_abs()),
         lanes: row.int(2).and_then(|lanes| lanes.try_into().ok()).unwrap_or(1),
         paused: row.int(3) != Some(0),
+        archive: row.int(4) != Some(0),
     }
 }
 

@@ -1,0 +1,56 @@
+use std::time::Duration;
+
+use super::settings::read_settings;
+use super::{Count, Settings};
+use crate::session::snapshot;
+use crate::tables::Tables;
+use crate::{Error, SqlStore};
+
+/// The state of an outbox. Each undelivered event is in exactly one of the four counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Events that wait only for a relay.
+    pub pending: Count,
+    /// Events that are being retried, or wait behind another event of their aggregate.
+    pub held: Count,
+    /// Events that wait for an operator.
+    pub dead: Count,
+    /// Events whose `deliver_at` is ahead.
+    pub scheduled: Count,
+    /// How long the oldest undelivered event has been due, if any is.
+    pub oldest_undelivered: Option<Duration>,
+    /// The names of the live relays, in order.
+    pub relays: Vec<String>,
+    /// For each lane, from 0, the relay that has a good lease on it.
+    pub owners: Vec<Option<String>>,
+    /// The stored settings, which include whether publishing is paused.
+    pub settings: Settings,
+}
+
+impl SqlStore {
+    /// Reads the outbox's state. It takes no locks, and reads a bounded number of rows: a table
+    /// of more than 20,000 events is estimated from samples.
+    pub async fn status(&self) -> Result<Status, Error> {
+        self.check_schema().await?;
+        let Tables { dialect, lanes, relays, .. } = &*self.tables;
+        let live = format!("expires_at > {}", dialect.now());
+        let queries = [
+            self.settings_query(),
+            format!("SELECT name FROM {relays} WHERE {live} ORDER BY name"),
+            format!("SELECT CASE WHEN {live} THEN owner END FROM {lanes} ORDER BY lane"),
+        ];
+        let [mut settings, relays, owners] = snapshot(&*self.pool, queries).await?;
+        let census = self.census().await?;
+        Ok(Status {
+            pending: census.pending,
+            held: census.held,
+            dead: census.dead,
+            scheduled: census.scheduled,
+            oldest_undelivered: census.oldest,
+            relays: relays.iter().filter_map(|row| row.text(0)).collect(),
+            owners: owners.iter().map(|row| row.text(0)).collect(),
+            settings: read_settings(&settings.pop().unwrap_or_default()),
+        })
+    }
+}
