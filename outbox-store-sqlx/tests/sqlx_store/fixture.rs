@@ -1,12 +1,17 @@
 //! A private outbox on a real database.
 
-use outbox_core::{EventId, Message};
-use outbox_sql::Configure;
+use std::time::Duration;
+
+use outbox_core::store::{Claim, Fetched, Room, RowKey, Step, StepError};
+use outbox_core::{EventId, Message, Store};
 use outbox_sql::driver::{IntoPool, Row};
+use outbox_sql::{Configure, Lease};
 use outbox_store_sqlx::{AnyPool, Dialect, Outbox, SqlStore};
 use outbox_testkit::EventState;
 use outbox_testkit::conformance::store::{Capabilities, StoreFixture};
 use tempfile::TempDir;
+
+pub const MINUTE: Duration = Duration::from_secs(60);
 
 pub fn server(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run scripts/test"))
@@ -38,6 +43,22 @@ macro_rules! with_transaction {
         }
     };
 }
+
+pub(crate) use with_transaction;
+
+/// Makes one test for each of the named databases out of an `async fn(&Database)`.
+macro_rules! on {
+    ($($database:ident),+: $case:ident) => {
+        mod $case {
+            $(#[tokio::test]
+            async fn $database() {
+                let database = $crate::fixture::Database::$database().await;
+                outbox_testkit::conformance::store::run(database, super::$case).await;
+            })+
+        }
+    };
+}
+pub(crate) use on;
 
 impl Database {
     pub async fn postgres() -> Self {
@@ -97,6 +118,28 @@ impl Database {
         let mut results = connection.batch(&[sql]).await?;
         connection.recycle();
         Ok(results.pop().unwrap_or_default())
+    }
+
+    /// Takes the only lane.
+    pub async fn lease(&self, relay: &str, ttl: Duration) -> Option<Lease> {
+        let claim = Claim { relay: relay.into(), ttl, working: Vec::new() };
+        self.store.claim(&claim).await.unwrap().acquired.pop().map(|acquired| acquired.lease)
+    }
+
+    /// Settles `done`, and fetches all there is.
+    pub async fn step(
+        &self,
+        lease: &mut Lease,
+        done: &[Fetched],
+    ) -> Result<Vec<Fetched>, StepError> {
+        let settle = done.iter().map(|row| RowKey { row: row.row, event: row.envelope.id.clone() });
+        let room = Room { rows: 10_000, bytes: 1 << 30, run: 100 };
+        let step = Step { settle: settle.collect(), room, ..Step::default() };
+        Ok(self.store.step(lease, step).await?.rows)
+    }
+
+    pub async fn pending(&self) -> Vec<Fetched> {
+        self.step(&mut self.lease("reader", MINUTE).await.unwrap(), &[]).await.unwrap()
     }
 
     pub async fn writer(&self) -> Writer {

@@ -1,6 +1,11 @@
 //! The sqlx store against real Postgres, MySQL and SQLite.
 
+mod connecting;
+mod enqueue;
 mod fixture;
+mod migrating;
+mod neighbours;
+mod plain_sql;
 
 mod postgres {
     outbox_testkit::store_conformance!(crate::fixture::Database::postgres());
