@@ -70,3 +70,7 @@ async fn run(target: Target, requirements: Requirements, listener: impl CommitLi
         tokio::time::sleep(RECONNECT_AFTER).await;
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/log-capture.md")]
+struct Manual;
