@@ -1,3 +1,66 @@
-//! The `outbox` binary.
+//! The `outbox` binary: the standalone relay, and an operator's commands.
 
-fn main() {}
+mod broker;
+mod commands;
+mod database;
+mod logging;
+mod settings;
+mod signals;
+mod stdout_sink;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::logging::Logging;
+
+const USAGE: u8 = 2;
+/// What a shell reports for a program that SIGPIPE ended.
+const BROKEN_PIPE: u8 = 141;
+
+/// Delivers the events that services commit to an outbox table, at least once and in order.
+#[derive(Parser)]
+#[command(
+    name = "outbox",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  outbox demo
+  outbox migrate --database postgres://app@localhost/shop
+  outbox relay --database postgres://app@localhost/shop --broker nats://localhost --provision"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, logging } = match settings::parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            logging::print_failure(&error);
+            return ExitCode::from(USAGE);
+        }
+    };
+    logging.start();
+    run(command).unwrap_or_else(|error| {
+        if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::from(BROKEN_PIPE);
+        }
+        logging.fail(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command.run());
+    // A client that is blocked on a frozen server must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,40 @@
+use std::io::{Write, stdout};
+use std::time::Duration;
+
+use outbox_sql::{Configure, Settings};
+
+use crate::database::{Database, promptly};
+use crate::settings::values;
+
+/// Show or change the settings that are stored in the database, for every relay
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  outbox configure --database postgres://app@localhost/shop --retention 30d --lanes 4")]
+pub struct Args {
+    #[command(flatten)]
+    database: Database,
+    /// How long to keep published events; 0 deletes each one when it is acknowledged
+    #[arg(long, env = "OUTBOX_RETENTION", value_name = "DURATION", value_parser = values::duration)]
+    retention: Option<Duration>,
+    /// How many lanes to spread aggregates over; each lane has one relay at a time
+    #[arg(long, env = "OUTBOX_LANES", value_name = "N")]
+    lanes: Option<u32>,
+    /// The CloudEvents source of every event; consumers deduplicate by source and id
+    #[arg(long, env = "OUTBOX_SOURCE", value_name = "URI")]
+    source: Option<String>,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { database, retention, lanes, source } = self;
+        let store = database.store()?;
+        let change = Configure { source, retention, lanes, ..Configure::default() };
+        let Settings { source, retention, lanes, .. } = match change == Configure::default() {
+            true => promptly(store.settings()).await?,
+            false => promptly(store.configure(&change)).await?,
+        };
+        let retention = humantime::format_duration(retention);
+        Ok(writeln!(stdout(), "retention  {retention}\nlanes      {lanes}\nsource     {source}")?)
+    }
+}

@@ -1,0 +1,102 @@
+mod drain;
+mod tuning;
+
+use std::future::pending;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use outbox_core::{Broker, Store};
+use outbox_relay::Relay;
+use outbox_sql::SqlStore;
+use tracing::info;
+
+use self::tuning::Tuning;
+use crate::broker::{AnyBroker, BrokerSettings};
+use crate::database::{Database, promptly};
+use crate::settings::values;
+use crate::signals::Signals;
+
+/// Deliver events to a broker; run as many relays as you like
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  outbox relay --database postgres://app@localhost/shop --broker nats://localhost --provision
+  outbox relay --database sqlite://shop.db --broker stdout: --drain
+  outbox relay --database-file /run/secrets/database --broker kafka://kafka-1:9093 \\
+      --broker-option security.protocol=SSL --destination 'shop.{aggregate_type}'")]
+pub struct Args {
+    #[command(flatten)]
+    database: Database,
+    #[command(flatten)]
+    broker: BrokerSettings,
+    /// Create missing topics, the stream or the exchange
+    #[arg(long, env = "OUTBOX_PROVISION")]
+    provision: bool,
+    /// Exit once nothing more can be delivered: 0 if nothing is due, 3 if events are stuck
+    #[arg(long, env = "OUTBOX_DRAIN")]
+    drain: bool,
+    /// The longest time to take over stopping, after SIGTERM or SIGINT
+    #[arg(long, env = "OUTBOX_SHUTDOWN_TIMEOUT", value_name = "DURATION")]
+    #[arg(default_value = "10s", value_parser = values::duration)]
+    shutdown_timeout: Duration,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode> {
+        let store = self.database.store()?;
+        match self.broker.open(self.provision.then_some(&self.tuning.destination))? {
+            AnyBroker::Kafka(kafka) => self.serve(store, *kafka, pending()).await,
+            AnyBroker::Amqp(amqp) => self.serve(store, *amqp, pending()).await,
+            AnyBroker::Nats(nats) => self.serve(store, *nats, pending()).await,
+            AnyBroker::Stdout(sink) => self.serve(store, sink.clone(), sink.closed()).await,
+        }
+    }
+
+    /// Relays until a signal, the end of the drain, or the broker is `gone` for good.
+    async fn serve(
+        &self,
+        store: SqlStore,
+        broker: impl Broker + 'static,
+        gone: impl Future<Output = anyhow::Error>,
+    ) -> Result<ExitCode> {
+        let mut signals = Signals::listen()?;
+        let relay = tokio::select! {
+            relay = self.start(store.clone(), broker) => relay?,
+            () = signals.next() => return self.interrupted(),
+        };
+        let outcome = tokio::select! {
+            verdict = drain::watch(&store, relay.health()), if self.drain => verdict,
+            error = gone => Err(error),
+            () = signals.next() => self.interrupted(),
+        };
+        let health = relay.health();
+        let stopped = tokio::select! {
+            stopped = relay.shutdown(self.shutdown_timeout) => stopped,
+            () = signals.next() => Err(outbox_relay::Error::Unsettled),
+        };
+        info!(published = health.published(), "the relay has stopped");
+        let code = outcome?;
+        // A drain's verdict comes from the database, which has recorded whatever was settled.
+        if !self.drain {
+            stopped?;
+        }
+        Ok(code)
+    }
+
+    async fn start(&self, store: SqlStore, broker: impl Broker + 'static) -> Result<Relay> {
+        // The library would wait for the database. Here a wrong address is the likelier cause.
+        promptly(store.check()).await?;
+        let builder = Relay::builder(store, broker).config(self.tuning.config());
+        Ok(builder.name(&self.tuning.name).start().await?)
+    }
+
+    fn interrupted(&self) -> Result<ExitCode> {
+        if self.drain {
+            bail!("stopped by a signal before the outbox was drained; the rest stays in it");
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

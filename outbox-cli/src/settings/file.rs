@@ -1,0 +1,86 @@
+//! Reading `outbox.toml`. No error quotes a value or a line, which may hold a password.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::{Arg, Command};
+use toml::{Table, Value};
+
+use super::values::read_text;
+use super::{Offer, is_list, name, settings};
+
+const DEFAULT_PATH: &str = "outbox.toml";
+
+#[derive(Default)]
+pub struct File {
+    path: PathBuf,
+    /// By flag name, as they would be typed.
+    values: BTreeMap<String, Vec<String>>,
+}
+
+impl File {
+    /// One file serves every command, so a key is known if any command under `root` has it.
+    pub fn read(path: Option<PathBuf>, root: &Command) -> Result<Self> {
+        let Some(path) = path.or(Some(PathBuf::from(DEFAULT_PATH)).filter(|path| path.exists()))
+        else {
+            return Ok(Self::default());
+        };
+        let text = read_text(&path).context("cannot read the settings file")?;
+        let table: Table = text.parse().map_err(|error: toml::de::Error| {
+            let before = error.span().map_or(0, |span| span.start);
+            let line = 1 + text.bytes().take(before).filter(|byte| *byte == b'\n').count();
+            anyhow!("{}, line {line}, is not valid TOML: {}", path.display(), error.message())
+        })?;
+        let known = all_settings(root);
+        let mut values = BTreeMap::new();
+        for (key, value) in table {
+            let flag = key.replace('_', "-");
+            let place = format!("{key:?} in {}", path.display());
+            let Some(setting) = known.iter().find(|setting| name(setting) == flag) else {
+                let names: BTreeSet<_> =
+                    known.iter().map(|setting| name(setting).replace('-', "_")).collect();
+                bail!(
+                    "{place} is not a setting; the settings are {}",
+                    Vec::from_iter(names).join(", ")
+                );
+            };
+            if !is_list(setting) && (value.is_array() || value.is_table()) {
+                bail!("{place} takes a single value");
+            }
+            if values.insert(flag, flatten(None, value)).is_some() {
+                bail!("{place} is set twice, once with `-` and once with `_`");
+            }
+        }
+        Ok(Self { path, values })
+    }
+
+    pub fn get<'a>(&self, setting: &'a Arg) -> Offer<'a> {
+        let values = self.values.get(name(setting)).cloned().unwrap_or_default();
+        let origin = format!("{} in {}", name(setting).replace('-', "_"), self.path.display());
+        Offer { setting, values, origin }
+    }
+}
+
+fn all_settings(command: &Command) -> Vec<&Arg> {
+    settings(command).chain(command.get_subcommands().flat_map(all_settings)).collect()
+}
+
+/// A table becomes `KEY=VALUE`s. TOML reads an unquoted `sasl.username` as a table too.
+fn flatten(key: Option<&str>, value: Value) -> Vec<String> {
+    let text = match value {
+        Value::Array(items) => {
+            return items.into_iter().flat_map(|item| flatten(key, item)).collect();
+        }
+        Value::Table(table) => {
+            let nested = |inner: String| key.map_or(inner.clone(), |key| format!("{key}.{inner}"));
+            return table
+                .into_iter()
+                .flat_map(|(inner, value)| flatten(Some(&nested(inner)), value))
+                .collect();
+        }
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    vec![key.map_or(text.clone(), |key| format!("{key}={text}"))]
+}

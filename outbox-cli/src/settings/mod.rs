@@ -1,0 +1,140 @@
+//! Settings from flags, then `OUTBOX_*` variables, then `outbox.toml`.
+//!
+//! A setting is any argument that is declared with `env = "OUTBOX_…"`; its key in the file is its
+//! flag's name. It must not be `required`. What the variables and the file add is appended to the
+//! command line, so one parser checks all three.
+
+mod file;
+mod refusal;
+pub mod values;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::builder::{BoolishValueParser, TypedValueParser};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
+
+use self::file::File;
+use self::refusal::refusal;
+
+/// Reads the command line and the settings. It prints help or the version, and exits, if asked to.
+pub fn parse<T: Parser>() -> Result<T> {
+    let mut declared = command::<T>();
+    let mut parser = without_variables(declared.clone());
+    declared.build();
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let flags = parser.try_get_matches_from_mut(&words).map_err(refusal)?;
+    let (command, flags) = innermost(&declared, &flags);
+    let config = flags.get_one::<PathBuf>("config").cloned();
+    let file = File::read(config.or(variable("OUTBOX_CONFIG")?.map(PathBuf::from)), &declared)?;
+
+    let mut decided: HashSet<_> = settings(command).flat_map(|s| given(s, flags)).collect();
+    let variables = settings(command).map(from_variable).collect::<Result<_>>()?;
+    let keys = settings(command).map(|setting| file.get(setting)).collect();
+    for layer in [variables, keys] {
+        let layer: Vec<Offer> = layer;
+        let higher = decided.clone();
+        for Offer { setting, values, origin } in layer {
+            for value in values.iter().filter(|value| !higher.contains(&subject(setting, value))) {
+                decided.insert(subject(setting, value));
+                let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+                words.splice(end..end, as_flag(setting, value).context(origin.clone())?);
+                parser.try_get_matches_from_mut(&words).map_err(refusal).context(origin.clone())?;
+            }
+        }
+    }
+    T::from_arg_matches(&parser.try_get_matches_from_mut(&words).map_err(refusal)?).map_err(refusal)
+}
+
+/// What a variable or the file has for one setting.
+struct Offer<'a> {
+    setting: &'a Arg,
+    values: Vec<String>,
+    origin: String,
+}
+
+/// `T`'s command, with `--config`.
+pub fn command<T: Parser>() -> Command {
+    let config = Arg::new("config")
+        .long("config")
+        .value_name("FILE")
+        .value_parser(clap::value_parser!(PathBuf))
+        .global(true)
+        .help_heading("General options")
+        .help("The settings file [default: outbox.toml, if there is one] [env: OUTBOX_CONFIG]");
+    T::command().arg(config)
+}
+
+/// clap would show a variable's value in the help, and cannot merge it with other sources.
+fn without_variables(command: Command) -> Command {
+    command.mut_subcommands(without_variables).mut_args(|argument| {
+        let Some(name) = argument.get_env() else { return argument };
+        let help = format!(
+            "{} [env: {}]",
+            argument.get_help().cloned().unwrap_or_default(),
+            name.display()
+        );
+        argument.env(None).help(help)
+    })
+}
+
+fn innermost<'a>(command: &'a Command, flags: &'a ArgMatches) -> (&'a Command, &'a ArgMatches) {
+    let inner =
+        flags.subcommand().and_then(|(name, flags)| Some((command.find_subcommand(name)?, flags)));
+    inner.map_or((command, flags), |(command, flags)| innermost(command, flags))
+}
+
+fn settings(command: &Command) -> impl Iterator<Item = &Arg> {
+    command.get_arguments().filter(|argument| argument.get_env().is_some())
+}
+
+fn name(setting: &Arg) -> &str {
+    setting.get_long().unwrap_or_default()
+}
+
+fn is_list(setting: &Arg) -> bool {
+    matches!(setting.get_action(), ArgAction::Append)
+}
+
+/// What a value decides. `--x` and `--x-file` decide the same thing, and a list of `KEY=VALUE` is
+/// decided key by key: one `--broker-option` must not drop the file's TLS options.
+fn subject(setting: &Arg, value: &str) -> (String, String) {
+    let key = value.split('=').next().filter(|_| is_list(setting)).unwrap_or_default();
+    (name(setting).trim_end_matches("-file").into(), key.trim().into())
+}
+
+fn given(setting: &Arg, flags: &ArgMatches) -> Vec<(String, String)> {
+    let id = setting.get_id().as_str();
+    let typed = flags.value_source(id) == Some(ValueSource::CommandLine);
+    let values = flags.get_raw(id).filter(|_| typed).into_iter().flatten();
+    values.map(|value| subject(setting, &value.to_string_lossy())).collect()
+}
+
+fn from_variable(setting: &Arg) -> Result<Offer<'_>> {
+    let origin = setting.get_env().unwrap_or_default().to_string_lossy().into_owned();
+    let values = match variable(&origin)? {
+        Some(text) if is_list(setting) => {
+            text.lines().map(str::trim).filter(|line| !line.is_empty()).map(Into::into).collect()
+        }
+        value => Vec::from_iter(value),
+    };
+    Ok(Offer { setting, values, origin })
+}
+
+/// An empty variable counts as unset, which is how compose files and templates leave one out.
+fn variable(name: &str) -> Result<Option<String>> {
+    let Some(value) = std::env::var_os(name) else { return Ok(None) };
+    let Some(text) = value.to_str().map(str::trim) else { bail!("{name} is not UTF-8") };
+    Ok((!text.is_empty()).then(|| text.to_owned()))
+}
+
+fn as_flag(setting: &Arg, value: &str) -> Result<Option<OsString>> {
+    if setting.get_action().takes_values() {
+        return Ok(Some(format!("--{}={value}", name(setting)).into()));
+    }
+    let on = BoolishValueParser::new().parse_ref(&Command::new(""), None, value.as_ref());
+    Ok(on.ok().context("use true or false")?.then(|| format!("--{}", name(setting)).into()))
+}

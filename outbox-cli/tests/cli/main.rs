@@ -1,0 +1,4 @@
+//! The real binary, on real servers.
+
+mod migrating;
+mod support;

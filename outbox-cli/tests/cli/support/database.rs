@@ -1,0 +1,122 @@
+use outbox_core::Message;
+use outbox_sql::driver::{DbError, IntoPool, Row};
+use outbox_store_sqlx::{AnyPool, Outbox, SqlStore};
+use tempfile::TempDir;
+
+use super::{Invocation, clean_up, eventually, outbox, server, unique};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Engine {
+    Postgres,
+    PgBouncer,
+    MySql,
+    Sqlite,
+}
+
+pub const DATABASES: [Engine; 3] = [Engine::Postgres, Engine::MySql, Engine::Sqlite];
+
+/// An outbox in a schema of its own, which is dropped with this.
+pub struct Database {
+    pub engine: Engine,
+    pub url: String,
+    pub schema: String,
+    pub pool: AnyPool,
+    pub outbox: Outbox,
+    _directory: TempDir,
+}
+
+impl Database {
+    /// With no tables yet. A SQLite file does not exist yet either.
+    pub async fn empty(engine: Engine) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let url = match engine {
+            Engine::Postgres => server("TEST_POSTGRES_URL"),
+            Engine::PgBouncer => server("TEST_PGBOUNCER_URL"),
+            Engine::MySql => server("TEST_MYSQL_URL"),
+            Engine::Sqlite => format!("sqlite://{}/test.db", directory.path().display()),
+        };
+        let (schema, pool) = (unique(), AnyPool::open(&url).unwrap());
+        let outbox = Outbox::named(&format!("{schema}.outbox")).unwrap();
+        let database = Self { engine, url, schema, pool, outbox, _directory: directory };
+        if engine == Engine::MySql {
+            database.sql(&format!("CREATE DATABASE {}", database.schema)).await;
+        }
+        database
+    }
+
+    pub async fn migrated(engine: Engine) -> Self {
+        let database = Self::empty(engine).await;
+        database.command(&["migrate"]).succeeds().await;
+        database
+    }
+
+    /// The binary with these arguments, set to work on this outbox.
+    pub fn command(&self, arguments: &[&str]) -> Invocation {
+        let table = format!("{}.outbox", self.schema);
+        outbox(arguments).env("OUTBOX_DATABASE", &self.url).env("OUTBOX_TABLE", &table)
+    }
+
+    pub fn store(&self) -> SqlStore {
+        self.outbox.store(self.pool.clone())
+    }
+
+    /// Runs SQL in which `@outbox` stands for this outbox's table, and so `@outbox_held` and so on
+    /// for the others. It returns the last statement's rows.
+    pub async fn sql(&self, sql: &str) -> Vec<Row> {
+        run(self.pool.clone(), self.expand(sql)).await.unwrap()
+    }
+
+    pub fn expand(&self, sql: &str) -> String {
+        let separator = if self.engine == Engine::Sqlite { '_' } else { '.' };
+        sql.replace("@outbox", &format!("{}{separator}outbox", self.schema))
+    }
+
+    /// Commits these events in one transaction.
+    pub async fn enqueue(&self, events: impl IntoIterator<Item = Message>) {
+        macro_rules! commit {
+            ($begin:expr) => {{
+                let mut tx = $begin.await.unwrap();
+                self.outbox.enqueue_all(&mut tx, events).await.unwrap();
+                tx.commit().await.unwrap();
+            }};
+        }
+        match &self.pool {
+            AnyPool::Postgres(pool) => commit!(pool.begin()),
+            AnyPool::MySql(pool) => commit!(pool.begin()),
+            AnyPool::Sqlite(pool) => commit!(pool.begin_with("BEGIN IMMEDIATE")),
+            _ => unreachable!(),
+        }
+    }
+
+    /// How many events the view shows in this state.
+    pub async fn count(&self, state: &str) -> usize {
+        let rows =
+            self.sql(&format!("SELECT count(*) FROM @outbox_events WHERE state = '{state}'")).await;
+        rows[0].int(0).unwrap() as usize
+    }
+
+    pub async fn reaches(&self, count: usize, state: &str) {
+        let what = format!("{count} events are {state} on {:?}", self.engine);
+        eventually(&what, async || self.count(state).await == count).await;
+    }
+}
+
+async fn run(pool: AnyPool, sql: String) -> Result<Vec<Row>, DbError> {
+    let mut connection = pool.into_pool().connect().await?;
+    let mut results = connection.batch(&[sql]).await?;
+    connection.recycle();
+    Ok(results.pop().unwrap_or_default())
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        let sql = match self.engine {
+            Engine::Postgres | Engine::PgBouncer => {
+                format!("DROP SCHEMA IF EXISTS {} CASCADE", self.schema)
+            }
+            Engine::MySql => format!("DROP DATABASE {}", self.schema),
+            Engine::Sqlite => return,
+        };
+        clean_up(async || run(AnyPool::open(&self.url).ok()?, sql).await.ok().map(drop));
+    }
+}

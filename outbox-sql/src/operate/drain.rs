@@ -1,0 +1,144 @@
+//! Judging, from the database alone, whether the relays have delivered all that they can.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::driver::Row;
+use crate::session::{scalar, snapshot};
+use crate::tables::Tables;
+use crate::{Error, SqlStore};
+
+/// How far a drain has come, over all lanes and relays.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DrainState {
+    /// Events are due or being retried, or a destination has yet to be tried again.
+    Working,
+    /// Nothing is left but events for the future.
+    Drained,
+    /// Events are due, and publishing is paused.
+    Paused,
+    /// All that is left waits for a person.
+    Stuck {
+        /// How many events are left, counting those behind the stuck ones.
+        events: u64,
+        /// How many of them are dead.
+        dead: u64,
+        /// The destinations that are unusable, in order.
+        unusable: Vec<String>,
+    },
+}
+
+/// Follows a drain. It only reads: a relay must be running for anything to change.
+#[derive(Debug)]
+pub struct DrainWatch {
+    store: SqlStore,
+    standstill: Option<Standstill>,
+}
+
+/// A time since which no destination has been seen to let an event through.
+#[derive(Debug)]
+struct Standstill {
+    since: i64,
+    /// How many heads wait, by destination and lane. Each lane finds out for itself that a
+    /// destination works again.
+    waiting: BTreeMap<(String, i64), i64>,
+}
+
+impl SqlStore {
+    /// Starts to follow a drain.
+    pub fn watch_drain(&self) -> DrainWatch {
+        DrainWatch { store: self.clone(), standstill: None }
+    }
+}
+
+impl DrainWatch {
+    /// Counts the pending and held events, which reads them all.
+    pub async fn backlog(&self) -> Result<u64, Error> {
+        let Tables { pending, held, .. } = &*self.store.tables;
+        let counts = [pending, held].map(|table| format!("SELECT count(*) FROM {table}"));
+        Ok(snapshot(&*self.store.pool, counts).await?.iter().map(|rows| count(rows)).sum())
+    }
+
+    /// Looks once. Call it until the state is no longer [`DrainState::Working`].
+    pub async fn look(&mut self) -> Result<DrainState, Error> {
+        let SqlStore { pool, tables } = &self.store;
+        let Tables { dialect, held, lanes, .. } = &**tables;
+        // While there is work, this cheap question is the only one asked.
+        let [glance] = snapshot(&**pool, [tables.drain_glance()]).await?;
+        if let Some(state) = plain_state(&glance) {
+            return Ok(state);
+        }
+        // Events move between tables, so the verdict rests on one snapshot, which asks again.
+        let queries = [
+            tables.drain_glance(),
+            format!("SELECT {}", dialect.now()),
+            format!("SELECT count(*) FROM {held}"),
+            format!("SELECT count(*) FROM {held} WHERE state = 'dead'"),
+            format!(
+                "SELECT o.awaits, {} % (SELECT count(*) FROM {lanes}), count(*), max(o.changed_at) \
+                 FROM {held} o WHERE o.awaits IS NOT NULL GROUP BY 1, 2",
+                dialect.aggregate_hash()
+            ),
+        ];
+        let [glance, now, events, dead, waits] = snapshot(&**pool, queries).await?;
+        if let Some(state) = plain_state(&glance) {
+            return Ok(state);
+        }
+        if !self.all_failed_again(&waits, scalar(&now).unwrap_or_default()) {
+            return Ok(DrainState::Working);
+        }
+        let unusable: BTreeSet<_> = waits.iter().filter_map(|row| row.text(0)).collect();
+        Ok(DrainState::Stuck {
+            events: count(&events),
+            dead: count(&dead),
+            unusable: Vec::from_iter(unusable),
+        })
+    }
+
+    /// Whether each destination has failed, in each lane, since everything came to a standstill.
+    /// An older failure proves nothing: the destination may have been mended since.
+    fn all_failed_again(&mut self, waits: &[Row], now: i64) -> bool {
+        let waiting: BTreeMap<_, _> = waits
+            .iter()
+            .filter_map(|row| Some(((row.text(0)?, row.int(1)?), row.int(2)?)))
+            .collect();
+        let none_got_through = |before: &Standstill| {
+            before.waiting.iter().all(|(place, heads)| waiting.get(place) >= Some(heads))
+        };
+        let since =
+            self.standstill.take().filter(none_got_through).map_or(now, |before| before.since);
+        self.standstill = Some(Standstill { since, waiting });
+        waits.iter().all(|row| row.int(3) > Some(since))
+    }
+}
+
+impl Tables {
+    /// One row: whether publishing is paused, whether anything is due, whether anything is held.
+    fn drain_glance(&self) -> String {
+        let Self { dialect, pending, held, scheduled, settings, .. } = self;
+        let (now, deliver_at) = (dialect.now(), dialect.micros("o.deliver_at"));
+        // The pending table is read from its far end, away from the rows that were just deleted.
+        format!(
+            "SELECT paused, coalesce(\
+             (SELECT 1 FROM {pending} o WHERE coalesce({deliver_at}, 0) <= {now} ORDER BY o.id DESC LIMIT 1), \
+             (SELECT 1 FROM {held} o WHERE o.due_at IS NOT NULL ORDER BY o.due_at LIMIT 1), \
+             (SELECT 1 FROM {scheduled} o WHERE o.due_at <= {now} ORDER BY o.due_at LIMIT 1), 0), \
+             coalesce((SELECT 1 FROM {held} o ORDER BY o.id DESC LIMIT 1), 0) FROM {settings}"
+        )
+    }
+}
+
+/// The state, unless it depends on why events are held.
+fn plain_state(glance: &[Row]) -> Option<DrainState> {
+    let [paused, due, held] =
+        [0, 1, 2].map(|column| glance.first().and_then(|row| row.int(column)) != Some(0));
+    match (paused, due, held) {
+        (_, false, false) => Some(DrainState::Drained),
+        (true, _, _) => Some(DrainState::Paused),
+        (false, true, _) => Some(DrainState::Working),
+        (false, false, true) => None,
+    }
+}
+
+fn count(rows: &[Row]) -> u64 {
+    scalar(rows).unwrap_or_default().unsigned_abs()
+}
