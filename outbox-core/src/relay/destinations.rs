@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use crate::store::Wake;
+use crate::store::{Until, Wake};
 
 /// A template with `{aggregate_id}` can make any number of destinations. Past this many closed
 /// ones, their events retry on a timer instead.
@@ -14,10 +14,16 @@ const MOST_WAKES_IN_A_STEP: usize = 32;
 const MOST_SILENCES: u32 = 32;
 /// When to wake another head if the last one woken did not turn up as a probe.
 const REWAKE: Duration = Duration::from_secs(1);
+/// Longer than any event waits on a timer after a timeout.
+const ALL_TIMERS: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 struct Closed {
     why: String,
+    /// It was closed because events timed out, which may be their fault and not its own.
+    silent: bool,
+    /// A step has been asked to wake a head since it closed.
+    woken: bool,
     probes: u32,
     probe_at: Instant,
     wake_at: Instant,
@@ -27,7 +33,8 @@ pub(super) enum Admission {
     Open,
     /// Closed, but this event may try it.
     Probe,
-    Closed(String),
+    /// What the event is to wait for, and why.
+    Closed(Until, String),
 }
 
 /// Which destinations are unusable, and when to try them again.
@@ -50,17 +57,22 @@ impl Destinations {
         }
     }
 
-    pub fn admit(&mut self, destination: &str, now: Instant) -> Admission {
-        match self.closed.get_mut(destination) {
-            None => Admission::Open,
-            Some(closed) if now < closed.probe_at => Admission::Closed(closed.why.clone()),
-            Some(closed) => {
-                closed.probes = closed.probes.saturating_add(1);
-                closed.probe_at = now + self.backoff.outage_delay(closed.probes);
-                closed.wake_at = closed.probe_at;
-                Admission::Probe
-            }
+    pub fn admit(&mut self, destination: &str, has_failed: bool, now: Instant) -> Admission {
+        let Some(closed) = self.closed.get_mut(destination) else { return Admission::Open };
+        // If such events are the cause of the silence, a good one must not wait for each of them
+        // to waste a probe. They stay out of the line, and probe only when nobody in it does.
+        let suspect = closed.silent && has_failed;
+        if now < closed.probe_at + if suspect { REWAKE } else { Duration::ZERO } {
+            let until = match suspect {
+                true => Until::After(self.backoff.outage_delay(u32::MAX)),
+                false => Until::DestinationOpens(destination.to_owned()),
+            };
+            return Admission::Closed(until, closed.why.clone());
         }
+        closed.probes = closed.probes.saturating_add(1);
+        closed.probe_at = now + self.backoff.outage_delay(closed.probes);
+        closed.wake_at = closed.probe_at;
+        Admission::Probe
     }
 
     pub fn is_closed(&self, destination: &str) -> bool {
@@ -68,16 +80,18 @@ impl Destinations {
     }
 
     /// Closes a destination, and tells whether it was open until now.
-    pub fn close(&mut self, destination: &str, why: &str, now: Instant) -> bool {
+    pub fn close(&mut self, destination: &str, why: &str, silent: bool, now: Instant) -> bool {
         if let Some(closed) = self.closed.get_mut(destination) {
             why.clone_into(&mut closed.why);
+            closed.silent = silent;
             return false;
         }
         if self.closed.len() >= MOST_TRACKED {
             return false;
         }
         let probe_at = now + self.backoff.outage_delay(1);
-        let closed = Closed { why: why.to_owned(), probes: 1, probe_at, wake_at: probe_at };
+        let why = why.to_owned();
+        let closed = Closed { why, silent, woken: false, probes: 1, probe_at, wake_at: probe_at };
         self.closed.insert(destination.to_owned(), closed);
         self.awaited.remove(destination);
         true
@@ -118,10 +132,18 @@ impl Destinations {
         }
     }
 
-    /// Nothing waits for this destination any more.
+    /// A step has found no more heads waiting for this destination.
     pub fn forget(&mut self, destination: &str) {
         self.awaited.remove(destination);
-        self.closed.remove(destination);
+        // If it closed while that step ran, the heads it refused are about to be held. Opening it
+        // would wake them all at once to be refused again, without end.
+        let Some(closed) = self.closed.get(destination).filter(|closed| closed.woken) else {
+            return;
+        };
+        // The events that closed a silent one wait on timers, and would return to fill the window.
+        if !closed.silent || closed.wake_at > closed.probe_at + ALL_TIMERS {
+            self.closed.remove(destination);
+        }
     }
 
     pub fn any_awaited(&self) -> bool {
@@ -136,7 +158,7 @@ impl Destinations {
     pub fn wakes(&mut self, heads: usize, now: Instant) -> Vec<Wake> {
         let due = self.closed.iter_mut().filter(|(_, closed)| closed.wake_at <= now);
         let probes = due.take(MOST_WAKES_IN_A_STEP).map(|(destination, closed)| {
-            closed.wake_at = now + REWAKE;
+            (closed.woken, closed.wake_at) = (true, now + REWAKE);
             Wake { destination: destination.clone(), heads: 1 }
         });
         let open = self.awaited.len().min(MOST_WAKES_IN_A_STEP).min(heads);

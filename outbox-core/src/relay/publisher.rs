@@ -85,11 +85,11 @@ impl Publisher {
                 self.rejected(ticket, true, why, now);
                 continue;
             }
-            row.probing = match self.destinations.admit(&row.message.destination, now) {
+            let has_failed = row.failures.attempts > 0;
+            row.probing = match self.destinations.admit(&row.message.destination, has_failed, now) {
                 Admission::Open => false,
                 Admission::Probe => true,
-                Admission::Closed(error) => {
-                    let until = Until::DestinationOpens(row.message.destination.clone());
+                Admission::Closed(until, error) => {
                     self.stuck.push((ticket, Setback { until, failures: row.failures, error }));
                     continue;
                 }
@@ -153,7 +153,7 @@ impl Publisher {
         let Some(row) = self.window.first(ticket) else { return };
         let (destination, mut failures) = (row.message.destination.clone(), row.failures);
         failures.attempts = failures.attempts.saturating_add(1);
-        self.close(&destination, &error, now);
+        self.close(&destination, &error, false, now);
         let until = match self.destinations.is_closed(&destination) {
             true => Until::DestinationOpens(destination),
             false => Until::After(self.backoff.outage_delay(u32::MAX)),
@@ -161,8 +161,8 @@ impl Publisher {
         self.stuck.push((ticket, Setback { until, failures, error }));
     }
 
-    fn close(&mut self, destination: &str, why: &str, now: Instant) {
-        if self.destinations.close(destination, why, now) {
+    fn close(&mut self, destination: &str, why: &str, silent: bool, now: Instant) {
+        if self.destinations.close(destination, why, silent, now) {
             let (destination, why) = (destination.to_owned(), why.to_owned());
             self.notices.push_back(Notice::DestinationClosed { destination, why });
         }
@@ -182,7 +182,7 @@ impl Publisher {
         let (destination, failures) = (row.message.destination.clone(), row.failures);
         // Only an event's first failure counts, so that one bad event cannot close a destination.
         if first_failure && self.destinations.silent_too_often(&destination) {
-            self.close(&destination, &error, now);
+            self.close(&destination, &error, true, now);
         }
         let until = Until::After(self.backoff.outage_delay(failures.attempts / 2));
         self.stuck.push((ticket, Setback { until, failures, error }));

@@ -8,8 +8,6 @@ use super::ledger::Nature;
 use super::relay::Sender;
 use super::world::{Reached, World};
 
-pub const DESTINATIONS: usize = 3;
-
 pub fn destination_name(destination: usize) -> String {
     format!("topic-{destination}")
 }
@@ -18,11 +16,18 @@ pub fn destination_name(destination: usize) -> String {
 #[derive(Default)]
 pub struct Broker {
     pub down_until: Duration,
-    pub missing_until: [Duration; DESTINATIONS],
+    pub missing_until: Vec<Duration>,
     /// Its publishes time out, though probes are answered.
-    pub silent_until: [Duration; DESTINATIONS],
+    pub silent_until: Vec<Duration>,
     /// Whatever was wrong with rejected and silent events has been put right.
     pub accepts_everything: bool,
+}
+
+impl Broker {
+    pub fn new(destinations: usize) -> Self {
+        let never = vec![Duration::ZERO; destinations];
+        Self { missing_until: never.clone(), silent_until: never, ..Self::default() }
+    }
 }
 
 impl World {

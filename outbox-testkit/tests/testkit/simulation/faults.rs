@@ -2,7 +2,6 @@
 
 use outbox_testkit::EventState;
 
-use super::broker::DESTINATIONS;
 use super::ledger::number;
 use super::plan::{MS, SECOND};
 use super::world::{Reached, World};
@@ -53,7 +52,8 @@ impl World {
     fn strike(&mut self, fault: Fault) {
         let span = self.up_to(2 * self.config.lease).min(self.plan.storm - self.now);
         let until = self.now + span;
-        let destination = self.rng.usize(..DESTINATIONS);
+        let first = self.rng.usize(..self.plan.destinations);
+        let some = first..=self.rng.usize(first..self.plan.destinations);
         let running = (0..self.relays.len()).filter(|&relay| self.relays[relay].is_running());
         match (fault, self.rng.choice(Vec::from_iter(running))) {
             (Fault::Crash, Some(relay)) => {
@@ -69,8 +69,8 @@ impl World {
             (Fault::CutOff, Some(relay)) => self.relays[relay].cut_off_until = until,
             (Fault::Crash | Fault::Shutdown | Fault::Freeze | Fault::CutOff, None) => {}
             (Fault::BrokerOutage, _) => self.broker.down_until = until,
-            (Fault::MissingDestination, _) => self.broker.missing_until[destination] = until,
-            (Fault::SilentDestination, _) => self.broker.silent_until[destination] = until,
+            (Fault::MissingDestination, _) => self.broker.missing_until[some].fill(until),
+            (Fault::SilentDestination, _) => self.broker.silent_until[some].fill(until),
             (Fault::Pause, _) => {
                 self.store.set_paused(true);
                 self.after(span / 2, |world| world.store.set_paused(false));

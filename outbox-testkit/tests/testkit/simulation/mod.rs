@@ -42,7 +42,7 @@ fn run(plan: Plan) -> World {
 
 #[test]
 fn faults_lose_and_reorder_nothing_and_everything_settles_once_they_stop() {
-    let (seeds, mut reached) = (seeds(150), BTreeSet::new());
+    let (seeds, mut reached) = (seeds(400), BTreeSet::new());
     for seed in seeds.clone() {
         reached.append(&mut run(Plan::chaos(seed)).reached);
     }
@@ -55,6 +55,13 @@ fn faults_lose_and_reorder_nothing_and_everything_settles_once_they_stop() {
 fn a_bad_event_a_missing_destination_or_a_hot_aggregate_holds_up_no_other() {
     for seed in seeds(40) {
         run(Plan::isolation(seed));
+    }
+}
+
+#[test]
+fn good_events_do_not_queue_for_a_probe_behind_those_that_only_time_out() {
+    for seed in seeds(10) {
+        run(Plan::many_silent_events(seed));
     }
 }
 

@@ -24,8 +24,11 @@ pub struct Plan {
     pub store_latency: Range<Duration>,
     pub publish_timeout: Duration,
     pub nudges: bool,
+    /// As with log capture, idle lanes do not poll.
+    pub relies_on_nudges: bool,
 
     pub aggregates: usize,
+    pub destinations: usize,
     pub largest_payload: usize,
     /// Events that are there from the start, dealt out to the aggregates in turn.
     pub backlog: usize,
@@ -82,6 +85,7 @@ impl Plan {
             store_latency: MS / 10..MS * rng.u32(1..20),
             publish_timeout: 10 * SECOND,
             nudges: rng.bool(),
+            destinations: 3,
             largest_payload: 100,
             ..Self::default()
         }
@@ -95,6 +99,8 @@ impl Plan {
         plan.storm = SECOND * rng.u32(2..12);
         plan.publish_timeout = MS * rng.u32(200..2500);
         plan.aggregates = [1, 3, 10, 100][rng.usize(..4)];
+        plan.destinations = [1, 3, 3, 80][rng.usize(..4)];
+        plan.relies_on_nudges = plan.nudges && rng.bool();
         plan.largest_payload = [100, 100, 1000][rng.usize(..3)];
         plan.backlog = rng.usize(..3) * 40;
         plan.transactions = rng.usize(10..60);
@@ -142,6 +148,31 @@ impl Plan {
             rejected_events: 0.1,
             missing_destination: rng.bool().then_some(1),
             prompt: Some(2 * SECOND),
+            ..plan
+        }
+    }
+
+    /// So many events only ever time out that their destination looks broken.
+    pub fn many_silent_events(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let plan = Self::quiet(seed, rng, &[256]);
+        let silent = |aggregate| Burst {
+            at: Duration::ZERO,
+            aggregate,
+            transactions: 1,
+            apart: Duration::ZERO,
+            events_each: 1,
+            starts_silent: true,
+        };
+        Self {
+            storm: 90 * SECOND,
+            lanes: 1,
+            aggregates: 10_000,
+            destinations: 1,
+            transactions: 4,
+            bursts: (0..rng.usize(32..60)).map(silent).collect(),
+            // The wait for the next probe.
+            prompt: Some(31 * SECOND),
             ..plan
         }
     }

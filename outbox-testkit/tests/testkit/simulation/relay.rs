@@ -104,8 +104,9 @@ impl World {
             }
             if !answer_lost {
                 let (config, seed) = (self.config.clone(), self.rng.u64(..));
-                let lane = Some(Lane::new(config, source, awaited, seed, self.instant()));
-                let (lease, watch) = (Some(lease), Watch::default());
+                let mut lane = Lane::new(config, source, awaited, seed, self.instant());
+                lane.rely_on_nudges(self.plan.relies_on_nudges);
+                let (lane, lease, watch) = (Some(lane), Some(lease), Watch::default());
                 self.workers.push(Worker { relay, number, lane, lease, poll_at: None, watch });
                 self.poll_by(self.workers.len() - 1, self.now);
             }

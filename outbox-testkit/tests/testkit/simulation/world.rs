@@ -75,7 +75,7 @@ impl World {
             epoch: Instant::now(),
             agenda: BTreeMap::new(),
             happenings: 0,
-            broker: Broker::default(),
+            broker: Broker::new(plan.destinations),
             relays: Vec::new(),
             workers: Vec::new(),
             ledger: Ledger::new(store.clone()),

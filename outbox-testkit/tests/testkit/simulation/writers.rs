@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use outbox_core::{Envelope, Message};
 
-use super::broker::{DESTINATIONS, destination_name};
+use super::broker::destination_name;
 use super::ledger::{Event, Nature, id};
 use super::plan::SECOND;
 use super::world::{Reached, World};
@@ -53,7 +53,8 @@ impl World {
         let scheduled = self.mishap(self.plan.scheduled_events) && nature != Nature::Defective;
         let not_before = scheduled.then(|| self.now + self.up_to(4 * SECOND));
         // An aggregate mostly keeps to one destination.
-        let destination = (aggregate + usize::from(self.rng.u8(..20) == 0)) % DESTINATIONS;
+        let destination =
+            (aggregate + usize::from(self.rng.u8(..20) == 0)) % self.plan.destinations;
         Event { aggregate, destination, nature, not_before, ..Event::default() }
     }
 
