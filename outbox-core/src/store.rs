@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Envelope, EventId, InvalidEvent};
+use crate::{Envelope, EventId, InvalidEvent, Timestamp};
 
 /// A row's position in the outbox. Ids are taken at insert, so a lower one may commit later.
 pub type RowId = i64;
@@ -25,7 +25,8 @@ pub trait Store: Send + Sync {
     /// Reports a relay alive, and leases it free lanes up to its [`fair_share`].
     ///
     /// A lane is free if it has no owner, if its lease has lapsed, or if this relay owns it but no
-    /// longer lists it. Each lease has a fence that the lane never had before.
+    /// longer lists it. One that it lists is never given to it again. Each lease has a fence that
+    /// the lane never had before, and stays good, even once lapsed, until the lane changes hands.
     fn claim(
         &self,
         claim: &Claim,
@@ -46,6 +47,25 @@ pub trait Store: Send + Sync {
 
     /// Withdraws a relay from the sharing of lanes, and frees any it still owns.
     fn leave(&self, relay: &str) -> impl Future<Output = Result<(), StoreError>> + Send;
+
+    /// Removes a little expired history, and returns how long to rest before the next call.
+    ///
+    /// One relay at a time calls it, beside its lanes. It never removes an unsettled event.
+    fn tidy(&self, sweep: &mut Sweep) -> impl Future<Output = Result<Duration, StoreError>> + Send {
+        let _ = sweep;
+        async { Ok(Duration::from_secs(3600)) }
+    }
+}
+
+/// How far [`Store::tidy`] has got. A relay starts from the default and only hands it back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sweep {
+    /// The part of history that it is in.
+    pub part: u32,
+    /// Where in that part it goes on.
+    pub position: i64,
+    /// When the last sweep ended, by the store's clock, unless another has begun.
+    pub finished_at: Option<Timestamp>,
 }
 
 /// A relay's heartbeat and request for lanes.
