@@ -23,6 +23,7 @@ mod notices;
 mod relay;
 mod shared;
 mod supervisor;
+mod tidy;
 
 pub use builder::Builder;
 pub use health::Health;

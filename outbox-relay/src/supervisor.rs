@@ -15,7 +15,7 @@ use tracing::{Instrument, debug, error, info, info_span, warn};
 
 use crate::lane::{self, Signals};
 use crate::shared::Shared;
-use crate::{Health, Nudger, deadline};
+use crate::{Health, Nudger, deadline, tidy};
 
 /// How often a relay reports in. It is also how long a released lane can lie unclaimed.
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -39,6 +39,7 @@ pub(crate) struct Supervisor<S, B> {
     health: Health,
     nudger: Nudger,
     lanes: BTreeMap<u32, Running>,
+    tidying: Option<AbortOnDropHandle<()>>,
     broker: Link,
     database: Link,
     /// The store counts this relay when it shares out the lanes.
@@ -54,6 +55,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             health,
             nudger,
             lanes: BTreeMap::new(),
+            tidying: None,
             joined: false,
         }
     }
@@ -71,6 +73,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             deadline = stop => deadline.unwrap_or_else(|_| Instant::now()),
             never = turning => never,
         };
+        self.tidying = None;
         self.lanes.values().for_each(|lane| lane.stop(deadline));
         let mut clean = true;
         while let Some((_, lane)) = self.lanes.pop_first() {
@@ -92,6 +95,11 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
                 self.leave().await;
             }
         }
+        // Every outbox has a lane 0, and it has one owner.
+        self.tidying = self.lanes.contains_key(&0).then(|| {
+            let start = || AbortOnDropHandle::new(tokio::spawn(tidy::run(self.shared.clone())));
+            self.tidying.take().unwrap_or_else(start)
+        });
         self.shared.metrics.lanes.set(self.lanes.len() as i64);
         // A lane steps at least to renew its lease, however long that is.
         let lanes =

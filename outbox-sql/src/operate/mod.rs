@@ -1,19 +1,32 @@
 //! What an operator can ask of a [`SqlStore`](crate::SqlStore), beside running relays.
 
+mod archive;
 mod backlog;
 mod census;
+mod cleanup;
+mod doctor;
 mod filter;
 mod heads;
 mod drain;
 mod held;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod history;
+mod job;
+mod replay;
+mod retention;
 mod settings;
 mod status;
 
 pub use drain::{DrainState, DrainWatch};
 pub use backlog::{Backlog, BacklogSignal};
 pub use census::Count;
+pub use cleanup::Cleanup;
+pub use doctor::Checkup;
 pub use filter::{EventFilter, HeldFilter, HeldState};
 pub use heads::{HeldCause, HeldEvent};
-pub use held::Heads;
+pub use held::{Freeing, Heads};
+pub use job::Job;
+pub use replay::{Replay, ReplayRequest, ReplaySearch};
 pub use settings::{Configure, Settings};
 pub use status::Status;

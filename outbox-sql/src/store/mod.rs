@@ -12,8 +12,9 @@ mod write;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use outbox_core::store::{Batch, Claim, Claimed, Step, StepError};
+use outbox_core::store::{Batch, Claim, Claimed, Step, StepError, Sweep};
 use outbox_core::{Store, StoreError};
 
 pub use self::lanes::Lease;
@@ -89,5 +90,9 @@ impl Store for SqlStore {
 
     async fn leave(&self, relay: &str) -> Result<(), StoreError> {
         Ok(self.withdraw(relay).await?)
+    }
+
+    async fn tidy(&self, sweep: &mut Sweep) -> Result<Duration, StoreError> {
+        Ok(self.sweep_on(sweep).await?)
     }
 }

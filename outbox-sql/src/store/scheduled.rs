@@ -37,28 +37,23 @@ impl SqlStore {
         ids: &[i64],
     ) -> Result<(), Error> {
         let Tables { dialect, scheduled, .. } = &*self.tables;
-        self.copy_to_pending(session, scheduled, ids, "o.due_at, o.id").await?;
-        Selection::by_id(*dialect, scheduled, ids).delete(session).await.map(drop)
+        let due = Selection::by_id(*dialect, scheduled, ids);
+        let select = |columns: &str| format!("{} ORDER BY o.due_at, o.id", due.select_sql(columns));
+        self.copy_to_pending(session, select).await?;
+        due.delete(session).await.map(drop)
     }
 
-    async fn copy_to_pending(
+    /// Enqueues the rows that `select` reads the given columns of, in its order, and counts them.
+    pub(crate) async fn copy_to_pending(
         &self,
         session: &mut Session,
-        table: &str,
-        ids: &[i64],
-        order: &str,
-    ) -> Result<(), Error> {
+        select: impl Fn(&str) -> String,
+    ) -> Result<u64, Error> {
         let Tables { dialect, pending, .. } = &*self.tables;
         let insert = format!("INSERT INTO {pending} ({EVENT_COLUMNS})");
-        let select = |columns: &str| {
-            format!(
-                "{} ORDER BY {order}",
-                Selection::by_id(*dialect, table, ids).select_sql(columns)
-            )
-        };
         if *dialect != Dialect::MySql {
             let copy = format!("{insert} {}", select(EVENT_COLUMNS));
-            return session.execute(copy, vec![]).await.map(drop);
+            return session.execute(copy, vec![]).await;
         }
         // MariaDB locks writers out for as long as an `INSERT … SELECT` runs.
         let is_time = |column: &str| column.ends_with("_at");
@@ -67,7 +62,8 @@ impl SqlStore {
         };
         let read = each(&|name| if is_time(name) { dialect.micros(name) } else { name.into() });
         let write = each(&|name| if is_time(name) { dialect.timestamp("?") } else { "?".into() });
-        for rows in session.query(select(&read), vec![]).await?.chunks(256) {
+        let found = session.query(select(&read), vec![]).await?;
+        for rows in found.chunks(256) {
             let values = vec![format!("({write})"); rows.len()].join(", ");
             let params = rows.iter().flat_map(|row| &row.0).map(|value| match value {
                 Value::Null => Param::Int(None),
@@ -76,6 +72,6 @@ impl SqlStore {
             });
             session.execute(format!("{insert} VALUES {values}"), params.collect()).await?;
         }
-        Ok(())
+        Ok(found.len() as u64)
     }
 }
