@@ -3,10 +3,12 @@
 mod broker;
 mod commands;
 mod database;
+mod listen;
 mod logging;
 mod settings;
 mod signals;
 mod stdout_sink;
+mod terminal;
 
 use std::io;
 use std::process::ExitCode;
@@ -47,7 +49,8 @@ fn main() -> ExitCode {
             return ExitCode::from(USAGE);
         }
     };
-    logging.start();
+    // The demo tells its own story, which routine logs would interrupt.
+    logging.start(matches!(command, Command::Demo(_)));
     run(command).unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::from(BROKEN_PIPE);

@@ -47,14 +47,20 @@
 
 mod backend;
 mod executor;
+mod inbox;
 mod open;
 mod pool;
 
 pub use backend::Backend;
 pub use open::AnyPool;
 pub use outbox_core::{Event, EventId, Message, Payload};
+pub use outbox_sql::inbox::{Aggregate, First, Inbox, InboxAdmin, Key, SqlInbox, Version};
 pub use outbox_sql::{Dialect, Error, Outbox, SqlStore};
 
 /// Marks this crate's implementations of the traits in [`outbox_sql::driver`].
 #[derive(Debug)]
 pub enum Sqlx {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/operating.md")]
+struct Operating;

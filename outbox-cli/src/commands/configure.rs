@@ -23,18 +23,23 @@ pub struct Args {
     /// The CloudEvents source of every event; consumers deduplicate by source and id
     #[arg(long, env = "OUTBOX_SOURCE", value_name = "URI")]
     source: Option<String>,
+    /// Whether only `outbox cleanup --archive` may remove history, and relays may not
+    #[arg(long, value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new())]
+    archive: Option<bool>,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self { database, retention, lanes, source } = self;
+        let Self { database, retention, lanes, source, archive } = self;
         let store = database.store()?;
-        let change = Configure { source, retention, lanes, ..Configure::default() };
-        let Settings { source, retention, lanes, .. } = match change == Configure::default() {
-            true => promptly(store.settings()).await?,
-            false => promptly(store.configure(&change)).await?,
-        };
+        let change = Configure { source, retention, lanes, archive };
+        let Settings { source, retention, lanes, archive, .. } =
+            match change == Configure::default() {
+                true => promptly(store.settings()).await?,
+                false => promptly(store.configure(&change)).await?,
+            };
         let retention = humantime::format_duration(retention);
-        Ok(writeln!(stdout(), "retention  {retention}\nlanes      {lanes}\nsource     {source}")?)
+        writeln!(stdout(), "retention  {retention}\narchive    {archive}")?;
+        Ok(writeln!(stdout(), "lanes      {lanes}\nsource     {source}")?)
     }
 }

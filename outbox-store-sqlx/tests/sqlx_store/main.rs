@@ -5,6 +5,7 @@ mod enqueue;
 mod fixture;
 mod migrating;
 mod neighbours;
+mod operate;
 mod plain_sql;
 
 mod postgres {

@@ -1,0 +1,71 @@
+use anyhow::bail;
+use outbox_core::Timestamp;
+use outbox_sql::{EventFilter, ReplayRequest};
+
+use super::bulk::{Filters, report, time};
+use crate::database::{Database, promptly};
+use crate::terminal::{Consent, counted, drive};
+
+const CONSEQUENCES: [&str; 2] = [
+    "The events keep their ids: consumers that use the guard will skip those they have seen, \
+     and other consumers will handle them again.",
+    "They are sent in their original order, but after any newer events of their aggregates.",
+];
+
+/// Send events from history again, with the same event ids
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  outbox replay --aggregate-type order --aggregate-id 481
+  outbox replay --event-type order.paid --since '2h ago' --destination orders.rebuild --yes")]
+pub struct Args {
+    #[command(flatten)]
+    database: Database,
+    #[command(flatten)]
+    filters: Filters,
+    /// Only events that were published at or after this, whenever they were created
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    published_since: Option<Timestamp>,
+    /// Replay everything, with no filter
+    #[arg(long)]
+    all: bool,
+    /// Choose among the discarded events, instead of the published ones
+    #[arg(long)]
+    discarded: bool,
+    /// Send them to this topic, subject or routing key instead
+    #[arg(long, value_name = "NAME")]
+    destination: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { published_since: settled_since, discarded, destination, .. } = self;
+        let events = EventFilter::from(self.filters);
+        if !self.all && events == EventFilter::default() && settled_since.is_none() {
+            bail!("say what to replay: pass --event-id, a filter such as --since, or --all");
+        }
+        let request = ReplayRequest { events, settled_since, discarded, destination };
+        let mut search = promptly(self.database.store()?.replay(&request)).await?;
+        drive(&mut search, "found").await?;
+        let mut replay = search.finish().await?;
+        let matched = replay.count();
+        if matched == 0 && !request.events.event_ids.is_empty() {
+            bail!(
+                "no such event is in history; it may be undelivered, past the retention, \
+                 or discarded (pass --discarded)"
+            );
+        }
+        let to = request.destination.map(|name| format!(" to {name}")).unwrap_or_default();
+        let action = format!("replay {}{to}", counted(matched, "event"));
+        let done = match matched > 0 && self.consent.allows(&action, &CONSEQUENCES)? {
+            true => Some(drive(&mut replay, "replayed").await?),
+            false => None,
+        };
+        Ok(report(self.json, "replayed", matched, done)?)
+    }
+}

@@ -1,0 +1,208 @@
+//! An operator's commands, beside running relays.
+
+use outbox_core::Message;
+use serde_json::{Value, json};
+
+use crate::support::{DATABASES, Database, Engine, Kind, Topic, Traffic, eventually};
+
+async fn json(database: &Database, arguments: &[&str]) -> Value {
+    database.command(arguments).args(["--json"]).succeeds().await.parse().unwrap()
+}
+
+async fn print_all(database: &Database) {
+    database.command(&["relay", "--broker", "stdout:", "--drain"]).run().await;
+}
+
+/// Writes a dead event, and one more behind it, for each order.
+async fn get_stuck(database: &Database, orders: &[&str]) {
+    database
+        .enqueue(orders.iter().flat_map(|order| [0, 1].map(|n| Traffic::event(order, n))))
+        .await;
+    database.sql("UPDATE @outbox SET headers = '[]' WHERE aggregate_version = 0").await;
+    print_all(database).await;
+    assert_eq!(database.count("dead").await, orders.len());
+}
+
+#[tokio::test]
+async fn followers_flow_in_order_after_a_retry_and_a_discard_while_their_aggregate_is_busy() {
+    for engine in DATABASES {
+        let (database, topic) = (Database::migrated(engine).await, Topic::open(Kind::Nats).await);
+        database.command(&["configure", "--lanes", "2"]).succeeds().await;
+        let _relays =
+            [(); 2].map(|()| topic.relay(&database).args(["--max-attempts", "1"]).start());
+        // The first of the traffic's writers keeps adding to this order.
+        let oversized =
+            |id| Message::bytes("order", "0.0", "order.changed", vec![0; 2 << 20]).id(id);
+        let mendable = Traffic::event("mended", 0).destination("no spaces allowed");
+        database.enqueue([oversized("huge"), oversized("vast"), mendable]).await;
+
+        let find = async |id: &str| {
+            eventually(&format!("{id} is dead with followers"), async || {
+                let heads = json(&database, &["held", "list", "--state", "dead", id]).await;
+                heads[0]["behind"].as_u64() > Some(2)
+            })
+            .await;
+        };
+        let operate = async {
+            database.enqueue((1..4).map(|n| Traffic::event("mended", n))).await;
+            find("huge").await;
+            assert!(
+                database
+                    .command(&["held", "retry", "vast"])
+                    .fails()
+                    .await
+                    .contains("behind \"huge\"")
+            );
+            // Retrying what is still too large only makes it dead again.
+            database.command(&["held", "retry", "--event-id", "huge"]).succeeds().await;
+            for id in ["huge", "vast"] {
+                find(id).await;
+                database
+                    .command(&["held", "discard", id, "--reason", "junk", "--yes"])
+                    .succeeds()
+                    .await;
+            }
+        };
+        let (mut traffic, ()) = Traffic::during(&database, operate).await;
+        database
+            .sql("UPDATE @outbox_held SET destination = NULL WHERE event_id = 'mended-0'")
+            .await;
+        database.command(&["held", "retry", "mended-0"]).succeeds().await;
+        traffic.events += 4;
+        traffic.arrives_at(&topic).await;
+        database.reaches(traffic.events, "published").await;
+        assert_eq!(database.count("discarded").await, 2);
+    }
+}
+
+#[tokio::test]
+async fn jetstream_stores_a_replay_right_after_publishing() {
+    for engine in DATABASES {
+        let (database, topic) = (Database::migrated(engine).await, Topic::open(Kind::Nats).await);
+        let _relay = topic.relay(&database).start();
+        database.enqueue((0..3).map(|n| Traffic::event("a", n))).await;
+        database.reaches(3, "published").await;
+
+        assert!(database.command(&["replay", "--yes"]).fails().await.contains("--all"));
+        let replay =
+            ["replay", "--aggregate-id", "a", "--since", "1h ago", "--until", "2999-01-01"];
+        assert!(database.command(&replay).fails().await.contains("would replay 3 events"));
+        let replayed = database.command(&replay).args(["--yes"]).run().await.exited(0);
+        assert_eq!(replayed.stdout, "3 events replayed.\n");
+        assert!(replayed.stderr.contains("will skip those they have seen"));
+        eventually("the copies arrive", async || topic.ids().len() >= 6).await;
+        assert_eq!(topic.ids(), ["a-0", "a-1", "a-2", "a-0", "a-1", "a-2"]);
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_discarded_without_a_choice_a_reason_and_consent() {
+    let database = Database::migrated(Engine::Sqlite).await;
+    get_stuck(&database, &["a", "b", "c"]).await;
+    database.command(&["held", "retry", "c-0"]).succeeds().await;
+    let discard = |more: &[&str]| database.command(&["held", "discard"]).args(more);
+    assert!(discard(&["--reason", "x", "--yes"]).fails().await.contains("--all"));
+    assert!(discard(&["--all", "--yes"]).fails().await.contains("--reason"));
+    assert!(discard(&["--all", "--reason", "x"]).fails().await.contains("would discard 2 events"));
+    assert!(
+        discard(&["typo", "--reason", "x", "--yes"]).fails().await.contains("no event \"typo\"")
+    );
+    assert!(database.command(&["held", "retry", "--all"]).fails().await.contains("--yes"));
+    let dry = discard(&["--all", "--dry-run", "--yes"]).run().await.exited(0);
+    assert!(dry.stdout.starts_with("2 events would be") && dry.stderr.contains("gap"), "{dry:?}");
+    assert_eq!(database.count("discarded").await, 0);
+
+    let done = json(&database, &["held", "discard", "--all", "--reason", "x", "--yes"]).await;
+    assert_eq!(done, json!({ "matched": 2, "discarded": 2 }));
+    assert_eq!(database.count("retrying").await, 1, "a head that is not dead is spared");
+}
+
+#[tokio::test]
+async fn escapes_bidi_controls_and_newlines_stay_text() {
+    const NASTY: &str = "\u{1b}[2J\u{9b}31m\u{202e}\u{2066}\u{2028}\u{7f}\r\n<b>\"é";
+    let database = Database::migrated(Engine::Postgres).await;
+    get_stuck(&database, &["a"]).await;
+    let texts = ["event_id", "event_type", "aggregate_id", "last_error"];
+    let texts = texts.map(|column| format!("{column} = {column} || '{NASTY}'")).join(", ");
+    database.sql(&format!("UPDATE @outbox_held SET {texts}")).await;
+    database.sql(&format!("INSERT INTO @outbox_relays VALUES ('{NASTY}', {})", i64::MAX)).await;
+
+    let (head, follower) = (format!("a-0{NASTY}"), format!("a-1{NASTY}"));
+    let commands: [&[&str]; 6] = [
+        &["status"],
+        &["held", "list"],
+        &["held", "list", "--summary"],
+        &["held", "show", &follower],
+        &["held", "retry", &follower],
+        &["replay", "--all", "--destination", NASTY],
+    ];
+    for command in commands {
+        for format in [None, Some("--json")] {
+            let finished = database.command(command).args(format).run().await;
+            let output = finished.stdout + &finished.stderr;
+            assert!(output.chars().all(|c| matches!(c, ' '..='~' | '\n' | 'é')), "{output:?}");
+            assert!(output.contains("[2J") && !output.contains("\n<b>"), "{output:?}");
+        }
+    }
+    assert_eq!(database.command(&["held", "list"]).succeeds().await.lines().count(), 2);
+    assert_eq!(json(&database, &["held", "list"]).await[0]["event_id"], head);
+
+    let shown = database.command(&["held", "show", &head]).succeeds().await;
+    let word = shown.lines().find_map(|line| line.split_once("retry --event-id ")).unwrap().1;
+    let pasted =
+        std::process::Command::new("bash").args(["-c", &format!("printf %s {word}")]).output();
+    assert_eq!(pasted.unwrap().stdout, head.as_bytes());
+}
+
+#[tokio::test]
+async fn status_follows_a_pause_and_a_resume() {
+    let database = Database::migrated(Engine::Postgres).await;
+    get_stuck(&database, &["a"]).await;
+    database.command(&["pause"]).succeeds().await;
+    database.enqueue([Traffic::event("b", 0)]).await;
+    let _relay = database.command(&["relay", "--broker", "stdout:", "--name", "night"]).start();
+    let status = async || json(&database, &["status"]).await;
+    eventually("the lane is owned", async || status().await["owners"][0].is_string()).await;
+
+    let mut status = status().await;
+    assert!(status["oldest_undelivered_seconds"].take().as_f64() > Some(0.0));
+    let relay = status["relays"][0].as_str().filter(|name| name.starts_with("night")).unwrap();
+    let expected = json!({
+        "pending": 1, "held": 1, "dead": 1, "scheduled": 0, "estimated": [], "paused": true,
+        "oldest_undelivered_seconds": null, "relays": [relay], "lanes": 1, "owners": [relay],
+    });
+    assert_eq!(status, expected);
+    database.command(&["resume"]).succeeds().await;
+    database.reaches(1, "published").await;
+}
+
+#[tokio::test]
+async fn a_relay_removes_expired_history_unaided() {
+    for engine in DATABASES {
+        let database = Database::migrated(engine).await;
+        database.enqueue([Traffic::event("old", 0), Traffic::event("new", 0)]).await;
+        print_all(&database).await;
+        database
+            .sql("UPDATE @outbox_history SET settled_at = '2020-01-01' WHERE event_id = 'old-0'")
+            .await;
+        let _relay = database.command(&["relay", "--broker", "stdout:"]).start();
+        database.reaches(1, "published").await;
+    }
+}
+
+#[tokio::test]
+async fn cleanup_asks_first_and_once_it_has_archived_refuses_to_just_delete() {
+    let (database, directory) =
+        (Database::migrated(Engine::Sqlite).await, tempfile::tempdir().unwrap());
+    database.enqueue((0..2).map(|n| Traffic::event("a", n))).await;
+    print_all(&database).await;
+    database.sql("UPDATE @outbox_history SET settled_at = '2020-01-01'").await;
+    assert!(database.command(&["cleanup"]).fails().await.contains("remove 2 expired events"));
+
+    let archive = ["cleanup", "--yes", "--archive", directory.path().to_str().unwrap()];
+    assert_eq!(json(&database, &archive).await["removed"], 2);
+    assert_eq!(std::fs::read_dir(&directory).unwrap().count(), 1);
+    assert!(database.command(&["cleanup", "--yes"]).fails().await.contains("must be archived"));
+    database.command(&["configure", "--archive", "false"]).succeeds().await;
+    database.command(&["cleanup", "--yes"]).succeeds().await;
+}

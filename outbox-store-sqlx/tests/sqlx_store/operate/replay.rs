@@ -1,0 +1,78 @@
+use std::time::SystemTime;
+
+use outbox_core::store::Until;
+use outbox_core::{Message, Payload};
+use outbox_sql::{EventFilter, Job, Replay, ReplayRequest};
+
+use super::{Relay, age, days_ago, event, ids, run};
+use crate::fixture::{Database, MINUTE, on};
+
+async fn find(database: &Database, request: ReplayRequest) -> Replay {
+    database.store.replay(&request).await.unwrap().finish().await.unwrap()
+}
+
+on!(postgres, pgbouncer, mysql, sqlite: a_replay_is_the_same_events_in_the_same_order_in_new_rows);
+async fn a_replay_is_the_same_events_in_the_same_order_in_new_rows(database: &Database) {
+    let mut relay = Relay::on(database).await;
+    let odd = [
+        Message::bytes("order", "a", "raw", (0..=255).collect::<Vec<u8>>()).header("é", "?"),
+        Message::bytes("order", "a", "empty", Vec::new()).destination("there").key("k"),
+        Message::new("order", "a", "json", Payload::Json(r#"{"z":1.10, "z":"\u0000🧾"} "#.into())),
+    ];
+    let first = relay.publish(odd.into_iter().chain((0..2500).map(|n| event("a", n)))).await;
+    // On Postgres this spreads them over partitions, in no useful order.
+    age(database, 9, "id % 3 = 0").await;
+    database.sql("UPDATE @outbox_history SET attempts = 2 WHERE id % 2 = 0").await;
+
+    let mut replay = find(database, ReplayRequest::default()).await;
+    assert_eq!(replay.count(), 2503);
+    let mut second = Vec::new();
+    // History grows between the steps, and the replay still ends.
+    while replay.step().await.unwrap().is_some() {
+        second.extend(relay.drain().await);
+    }
+    second.extend(relay.drain().await);
+    assert_eq!((replay.done(), ids(&second)), (2503, ids(&first)));
+    assert!(first.iter().zip(&second).all(|(a, b)| a.envelope == b.envelope && a.row < b.row));
+    assert_eq!(find(database, ReplayRequest::default()).await.count(), 2503, "no copies of copies");
+}
+
+on!(postgres, mysql, sqlite: a_replay_takes_only_what_matches_and_can_go_elsewhere);
+async fn a_replay_takes_only_what_matches_and_can_go_elsewhere(database: &Database) {
+    let mut relay = Relay::on(database).await;
+    relay.publish([event("old", 0), event("a", 0), event("a", 1), event("b", 0)]).await;
+    relay.hold([event("bad", 0)], Until::OperatorActs, "no").await;
+    database.store.discard("bad-0", "junk").await.unwrap();
+    let old = days_ago(database, 3);
+    database
+        .sql(&format!("UPDATE @outbox_history SET created_at = {old} WHERE event_id = 'old-0'"))
+        .await;
+    age(database, 3, "event_id = 'b-0'").await;
+
+    let yesterday = Some((SystemTime::now() - 24 * 60 * MINUTE).into());
+    let (any, all) = (EventFilter::default, ReplayRequest::default);
+    let of = |events| ReplayRequest { events, ..all() };
+    let cases: [(_, &[&str]); 7] = [
+        (of(EventFilter::id("a-1")), &["a-1"]),
+        (of(EventFilter { aggregate_id: Some("a".into()), ..any() }), &["a-0", "a-1"]),
+        (of(EventFilter { event_type: Some("other".into()), ..any() }), &[]),
+        (ReplayRequest { settled_since: yesterday, ..all() }, &["old-0", "a-0", "a-1"]),
+        (of(EventFilter { since: yesterday, ..any() }), &["a-0", "a-1", "b-0"]),
+        (of(EventFilter { until: yesterday, ..any() }), &["old-0"]),
+        (ReplayRequest { discarded: true, ..all() }, &["bad-0"]),
+    ];
+    for (request, expected) in cases {
+        run(find(database, request.clone()).await).await;
+        assert_eq!(ids(&relay.drain().await), expected, "{request:?}");
+    }
+
+    let to = |name: &str| ReplayRequest {
+        destination: Some(name.into()),
+        ..of(EventFilter::id("old-0"))
+    };
+    assert!(database.store.replay(&to("")).await.is_err());
+    run(find(database, to("it's.é")).await).await;
+    let age = database.store.status().await.unwrap().oldest_undelivered.unwrap();
+    assert!(age < 60 * MINUTE, "an old event that is replayed is not an old backlog");
+    assert_eq!(relay.drain().await[0].envelope.destination.as_deref(), Some("it's.é"));
+}
