@@ -1,1 +1,60 @@
-//! The outbox on diesel and diesel-async: Postgres, MySQL and SQLite.
+//! The outbox on [diesel](https://docs.rs/diesel) and
+//! [diesel-async](https://docs.rs/diesel-async), for Postgres, MySQL and SQLite.
+//!
+//! Turn on `postgres`, `mysql` or `sqlite`, or the same with `async-` in front. Writers import the
+//! [`prelude`] and call `outbox.transaction` or `outbox.transaction_async`. [`Outbox::store`] takes
+//! diesel's `ConnectionManager`, an r2d2 pool, or a diesel-async deadpool.
+//!
+//! An event cannot leave its business write. A bare connection does not compile:
+//!
+//! ```compile_fail,E0277
+//! # use outbox_store_diesel::prelude::*;
+//! # fn pay(connection: &mut diesel::PgConnection, event: Message) {
+//! Outbox::default().enqueue(connection, event);
+//! # }
+//! ```
+
+#![cfg(any(
+    feature = "mysql",
+    feature = "postgres",
+    feature = "sqlite",
+    feature = "async-mysql",
+    feature = "async-postgres"
+))]
+
+#[cfg(any(feature = "async-mysql", feature = "async-postgres", feature = "async-sqlite"))]
+mod asynchronous;
+mod backend;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+mod blocking;
+mod connection;
+mod error;
+mod writer;
+
+/// Waits for one of the store's calls on this thread, for a service without an async runtime:
+/// `block_on(store.migrate())`. The store must be on blocking connections.
+pub use futures_lite::future::block_on;
+pub use outbox_core::{EventId, InvalidEvent, Payload};
+pub use outbox_sql::driver::{DbError, DbErrorKind};
+pub use outbox_sql::{Configure, Dialect, Error, SqlStore};
+#[doc(inline)]
+pub use prelude::*;
+
+/// All that a writer needs to import.
+pub mod prelude {
+    pub use outbox_core::{Event, Message};
+    pub use outbox_sql::Outbox;
+
+    #[cfg(any(feature = "async-mysql", feature = "async-postgres", feature = "async-sqlite"))]
+    pub use crate::asynchronous::{AsyncOutboxExt, AsyncTx};
+    #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+    pub use crate::blocking::{OutboxExt, Tx};
+}
+
+/// Marks this crate's implementations of the traits in [`outbox_sql::driver`].
+#[derive(Debug)]
+pub enum Diesel {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/diesel.md")]
+struct Manual;

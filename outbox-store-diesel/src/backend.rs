@@ -1,0 +1,118 @@
+//! What differs between diesel's backends: binding values, and reading them.
+
+use diesel::backend::Backend;
+use diesel::deserialize::{self, QueryableByName};
+use diesel::query_builder::{BoxedSqlQuery, SqlQuery};
+use diesel::row::{Field, NamedRow};
+use diesel::sql_types::{BigInt, Binary, Nullable, Text};
+use outbox_sql::Dialect;
+use outbox_sql::driver::{DbError, Param, Row, Statement, Value};
+
+/// A statement that owns its values, so that it can cross to another thread. diesel never caches
+/// it, so it leaves no named prepared statement for a pooler to hand to another client.
+pub type Query<DB> = BoxedSqlQuery<'static, DB, SqlQuery>;
+
+/// A backend that the outbox runs on.
+pub trait Database: Backend + 'static {
+    const DIALECT: Dialect;
+
+    fn query(statement: &Statement<'_>) -> Result<Query<Self>, DbError>;
+
+    fn value(raw: Self::RawValue<'_>) -> deserialize::Result<Value>;
+}
+
+/// A row of any shape.
+pub struct AnyRow(Row);
+
+pub(crate) fn rows(loaded: Vec<AnyRow>) -> Vec<Row> {
+    loaded.into_iter().map(|row| row.0).collect()
+}
+
+impl<DB: Database> QueryableByName<DB> for AnyRow {
+    fn build<'a>(row: &impl NamedRow<'a, DB>) -> deserialize::Result<Self> {
+        let values = (0..row.field_count()).map(|column| {
+            let field = diesel::row::Row::get(row, column).ok_or("a row ended early")?;
+            field.value().map_or(Ok(Value::Null), DB::value)
+        });
+        Ok(Self(Row(values.collect::<deserialize::Result<_>>()?)))
+    }
+}
+
+/// Reads the same for each backend, but its trait bounds would fill a page.
+macro_rules! query {
+    ($texts:expr) => {
+        fn query(statement: &Statement<'_>) -> Result<Query<Self>, DbError> {
+            let query = diesel::sql_query(&*statement.sql).into_boxed();
+            statement.params.iter().try_fold(query, |query: Query<Self>, param| match param {
+                Param::Int(value) => Ok(query.bind::<Nullable<BigInt>, _>(*value)),
+                Param::Text(value) => {
+                    Ok(query.bind::<Nullable<Text>, _>(value.as_deref().map(str::to_owned)))
+                }
+                Param::Bytes(value) => {
+                    Ok(query.bind::<Nullable<Binary>, _>(value.map(<[u8]>::to_vec)))
+                }
+                Param::Texts(values) => $texts(query, values),
+            })
+        }
+    };
+}
+
+#[cfg(any(feature = "mysql", feature = "async-mysql", feature = "sqlite"))]
+fn no_arrays<Q>(_: Q, _: &[String]) -> Result<Q, DbError> {
+    Err(DbError::new(outbox_sql::driver::DbErrorKind::Other, "only Postgres has arrays"))
+}
+
+#[cfg(any(feature = "postgres", feature = "async-postgres"))]
+impl Database for diesel::pg::Pg {
+    const DIALECT: Dialect = Dialect::Postgres;
+
+    query!(|query: Query<Self>, values: &[String]| {
+        Ok(query.bind::<diesel::sql_types::Array<Text>, _>(values.to_vec()))
+    });
+
+    fn value(raw: diesel::pg::PgValue<'_>) -> deserialize::Result<Value> {
+        const INT8: u32 = 20;
+        const INT2: u32 = 21;
+        const INT4: u32 = 23;
+        let bytes = raw.as_bytes();
+        Ok(match raw.get_oid().get() {
+            INT8 => Value::Int(i64::from_be_bytes(bytes.try_into()?)),
+            INT4 => Value::Int(i32::from_be_bytes(bytes.try_into()?).into()),
+            INT2 => Value::Int(i16::from_be_bytes(bytes.try_into()?).into()),
+            _ => Value::Bytes(bytes.to_vec()),
+        })
+    }
+}
+
+#[cfg(any(feature = "mysql", feature = "async-mysql"))]
+impl Database for diesel::mysql::Mysql {
+    const DIALECT: Dialect = Dialect::MySql;
+
+    query!(no_arrays);
+
+    fn value(raw: diesel::mysql::MysqlValue<'_>) -> deserialize::Result<Value> {
+        use diesel::mysql::MysqlType as T;
+        match raw.value_type() {
+            T::Tiny | T::Short | T::Long | T::LongLong => {}
+            T::UnsignedTiny | T::UnsignedShort | T::UnsignedLong | T::UnsignedLongLong => {}
+            _ => return Ok(Value::Bytes(raw.as_bytes().to_vec())),
+        }
+        deserialize::FromSql::<BigInt, Self>::from_sql(raw).map(Value::Int)
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl Database for diesel::sqlite::Sqlite {
+    const DIALECT: Dialect = Dialect::Sqlite;
+
+    query!(no_arrays);
+
+    fn value(mut raw: diesel::sqlite::SqliteValue<'_, '_, '_>) -> deserialize::Result<Value> {
+        // Each value has a type of its own, whatever its column declares.
+        Ok(match raw.value_type() {
+            None => Value::Null,
+            Some(diesel::sqlite::SqliteType::Long) => Value::Int(raw.read_long()),
+            Some(_) => Value::Bytes(raw.read_blob().to_vec()),
+        })
+    }
+}

@@ -1,0 +1,8 @@
+//! Blocking diesel.
+
+pub(crate) mod driver;
+mod pool;
+mod transaction;
+pub(crate) mod worker;
+
+pub use transaction::{OutboxExt, Tx};

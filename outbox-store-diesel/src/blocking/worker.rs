@@ -1,0 +1,122 @@
+//! A blocking connection on a thread of its own, driven from async code.
+//!
+//! Connecting, running and closing all happen on that thread. It belongs to no runtime, so a call
+//! that never returns holds up neither other tasks nor the runtime's shutdown.
+
+use std::sync::mpsc;
+
+use async_trait::async_trait;
+use diesel::QueryResult;
+use futures_channel::oneshot;
+use futures_lite::future::block_on;
+use outbox_sql::Dialect;
+use outbox_sql::driver::{Connection, DbError, DbErrorKind, Executor, Row, Statement};
+
+use super::driver::{BlockingDriver, status};
+use crate::backend::Database;
+use crate::error::classify;
+
+enum Order<C> {
+    Run(Box<dyn FnOnce(&mut C) + Send>),
+    GiveBack,
+}
+
+/// The async side. Dropping it closes the connection, once any call under way has returned.
+pub(crate) struct Worker<C>(mpsc::Sender<Order<C>>);
+
+/// The thread's side.
+pub(crate) struct Orders<C>(mpsc::Receiver<Order<C>>);
+
+impl<C: BlockingDriver> Worker<C> {
+    /// Starts a thread, on which `work` gets a connection and has [`Orders::serve`] use it.
+    pub async fn start(
+        work: impl FnOnce(Orders<C>) -> Result<(), DbError> + Send + 'static,
+    ) -> Result<Self, DbError> {
+        let (sender, orders) = mpsc::channel();
+        let (report, ended) = oneshot::channel();
+        std::thread::Builder::new()
+            .name("outbox-diesel".into())
+            .spawn(move || drop(report.send(work(Orders(orders)))))
+            .map_err(|error| DbError::new(DbErrorKind::Unavailable, error))?;
+        let worker = Self(sender);
+        match worker.run(C::prepare).await {
+            Some(prepared) => {
+                prepared.map(|()| worker).map_err(|error| classify(C::DIALECT, error))
+            }
+            None => Err(ended.await.ok().and_then(Result::err).unwrap_or_else(thread_ended)),
+        }
+    }
+
+    /// Runs `job` on the connection's thread. `None` means that the thread has ended.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut C) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, result) = oneshot::channel();
+        let job = move |connection: &mut C| drop(reply.send(job(connection)));
+        self.0.send(Order::Run(Box::new(job))).ok()?;
+        result.await.ok()
+    }
+
+    async fn try_run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut C) -> QueryResult<T> + Send + 'static,
+    ) -> Result<T, DbError> {
+        self.run(job).await.ok_or_else(thread_ended)?.map_err(|error| classify(C::DIALECT, error))
+    }
+}
+
+fn thread_ended() -> DbError {
+    DbError::new(DbErrorKind::Unavailable, "the connection's thread has ended")
+}
+
+impl<C: BlockingDriver> Orders<C> {
+    /// Works until the worker is recycled or dropped. Returns whether `connection` can be reused.
+    pub fn serve(self, connection: &mut C) -> bool {
+        for order in self.0 {
+            match order {
+                Order::Run(job) => job(connection),
+                Order::GiveBack => return true,
+            }
+        }
+        // diesel has not seen the store's `BEGIN`, so a pool would lend this connection again in
+        // the middle of a transaction. Pools close one whose transaction manager is broken.
+        status(connection).set_in_error();
+        false
+    }
+}
+
+#[async_trait]
+impl<C: BlockingDriver> Executor for Worker<C> {
+    fn dialect(&self) -> Dialect {
+        C::DIALECT
+    }
+
+    async fn execute(&mut self, statement: &Statement<'_>) -> Result<u64, DbError> {
+        let query = C::Backend::query(statement)?;
+        self.try_run(move |connection| connection.count(query)).await
+    }
+
+    async fn query(&mut self, statement: &Statement<'_>) -> Result<Vec<Row>, DbError> {
+        let query = C::Backend::query(statement)?;
+        self.try_run(move |connection| connection.rows(query)).await
+    }
+
+    async fn script(&mut self, sql: &str) -> Result<(), DbError> {
+        let sql = sql.to_owned();
+        self.try_run(move |connection| connection.batch_execute(&sql)).await
+    }
+
+    async fn batch(&mut self, statements: &[String]) -> Result<Vec<Vec<Row>>, DbError> {
+        let statements = statements.to_vec();
+        let job = move |connection: &mut C| block_on(connection.executor().batch(&statements));
+        self.run(job).await.ok_or_else(thread_ended)?
+    }
+}
+
+impl<C: BlockingDriver> Connection for Worker<C> {
+    fn recycle(self: Box<Self>) {
+        // If the thread has ended, so has the connection.
+        let _ = self.0.send(Order::GiveBack);
+    }
+}
