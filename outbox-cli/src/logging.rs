@@ -35,9 +35,11 @@ enum Format {
 }
 
 impl Logging {
-    pub fn start(&self) {
-        let targets = Targets::new()
-            .with_target(if self.log_clients { "" } else { "outbox" }, self.log_level);
+    pub fn start(&self, quiet: bool) {
+        let level =
+            if quiet && self.log_level == Level::INFO { Level::WARN } else { self.log_level };
+        let targets =
+            Targets::new().with_target(if self.log_clients { "" } else { "outbox" }, level);
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(|| AboveBars)
             .with_target(self.log_clients)

@@ -1,5 +1,7 @@
 mod drain;
+mod endpoints;
 mod tuning;
+mod wire;
 
 use std::future::pending;
 use std::process::ExitCode;
@@ -12,6 +14,7 @@ use outbox_sql::SqlStore;
 use tracing::info;
 
 use self::tuning::Tuning;
+use self::wire::WireSettings;
 use crate::broker::{AnyBroker, BrokerSettings};
 use crate::database::{Database, promptly};
 use crate::settings::values;
@@ -36,10 +39,15 @@ pub struct Args {
     /// Exit once nothing more can be delivered: 0 if nothing is due, 3 if events are stuck
     #[arg(long, env = "OUTBOX_DRAIN")]
     drain: bool,
-    /// The longest time to take over stopping, after SIGTERM or SIGINT
+    /// Serve /metrics and /healthz at HOST:PORT; :PORT is every interface
+    #[arg(long, env = "OUTBOX_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
+    /// The longest that stopping may take, after SIGTERM or SIGINT
     #[arg(long, env = "OUTBOX_SHUTDOWN_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "10s", value_parser = values::duration)]
     shutdown_timeout: Duration,
+    #[command(flatten)]
+    wire: WireSettings,
     #[command(flatten)]
     tuning: Tuning,
 }
@@ -89,8 +97,12 @@ impl Args {
     async fn start(&self, store: SqlStore, broker: impl Broker + 'static) -> Result<Relay> {
         // The library would wait for the database. Here a wrong address is the likelier cause.
         promptly(store.check()).await?;
-        let builder = Relay::builder(store, broker).config(self.tuning.config());
-        Ok(builder.name(&self.tuning.name).start().await?)
+        let builder = Relay::builder(store.clone(), broker).config(self.tuning.config());
+        let builder = builder.name(&self.tuning.name).wire(self.wire.wire()?);
+        match &self.listen {
+            Some(address) => endpoints::start(address, builder, &store).await,
+            None => Ok(builder.start().await?),
+        }
     }
 
     fn interrupted(&self) -> Result<ExitCode> {

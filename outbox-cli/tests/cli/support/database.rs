@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use outbox_core::Message;
 use outbox_sql::driver::{DbError, IntoPool, Row};
 use outbox_store_sqlx::{AnyPool, Outbox, SqlStore};
@@ -73,10 +75,20 @@ impl Database {
 
     /// Commits these events in one transaction.
     pub async fn enqueue(&self, events: impl IntoIterator<Item = Message>) {
+        self.enqueue_slowly(events, Duration::ZERO).await;
+    }
+
+    /// Lingers between the insert and the commit, so that later inserts can commit first.
+    pub async fn enqueue_slowly(
+        &self,
+        events: impl IntoIterator<Item = Message>,
+        linger: Duration,
+    ) {
         macro_rules! commit {
             ($begin:expr) => {{
                 let mut tx = $begin.await.unwrap();
                 self.outbox.enqueue_all(&mut tx, events).await.unwrap();
+                tokio::time::sleep(linger).await;
                 tx.commit().await.unwrap();
             }};
         }

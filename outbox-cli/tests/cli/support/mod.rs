@@ -2,19 +2,28 @@
 
 mod database;
 mod process;
+mod topic;
+mod traffic;
 
 use std::time::{Duration, Instant};
 
 use outbox_core::{Message, Payload};
 
 pub use database::{DATABASES, Database, Engine};
-pub use process::{Invocation, outbox};
+pub use process::{Invocation, Running, outbox};
+pub use topic::{BROKERS, Kind, Topic, behind_proxy};
+pub use traffic::Traffic;
 
 /// Generous, because the machine may be overloaded.
 pub const DEADLINE: Duration = Duration::from_secs(90);
 
 pub fn server(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run scripts/test"))
+}
+
+/// The path of one of the test servers' certificates or keys.
+pub fn pem(name: &str) -> String {
+    format!("{}/{name}", server("TEST_TLS_DIR"))
 }
 
 /// A name that no other test uses, fit for a schema, topic, stream or queue.
