@@ -41,7 +41,8 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(super) fn route(&self, event: &Envelope) -> String {
+    /// Where `event` goes.
+    pub fn route(&self, event: &Envelope) -> String {
         event.destination.clone().unwrap_or_else(|| {
             self.routes.get(&event.event_type).unwrap_or(&self.destination).render(event)
         })

@@ -6,7 +6,7 @@ use crate::{Dialect, Error, SqlStore};
 
 impl SqlStore {
     /// Tries each right that a relay needs, on no rows.
-    pub(super) async fn check_access(&self) -> Result<(), Error> {
+    pub(crate) async fn check_access(&self) -> Result<(), Error> {
         let Tables { dialect, pending, held, scheduled, history, settings, lanes, relays, name } =
             &*self.tables;
         // MySQL would complain of the columns left out, even with no row to put them in.

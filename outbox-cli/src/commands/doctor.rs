@@ -1,0 +1,119 @@
+use std::io;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use outbox_core::relay::Config;
+use outbox_core::{Finding, Severity, Template};
+use outbox_sql::{Checkup, SqlStore};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::broker::{AnyBroker, BrokerSettings};
+use crate::database::{Database, promptly};
+use crate::settings::values;
+use crate::terminal::{print_json, print_line};
+
+const UNWELL: u8 = 3;
+const BROKER_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Check the database and the broker, and say how to fix what is wrong; it changes nothing
+#[derive(clap::Args)]
+#[command(after_help = "\
+It exits 0 if it finds nothing worse than warnings, and 3 if it finds a problem.
+
+Example:
+  outbox doctor --database postgres://relay@localhost/shop --broker kafka://localhost")]
+pub struct Args {
+    #[command(flatten)]
+    database: Database,
+    #[command(flatten)]
+    broker: BrokerSettings,
+    /// Where the relay sends events
+    #[arg(long, env = "OUTBOX_DESTINATION", value_name = "TEMPLATE")]
+    #[arg(default_value = "outbox.event.{aggregate_type}")]
+    destination: Template,
+    /// The shortest time for which a consumer keeps its markers
+    #[arg(long, env = "OUTBOX_MARKER_RETENTION", value_name = "DURATION")]
+    #[arg(default_value = "30d", value_parser = values::duration)]
+    marker_retention: Duration,
+    /// Report transactions that have been open for this long
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::duration)]
+    transaction_age: Duration,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode> {
+        let Self { transaction_age, marker_retention, .. } = self;
+        let store = self.database.store()?;
+        let named = self.broker.broker.is_some() || self.broker.broker_file.is_some();
+        let broker = named.then(|| self.broker.open(None)).transpose()?;
+        let checkup = Checkup { transaction_age, marker_retention };
+        let mut findings = promptly(store.doctor(&checkup)).await?;
+        findings.extend(match &broker {
+            Some(broker) => self.examine(broker, &store).await.unwrap_or_else(|error| {
+                let fix = "check --broker and its options, and run the doctor again";
+                vec![Finding::problem("broker", format!("{error:#}"), fix)]
+            }),
+            None => vec![Finding::warning("broker", "not checked", "pass --broker URL")],
+        });
+        let healthy = findings.iter().all(|finding| finding.severity < Severity::Problem);
+        match self.json {
+            true => print_json(&as_json(&findings, healthy))?,
+            false => findings.iter().try_for_each(print)?,
+        }
+        Ok(if healthy { ExitCode::SUCCESS } else { UNWELL.into() })
+    }
+
+    async fn examine(&self, broker: &AnyBroker, store: &SqlStore) -> Result<Vec<Finding>> {
+        let config = Config { destination: self.destination.clone(), ..Config::default() };
+        // If the tables cannot be read, another finding says why, and the login is still checked.
+        let destinations = promptly(store.destinations(&config)).await.unwrap_or_default();
+        let diagnosis = async {
+            match broker {
+                AnyBroker::Kafka(kafka) => kafka.diagnose(&destinations).await,
+                AnyBroker::Nats(nats) => nats.diagnose(&destinations).await,
+                AnyBroker::Amqp(amqp) => amqp.diagnose().await,
+                AnyBroker::Stdout(_) => Ok(vec![Finding::warning(
+                    "broker",
+                    "stdout: stores nothing",
+                    "use a real broker outside development",
+                )]),
+            }
+        };
+        let answer = timeout(BROKER_DEADLINE, diagnosis).await.ok();
+        let mut findings = answer.context("the broker stopped answering")??;
+        if findings.is_empty() {
+            findings.push(Finding::warning(
+                "destinations",
+                "the broker answers, but no event shows yet which destinations to check",
+                "run the doctor again once there are events, or name one with --destination",
+            ));
+        }
+        Ok(findings)
+    }
+}
+
+fn severity(finding: &Finding) -> &'static str {
+    match finding.severity {
+        Severity::Ok => "ok",
+        Severity::Warning => "warning",
+        Severity::Problem => "problem",
+    }
+}
+
+fn print(finding: &Finding) -> io::Result<()> {
+    print_line(format_args!("{:8} {}: {}", severity(finding), finding.check, finding.seen))?;
+    finding.fix.iter().try_for_each(|fix| print_line(format_args!("         fix: {fix}")))
+}
+
+fn as_json(findings: &[Finding], healthy: bool) -> Value {
+    let findings = findings.iter().map(|finding| {
+        let Finding { check, seen, fix, .. } = finding;
+        json!({ "check": check, "severity": severity(finding), "seen": seen, "fix": fix })
+    });
+    json!({ "healthy": healthy, "findings": Vec::from_iter(findings) })
+}

@@ -1,0 +1,56 @@
+//! `--listen`: `/metrics` and `/healthz`. Both answer from memory, whatever the servers are doing.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::Router;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use outbox_core::Broker;
+use outbox_relay::{Builder, Health, Relay};
+use outbox_sql::SqlStore;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::registry::Registry;
+use tracing::info;
+
+use crate::listen;
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// Starts the relay, and serves its endpoints in the background until the process ends.
+pub async fn start(
+    address: &str,
+    builder: Builder<SqlStore, impl Broker + 'static>,
+    store: &SqlStore,
+) -> Result<Relay> {
+    // First, so that a port in use fails the start before any event is in flight.
+    let listener = listen::bind(address).await?;
+    let mut registry = Registry::default();
+    store.metrics(&mut registry);
+    let relay = builder.metrics(&mut registry).start().await?;
+    let (registry, health) = (Arc::new(registry), relay.health());
+    let routes = Router::new()
+        .route("/metrics", get(async move || metrics(&registry)))
+        .route("/healthz", get(async move || healthz(&health)))
+        .fallback(async || (StatusCode::NOT_FOUND, "try /metrics or /healthz\n"));
+    info!("serving /metrics and /healthz on http://{}", listener.local_addr()?);
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(relay)
+}
+
+fn metrics(registry: &Registry) -> Response {
+    let mut text = String::new();
+    match encode(&mut text, registry) {
+        Ok(()) => ([(CONTENT_TYPE, OPENMETRICS)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+fn healthz(health: &Health) -> (StatusCode, &'static str) {
+    match health.alive() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "the relay's loop has stalled or ended\n"),
+    }
+}

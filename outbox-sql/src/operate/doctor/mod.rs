@@ -1,0 +1,79 @@
+//! Looking for what would stop delivery, or quietly break a guarantee. Nothing here changes a row.
+
+mod destinations;
+mod durability;
+mod markers;
+mod schema;
+mod sequence;
+mod transactions;
+
+use std::time::Duration;
+
+use outbox_core::Finding;
+
+use crate::driver::Row;
+use crate::session::snapshot;
+use crate::{Error, SqlStore};
+
+/// What [`SqlStore::doctor`] looks at.
+#[derive(Clone, Debug)]
+pub struct Checkup {
+    /// A transaction that has been open for this long is reported. The default is five minutes.
+    pub transaction_age: Duration,
+    /// The shortest time for which a consumer keeps its markers. That is set in the consumer's
+    /// code, so the database cannot tell. The default is a consumer's own, 30 days.
+    pub marker_retention: Duration,
+}
+
+impl Default for Checkup {
+    fn default() -> Self {
+        Self {
+            transaction_age: Duration::from_secs(300),
+            marker_retention: Duration::from_secs(30 * 86_400),
+        }
+    }
+}
+
+impl SqlStore {
+    /// Checks the schema, this role's grants, the id sequence, the database's durability, old open
+    /// transactions, marker retention and whether events are flowing. Run it as the relay's role.
+    ///
+    /// It fails only if the database cannot be read at all. A check that fails is a finding.
+    pub async fn doctor(&self, checkup: &Checkup) -> Result<Vec<Finding>, Error> {
+        self.rows("SELECT 1").await?;
+        let mut findings = judged("schema", self.examine_schema().await);
+        if self.check_schema().await.is_ok() {
+            findings.extend(judged("grants", self.examine_grants().await));
+            findings.extend(judged("sequence", self.examine_sequence().await));
+            findings.extend(judged("delivery", self.examine_delivery().await));
+            let markers = self.examine_markers(checkup.marker_retention).await;
+            findings.extend(judged("markers", markers));
+        }
+        findings.extend(judged("durability", self.examine_durability().await));
+        let transactions = self.examine_transactions(checkup.transaction_age).await;
+        findings.extend(judged("transactions", transactions));
+        Ok(findings)
+    }
+
+    async fn rows(&self, query: impl Into<String>) -> Result<Vec<Row>, Error> {
+        let [rows] = snapshot(&*self.pool, [query.into()]).await?;
+        Ok(rows)
+    }
+}
+
+/// A check that could not run must not pass for one that found nothing.
+fn judged(check: &'static str, result: Result<Vec<Finding>, Error>) -> Vec<Finding> {
+    result.unwrap_or_else(|error| {
+        let fix = "mend that, and run the doctor again";
+        vec![Finding::problem(check, format!("the check could not run: {error}"), fix)]
+    })
+}
+
+/// The findings, or one that says all is well.
+fn or_ok(findings: Vec<Finding>, check: &'static str, seen: impl Into<String>) -> Vec<Finding> {
+    if findings.is_empty() { vec![Finding::ok(check, seen)] } else { findings }
+}
+
+fn text(row: &Row, column: usize) -> String {
+    row.text(column).unwrap_or_default()
+}

@@ -1,0 +1,142 @@
+//! The tables, and this role's rights on them.
+
+use outbox_core::Finding;
+
+use super::{or_ok, text};
+use crate::driver::{DbError, DbErrorKind};
+use crate::session::Session;
+use crate::tables::Tables;
+use crate::{Dialect, Error, SqlStore};
+
+const TABLES: [&str; 7] = ["", "_held", "_scheduled", "_history", "_settings", "_lanes", "_relays"];
+const INDEXES: [&str; 5] = ["held_order", "held_heads", "held_due", "held_awaits", "scheduled_due"];
+
+impl SqlStore {
+    pub(super) async fn examine_schema(&self) -> Result<Vec<Finding>, Error> {
+        let Tables { dialect, name, .. } = &*self.tables;
+        match self.check_schema().await {
+            Err(Error::Schema(message)) => {
+                let (seen, fix) = message.split_once("; ").unwrap_or((&message, "migrate it"));
+                return Ok(vec![Finding::problem("schema", seen, fix)]);
+            }
+            Err(error) if is_denial(&error) => return Ok(vec![self.denied(&error).await?]),
+            checked => checked?,
+        }
+        let tables =
+            TABLES.map(|suffix| (name.bare(*dialect, suffix), name.exists(*dialect, suffix)));
+        // MySQL has no partial indexes, and finds dead heads through another one.
+        let dead = (*dialect != Dialect::MySql).then_some("held_dead");
+        let indexes =
+            Vec::from_iter(INDEXES.into_iter().chain(dead).map(|it| self.index_query(it)));
+        let mut findings = Vec::new();
+        for (part, exists) in tables.into_iter().chain(indexes) {
+            if self.rows(exists).await?.is_empty() {
+                findings.push(Finding::problem(
+                    "schema",
+                    format!("{part} is missing, or hidden from this role"),
+                    format!(
+                        "create it as `outbox migrate --print --dialect {dialect} --table {name}` does"
+                    ),
+                ));
+            }
+        }
+        Ok(or_ok(
+            findings,
+            "schema",
+            format!("{name} has its tables and indexes, and is up to date"),
+        ))
+    }
+
+    /// An index's name, and a query that returns a row if it exists.
+    fn index_query(&self, index: &str) -> (String, String) {
+        let Tables { dialect, name, .. } = &*self.tables;
+        if *dialect != Dialect::MySql {
+            let suffix = format!("_{index}");
+            return (name.bare(*dialect, &suffix), name.exists(*dialect, &suffix));
+        }
+        let table =
+            name.bare(*dialect, if index.starts_with("held") { "_held" } else { "_scheduled" });
+        let query = format!(
+            "SELECT 1 FROM information_schema.statistics WHERE table_schema = {} \
+             AND table_name = '{table}' AND index_name = '{index}'",
+            self.mysql_schema()
+        );
+        (format!("the index {index} of {table}"), query)
+    }
+
+    pub(super) fn mysql_schema(&self) -> String {
+        self.tables.name.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"))
+    }
+
+    /// The names of the tables, as a list for `IN`.
+    pub(super) fn table_names(&self, wrap: impl Fn(&str) -> String) -> String {
+        TABLES.map(wrap).join(", ")
+    }
+
+    pub(super) async fn examine_grants(&self) -> Result<Vec<Finding>, Error> {
+        let tried = match self.check_access().await {
+            // That is about the sequence, which has a check of its own, and comes after the grants.
+            Ok(()) | Err(Error::Schema(_)) => self.try_cleanup_rights().await,
+            Err(error) => Err(error),
+        };
+        match tried {
+            Ok(()) => Ok(vec![Finding::ok("grants", "this role can do all that a relay does")]),
+            Err(error) if is_denial(&error) => Ok(vec![self.denied(&error).await?]),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A relay starts without these, and history then grows for ever.
+    async fn try_cleanup_rights(&self) -> Result<(), Error> {
+        let Tables { dialect, history, .. } = &*self.tables;
+        let delete = format!("DELETE FROM {history} WHERE 1 = 0");
+        Session::begin_with(&*self.pool, [delete]).await?.0.commit().await?;
+        if *dialect != Dialect::Postgres {
+            return Ok(());
+        }
+        // A truncation cannot be tried on no rows, so the catalogue is asked instead.
+        let lacking = format!(
+            "SELECT format('no %s on %s', wanted, inhrelid::regclass) \
+             FROM pg_inherits, unnest(ARRAY['SELECT', 'DELETE', 'TRUNCATE']) wanted \
+             WHERE inhparent = '{history}'::regclass AND NOT has_table_privilege(inhrelid, wanted)"
+        );
+        match self.rows(lacking).await?.first() {
+            Some(row) => Err(DbError::new(DbErrorKind::Denied, text(row, 0)).into()),
+            None => Ok(()),
+        }
+    }
+
+    async fn denied(&self, error: &Error) -> Result<Finding, Error> {
+        let Tables { dialect, name, .. } = &*self.tables;
+        let who = dialect.pick("quote_ident(current_user)", "CURRENT_USER()", "''");
+        let role = self.rows(format!("SELECT {who}")).await?.first().map(|row| text(row, 0));
+        let role = role.unwrap_or_default();
+        let tables = self.table_names(|suffix| name.table(*dialect, suffix));
+        let [migrations, sequence] = ["_migrations", "_id_seq"].map(|it| name.table(*dialect, it));
+        let weeks =
+            Vec::from_iter((0..8).map(|week| name.table(*dialect, &format!("_history_{week}"))));
+        let weeks = weeks.join(", ");
+        let fix = match dialect {
+            Dialect::Postgres => format!(
+                "GRANT SELECT, INSERT, UPDATE, DELETE ON {tables} TO {role}; \
+                 GRANT SELECT ON {migrations}, {sequence} TO {role}; \
+                 GRANT SELECT, DELETE, TRUNCATE ON {weeks} TO {role}"
+            ),
+            Dialect::MySql => format!(
+                "grant {role} SELECT on {migrations}, and SELECT, INSERT, UPDATE, DELETE on each of {tables}"
+            ),
+            Dialect::Sqlite => "let this user write the database file and its directory".into(),
+        };
+        let message = error.to_string();
+        let cause = message.rsplit_once("; ").map_or(&*message, |(cause, _)| cause);
+        Ok(Finding::problem(
+            "grants",
+            format!("this role lacks a right that a relay needs: {cause}"),
+            fix,
+        ))
+    }
+}
+
+pub(super) fn is_denial(error: &Error) -> bool {
+    matches!(error, Error::Database(cause) if cause.kind() == DbErrorKind::Denied)
+}
