@@ -31,7 +31,13 @@ impl SqlStore {
     ) -> Result<(), StepError> {
         let Tables { lanes, settings, .. } = &*self.tables;
         // While heads are due they get half the room, so that neither table starves the other.
-        let share = |room: usize| if lease.due_heads > 0 { room / 2 } else { room };
+        // Where one row fills the room, the tables take turns.
+        let heads_are_owed = std::mem::take(&mut lease.heads_are_owed);
+        let share = |room: usize| match (heads_are_owed, lease.due_heads) {
+            (true, _) => 0,
+            (false, 0) => room,
+            (false, _) => room.div_ceil(2),
+        };
         let room =
             Room { rows: share(step.room.rows), bytes: share(step.room.bytes).max(1), ..step.room };
         let [ended, highest, holders] =

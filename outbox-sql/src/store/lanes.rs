@@ -24,6 +24,8 @@ pub struct Lease {
     /// How many due heads the last fetch saw, and how many rows each head then brought.
     pub(super) due_heads: usize,
     pub(super) rows_per_head: usize,
+    /// Pending rows took all the room of the last fetch, so due heads get all of the next.
+    pub(super) heads_are_owed: bool,
 }
 
 /// A write transaction that holds the lock on its lane's lease.
@@ -164,6 +166,7 @@ impl SqlStore {
                 floor: (*dialect == Dialect::Postgres).then(|| Floor::new(&self.tables)),
                 due_heads: 0,
                 rows_per_head: 1,
+                heads_are_owed: false,
             };
             acquired.push(Acquired {
                 lane: u32::try_from(lane).unwrap_or_default(),

@@ -45,7 +45,8 @@ impl SqlStore {
         let rows = step.room.rows.saturating_sub(batch.rows.len());
         let bytes = step.room.bytes.saturating_sub(batch.rows.iter().map(|row| row.size).sum());
         if heads.is_empty() || rows == 0 || (bytes == 0 && !batch.rows.is_empty()) {
-            batch.more |= !heads.is_empty();
+            lease.heads_are_owed = !heads.is_empty();
+            batch.more |= lease.heads_are_owed;
             return Ok(());
         }
 

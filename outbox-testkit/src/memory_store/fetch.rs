@@ -50,7 +50,9 @@ impl Tables {
         let for_pending = match (due.is_empty(), lease.heads_are_owed) {
             (true, _) => room,
             (false, true) => Room::default(),
-            (false, false) => Room { rows: room.rows.div_ceil(2), bytes: room.bytes / 2, ..room },
+            (false, false) => {
+                Room { rows: room.rows.div_ceil(2), bytes: room.bytes.div_ceil(2), ..room }
+            }
         };
         self.read_pending(&mut fetch, for_pending);
         lease.heads_are_owed = !due.is_empty() && for_pending.rows > 0 && fetch.fills(room);

@@ -53,7 +53,8 @@ pub async fn held_and_pending_rows_share_one_room(fixture: &impl StoreFixture) {
     let hold = hot.split(' ').map(|id| relay.holding(id, None)).collect();
     relay.step(Step { hold, ..Step::default() }).await;
     fixture.enqueue(events(&spread("new", 30))).await;
-    for (room, most) in [(Room { rows: 4, ..ROOM }, 4), (Room { bytes: 20, ..ROOM }, 3)] {
+    let (rows, bytes) = (|rows| Room { rows, ..ROOM }, |bytes| Room { bytes, ..ROOM });
+    for (room, most) in [(rows(4), 4), (rows(1), 1), (bytes(20), 3), (bytes(1), 1)] {
         let mut seen = String::new();
         for _ in 0..3 {
             let batch = relay.step(Step { room, ..Step::default() }).await;

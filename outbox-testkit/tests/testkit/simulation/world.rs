@@ -123,7 +123,13 @@ impl World {
     fn converge(&mut self, what: &str, awaits: impl Fn(&mut Self, &StoredEvent) -> bool) {
         // A closed destination is probed at most 30 s apart, and a silent event can waste a probe.
         let silent = self.ledger.events.iter().filter(|event| event.nature == Nature::Silent);
-        let deadline = self.now + 30 * SECOND * (3 + silent.count() as u32);
+        let silent = silent.count();
+        let mut deadline = self.now + 30 * SECOND * (3 + silent as u32);
+        // Enough of them fill the window, and then each batch of others waits out their two timeouts.
+        if silent >= self.config.window_rows {
+            let batches = self.unsettled().len().div_ceil(self.config.window_rows.div_ceil(2));
+            deadline += 2 * self.plan.publish_timeout * batches as u32;
+        }
         loop {
             let awaited = self.unsettled().iter().filter(|event| awaits(self, event)).count();
             if awaited == 0 && self.ledger.open_transactions == 0 {
