@@ -15,6 +15,8 @@ pub struct Outgoing {
     pub destination: String,
     /// The event.
     pub envelope: Envelope,
+    /// Whether it goes without attributes and content type, as in Debezium's format.
+    pub bare: bool,
 }
 
 impl Outgoing {
@@ -30,6 +32,9 @@ impl Outgoing {
 
     /// The body's media type.
     pub fn content_type(&self) -> Option<&str> {
+        if self.bare {
+            return None;
+        }
         self.envelope.content_type.as_deref().or(match self.envelope.payload {
             Payload::None => None,
             Payload::Json(_) => Some("application/json"),
@@ -54,6 +59,7 @@ impl Outgoing {
             ("causationid", event.causation_id.as_deref().map(Cow::from)),
         ]
         .into_iter()
+        .take(if self.bare { 0 } else { usize::MAX })
         // CloudEvents forbids empty attributes.
         .filter_map(|(name, value)| Some((name, value.filter(|value| !value.is_empty())?)))
     }

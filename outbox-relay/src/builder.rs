@@ -7,7 +7,7 @@ use prometheus_client::registry::Registry;
 
 use crate::metrics::Metrics;
 use crate::shared::{OnDead, Shared};
-use crate::{Error, Relay, deadline};
+use crate::{Error, Relay, Wire, deadline};
 
 /// Sets up a [`Relay`]. The defaults suit production.
 #[must_use = "a relay does nothing until it is started"]
@@ -15,6 +15,7 @@ pub struct Builder<S, B> {
     store: S,
     broker: B,
     config: Config,
+    wire: Wire,
     name: String,
     metrics: Metrics,
     on_dead: Option<OnDead>,
@@ -23,7 +24,8 @@ pub struct Builder<S, B> {
 impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
     pub(crate) fn new(store: S, broker: B) -> Self {
         let (config, metrics) = (Config::default(), Metrics::default());
-        Self { store, broker, config, name: "relay".into(), metrics, on_dead: None }
+        let wire = Wire::default();
+        Self { store, broker, config, wire, name: "relay".into(), metrics, on_dead: None }
     }
 
     /// Replaces the whole configuration, including what other methods have set so far.
@@ -42,6 +44,12 @@ impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
     pub fn route(mut self, event_type: &str, template: &str) -> Result<Self, InvalidTemplate> {
         self.config.routes.insert(event_type.to_owned(), template.parse()?);
         Ok(self)
+    }
+
+    /// Sets what messages look like. The default is CloudEvents.
+    pub fn wire(mut self, wire: Wire) -> Self {
+        self.wire = wire;
+        self
     }
 
     /// Sets what happens to an event that the broker rejects.
@@ -80,7 +88,8 @@ impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
     /// It fails on what waiting cannot mend: a wrong schema, grant, password or certificate. During
     /// an outage of the broker or the database it starts, and waits for them.
     pub async fn start(self) -> Result<Relay, Error> {
-        let Self { store, broker, config, name, metrics, on_dead } = self;
+        let Self { store, broker, config, wire, name, metrics, on_dead } = self;
+        wire.check().map_err(Error::Config)?;
         if config.window_rows == 0 || config.window_bytes == 0 {
             return Err(Error::Config("the window is empty; give it rows and bytes"));
         }
@@ -102,6 +111,6 @@ impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
         tokio::try_join!(checked, probed)?;
         let name = format!("{name}-{:012x}", fastrand::u64(..1 << 48));
         let config = Arc::new(config);
-        Ok(Relay::spawn(Shared { store, broker, config, name, metrics, on_dead }))
+        Ok(Relay::spawn(Shared { store, broker, config, wire, name, metrics, on_dead }))
     }
 }

@@ -111,7 +111,8 @@ async fn publish<S, B: Broker>(
     ticket: Ticket,
     message: Arc<Outgoing>,
 ) -> (Ticket, Outcome) {
-    let outcome = deadline::publish(&shared.broker, &message).await;
+    let reshaped = shared.wire.reshape(&message);
+    let outcome = deadline::publish(&shared.broker, reshaped.as_deref().unwrap_or(&message)).await;
     shared.metrics.count(&message, &outcome);
     (ticket, outcome)
 }

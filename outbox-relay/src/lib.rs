@@ -16,6 +16,7 @@
 
 mod builder;
 mod deadline;
+mod debezium;
 mod health;
 mod lane;
 mod metrics;
@@ -23,9 +24,16 @@ mod notices;
 mod relay;
 mod shared;
 mod supervisor;
+mod wire;
 mod tidy;
 
 pub use builder::Builder;
+pub use debezium::{Debezium, InvalidWireOption};
 pub use health::Health;
 pub use outbox_core::relay::{Config, RetryPolicy, Stuck};
 pub use relay::{Error, Nudger, Relay};
+pub use wire::Wire;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/moving.md")]
+struct MovingPage;

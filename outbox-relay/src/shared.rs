@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use outbox_core::relay::{Config, Stuck};
 
+use crate::Wire;
 use crate::metrics::Metrics;
 
 pub(crate) type OnDead = Box<dyn Fn(&Stuck) + Send + Sync>;
@@ -11,6 +12,7 @@ pub(crate) struct Shared<S, B> {
     pub store: S,
     pub broker: B,
     pub config: Arc<Config>,
+    pub wire: Wire,
     pub name: String,
     pub metrics: Metrics,
     pub on_dead: Option<OnDead>,

@@ -57,7 +57,8 @@ impl Publisher {
         for Fetched { row, envelope, defect, size, failures, held } in rows {
             let destination = self.config.route(&envelope);
             let defect = defect.or_else(|| too_long(&destination));
-            let message = Outgoing { source: self.source.clone(), row, destination, envelope };
+            let source = self.source.clone();
+            let message = Outgoing { source, row, destination, envelope, bare: false };
             self.ready.extend(self.window.push(Row {
                 message: Arc::new(message),
                 defect,

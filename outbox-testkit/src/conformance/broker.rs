@@ -96,6 +96,7 @@ pub fn message(destination: &str, number: i64) -> Outgoing {
     Outgoing {
         source: "urn:outbox:conformance".into(),
         row: number,
+        bare: false,
         destination: destination.to_owned(),
         envelope: Envelope {
             id: format!("e{number}").into(),
