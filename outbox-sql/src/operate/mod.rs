@@ -1,5 +1,6 @@
 //! What an operator can ask of a [`SqlStore`](crate::SqlStore), beside running relays.
 
+mod adopt;
 mod archive;
 mod backlog;
 mod census;
@@ -18,6 +19,7 @@ mod retention;
 mod settings;
 mod status;
 
+pub use adopt::{Adopt, Adoption, BridgeRemoval, ExistingRows, OldOutbox};
 pub use drain::{DrainState, DrainWatch};
 pub use backlog::{Backlog, BacklogSignal};
 pub use census::Count;

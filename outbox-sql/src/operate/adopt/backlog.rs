@@ -1,0 +1,158 @@
+//! The SQL that copies the rows which are older than the bridge.
+
+use super::bridge::{Bridge, FORWARD, trigger};
+use super::columns::Kind;
+use crate::Dialect;
+
+/// The ids of the events copied so far. Marking the rows themselves would hide them from an old
+/// relay that is still running, which would then publish their successors first.
+pub(super) const LEDGER: &str = "_outbox_adopted";
+
+/// Postgres's order of transactions, and of rows within one.
+const WRITTEN: [&str; 3] = ["-age(xmin)", "cmin::text::bigint", "ctid"];
+
+impl Bridge {
+    pub fn create_ledger(&self) -> String {
+        let id = self.dialect.pick("text", "VARBINARY(1020)", "TEXT");
+        format!("CREATE TABLE IF NOT EXISTS {} (adopted_id {id} PRIMARY KEY)", self.table(LEDGER))
+    }
+
+    pub fn drop_ledger(&self) -> String {
+        format!("DROP TABLE IF EXISTS {}", self.table(LEDGER))
+    }
+
+    fn ledger_id(&self) -> String {
+        let id = self.row("").event_id();
+        self.dialect.pick(id.clone(), format!("CAST({id} AS BINARY)"), id)
+    }
+
+    pub fn is_copied(&self) -> String {
+        format!(
+            "EXISTS (SELECT 1 FROM {} WHERE adopted_id = {})",
+            self.table(LEDGER),
+            self.ledger_id()
+        )
+    }
+
+    fn is_unpublished(&self) -> String {
+        let column = self.columns.published_at.as_ref();
+        column.map_or("1 = 1".into(), |column| format!("{} IS NULL", self.row("").value(column)))
+    }
+
+    /// Once there is a bridge, whoever built it has copied all that was to be copied.
+    fn is_due(&self) -> String {
+        format!(
+            "{} AND NOT EXISTS ({})",
+            self.is_unpublished(),
+            trigger(&self.old, self.dialect, FORWARD)
+        )
+    }
+
+    /// Counts the unpublished rows, and finds the longest value in each of `Columns::names`.
+    pub fn survey(&self) -> String {
+        let (row, length) = (self.row(""), self.dialect.pick("length", "CHAR_LENGTH", "length"));
+        let longest =
+            self.columns.names().map(|name| format!(", max({length}({}))", row.name(name)));
+        let longest: String = longest.collect();
+        format!("SELECT count(*){longest} FROM {} WHERE {}", self.table(""), self.is_due())
+    }
+
+    /// `direction` is `ASC` or `DESC`.
+    fn order(&self, direction: &str) -> String {
+        let row = self.row("");
+        let id = [row.value(&self.columns.id)];
+        let column = self.columns.order.iter().map(|column| row.value(column));
+        let rest = self.dialect.pick(&WRITTEN.map(String::from)[..], &id, &id).to_vec();
+        Vec::from_iter(column.chain(rest).map(|term| format!("{term} {direction}"))).join(", ")
+    }
+
+    /// Whether nothing says where this row stands among those of its aggregate.
+    fn is_in_doubt(&self) -> String {
+        let row = self.row("");
+        let aggregate = format!("PARTITION BY {}, {}", row.aggregate_type(), row.aggregate_id());
+        match (self.dialect, &self.columns.order) {
+            (Dialect::Postgres, Some(_)) => "1 = 0".into(),
+            // Transactions that overlap may commit in either order, and connections fill
+            // different pages. Neither order can be trusted alone.
+            (Dialect::Postgres, None) => format!(
+                "row_number() OVER ({aggregate} ORDER BY {}) <> row_number() OVER ({aggregate} ORDER BY ctid)",
+                WRITTEN.join(", ")
+            ),
+            (_, Some(column)) if column.kind == Kind::Integer => "1 = 0".into(),
+            (_, Some(column)) => format!("count(*) OVER ({aggregate}, {}) > 1", row.value(column)),
+            (_, None) => format!("count(*) OVER ({aggregate}) > 1"),
+        }
+    }
+
+    /// The row's id as a literal that the database has quoted itself.
+    fn literal(&self) -> String {
+        let id = self.row("").value(&self.columns.id);
+        match (self.dialect, self.columns.id.kind) {
+            (Dialect::Postgres, _) => format!("quote_literal({id})"),
+            (Dialect::MySql, Kind::Integer) => format!("CAST({id} AS CHAR)"),
+            (Dialect::MySql, Kind::SixteenBytes) => format!("concat('x''', hex({id}), '''')"),
+            (Dialect::MySql, _) => {
+                format!("concat('_utf8mb4 x''', hex(CONVERT({id} USING utf8mb4)), '''')")
+            }
+            (Dialect::Sqlite, _) => format!("nullif(quote({id}), 'NULL')"),
+        }
+    }
+
+    /// Finds a row that has no id or whose place is in doubt, in the form of [`Self::to_copy`].
+    pub fn misfit(&self) -> String {
+        format!("SELECT * FROM ({}) due WHERE literal IS NULL OR doubt = 1 LIMIT 1", self.listing())
+    }
+
+    fn listing(&self) -> String {
+        format!(
+            "SELECT {} AS literal, CASE WHEN {} THEN 1 ELSE 0 END AS doubt FROM {} WHERE {}",
+            self.literal(),
+            self.is_in_doubt(),
+            self.table(""),
+            self.is_due()
+        )
+    }
+
+    /// The first rows still to copy, and for each whether its place is in doubt. It starts from
+    /// the beginning every time: paging on from the last id would miss one that committed late.
+    pub fn to_copy(&self, limit: usize) -> String {
+        let (listing, copied, order) = (self.listing(), self.is_copied(), self.order("ASC"));
+        format!("{listing} AND NOT {copied} ORDER BY {order} LIMIT {limit}")
+    }
+
+    /// Newest first, so that an old relay never sees a row without the ones before it.
+    pub fn to_mark(&self, limit: usize) -> String {
+        let (literal, old) = (self.literal(), self.table(""));
+        let (unpublished, copied) = (self.is_unpublished(), self.is_copied());
+        let order = self.order("DESC");
+        format!(
+            "SELECT {literal} FROM {old} WHERE {unpublished} AND {copied} ORDER BY {order} LIMIT {limit}"
+        )
+    }
+
+    /// A condition that picks the rows with these [literals](Self::literal).
+    pub fn among(&self, ids: &[String]) -> String {
+        format!("{} IN ({})", self.row("").value(&self.columns.id), ids.join(", "))
+    }
+
+    /// Copies rows, and then notes that they are copied. The two must commit together.
+    pub fn copy(&self, which: &str) -> [String; 2] {
+        let (names, values) = self.row("").event();
+        let rows = format!("FROM {} WHERE {which} AND {}", self.table(""), self.is_due());
+        [
+            format!(
+                "INSERT INTO {} ({names}) SELECT\n    {values}\n{rows}\nAND NOT {}\nORDER BY {}",
+                self.outbox,
+                self.is_copied(),
+                self.order("ASC")
+            ),
+            format!(
+                "{} INTO {} SELECT {} {rows}{}",
+                self.dialect.pick("INSERT", "INSERT IGNORE", "INSERT OR IGNORE"),
+                self.table(LEDGER),
+                self.ledger_id(),
+                self.dialect.pick(" ON CONFLICT DO NOTHING", "", "")
+            ),
+        ]
+    }
+}

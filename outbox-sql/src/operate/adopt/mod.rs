@@ -1,0 +1,235 @@
+//! Taking over from another outbox, whose writers go on writing to their own table.
+//!
+//! The old table's unpublished rows are copied first, while writers run. Then the table is locked
+//! for as long as it takes to copy the few that came since and to create a trigger, so no row
+//! falls between the two, and every copied row is ahead of every forwarded one.
+
+mod backlog;
+mod bridge;
+mod columns;
+mod event;
+mod patience;
+mod steps;
+
+use std::time::{Duration, Instant};
+
+use outbox_core::limits::MAX_NAME_CHARS;
+
+use self::bridge::{Bridge, FORWARD, removal, trigger};
+use self::columns::{Columns, catalogue};
+use self::patience::{Patience, read, transact};
+use self::steps::Progress;
+use crate::session::snapshot;
+use crate::tables::TableName;
+use crate::{Dialect, Error, Job, SqlStore};
+
+/// The kind of outbox that a table belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OldOutbox {
+    /// A relay polls for rows whose `published_at` is null.
+    Textbook,
+    /// Debezium's outbox event router reads the inserts from the database's log.
+    Debezium,
+}
+
+/// What becomes of the unpublished rows that the old table already has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ExistingRows {
+    /// They are copied in order. If the table does not tell their order, that is an error.
+    #[default]
+    Copy,
+    /// They are copied, in the likeliest order where the table does not tell it.
+    GuessOrder,
+    /// They are left to the old relay, which must finish them before a new one starts.
+    Skip,
+}
+
+/// Names a table to take over, for [`SqlStore::adoption`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Adopt {
+    /// The kind of outbox.
+    pub from: OldOutbox,
+    /// Its table, as `[SCHEMA.]NAME`.
+    pub table: String,
+    /// Roles and the columns that have them, such as `("published_at", "sent_at")`, where the
+    /// names are not the usual ones. An empty name means that no column has the role.
+    pub columns: Vec<(String, String)>,
+    /// What becomes of the rows it already has.
+    pub existing: ExistingRows,
+}
+
+impl Adopt {
+    /// For a table with the usual columns.
+    pub fn new(from: OldOutbox, table: &str) -> Self {
+        Self { from, table: table.into(), columns: Vec::new(), existing: ExistingRows::Copy }
+    }
+}
+
+/// A [`Job`] that copies a table's unpublished rows and builds a bridge from it. After an error or
+/// a crash, plan and run it again: nothing is copied twice.
+#[derive(Debug)]
+#[non_exhaustive]
+#[must_use = "nothing is adopted until this is run"]
+pub struct Adoption {
+    /// Whether the bridge is there already.
+    pub bridged: bool,
+    /// How many rows there are to copy, counting those that an interrupted run has copied.
+    pub unpublished: u64,
+    /// Whether a column tells which rows are published. If not, all count as unpublished.
+    pub tells_published: bool,
+    /// The columns whose values are not carried over.
+    pub unused_columns: Vec<String>,
+    /// The longest that writers queue behind an attempt to lock the table.
+    pub lock_wait: Duration,
+    /// How long reading the unpublished rows took. Writers wait for one more such reading.
+    pub scan: Duration,
+    store: SqlStore,
+    bridge: Bridge,
+    existing: ExistingRows,
+    progress: Progress,
+    patience: Patience,
+}
+
+/// A [`Job`] that takes a bridge away. What it has forwarded stays in the outbox.
+#[derive(Debug)]
+#[non_exhaustive]
+#[must_use = "nothing is removed until this is run"]
+pub struct BridgeRemoval {
+    /// Whether there is a bridge.
+    pub bridged: bool,
+    store: SqlStore,
+    old: TableName,
+    patience: Patience,
+}
+
+impl Job for BridgeRemoval {
+    async fn step(&mut self) -> Result<Option<Duration>, Error> {
+        let statements = removal(&self.old, self.store.dialect());
+        let remove = async { transact(&*self.store.pool, &statements).await.map(|()| false) };
+        self.patience.attempt(remove).await
+    }
+
+    fn done(&self) -> u64 {
+        0
+    }
+}
+
+impl SqlStore {
+    /// Looks at another outbox's table, and plans a bridge from it into this outbox.
+    pub async fn adoption(&self, adopt: &Adopt) -> Result<Adoption, Error> {
+        let dialect = self.dialect();
+        let old = self.old_table(&adopt.table).await?;
+        let outbox = self.resolve(&self.tables.name).await?.table(dialect, "");
+        if old.table(dialect, "") == outbox {
+            return Err(Error::InvalidSetting(format!(
+                "the old table and the new outbox are both named {old}; give the new one another \
+                 name with --table, here and in `outbox migrate`"
+            )));
+        }
+        let queries = [catalogue(&old, dialect), trigger(&old, dialect, FORWARD)];
+        let [columns, forward] = snapshot(&*self.pool, queries).await?;
+        let body = forward.first().map(|row| row.text(0).unwrap_or_default());
+        if body.as_ref().is_some_and(|body| !body.contains(&format!("INTO {outbox} "))) {
+            return Err(Error::Schema(format!(
+                "{old} is bridged to another outbox; name that one with --table, or first run \
+                 `outbox adopt --remove`"
+            )));
+        }
+        let columns = Columns::find(&columns, &old, dialect, adopt)?;
+        let mut adoption = Adoption {
+            bridged: body.is_some(),
+            unpublished: 0,
+            tells_published: columns.published_at.is_some(),
+            unused_columns: columns.unused.clone(),
+            lock_wait: patience::lock_wait(dialect),
+            scan: Duration::ZERO,
+            store: self.clone(),
+            bridge: Bridge::new(dialect, old, outbox, columns),
+            existing: adopt.existing,
+            progress: Progress::default(),
+            patience: Patience::default(),
+        };
+        if adopt.existing != ExistingRows::Skip {
+            adoption.survey().await?;
+        }
+        Ok(adoption)
+    }
+
+    /// Plans to take the bridge off the old table `[SCHEMA.]NAME`.
+    pub async fn bridge_removal(&self, table: &str) -> Result<BridgeRemoval, Error> {
+        let old = self.old_table(table).await?;
+        let [found] = snapshot(&*self.pool, [trigger(&old, self.dialect(), FORWARD)]).await?;
+        let (store, patience) = (self.clone(), Patience::default());
+        Ok(BridgeRemoval { bridged: !found.is_empty(), store, old, patience })
+    }
+
+    async fn old_table(&self, table: &str) -> Result<TableName, Error> {
+        let old = self.resolve(&TableName::parse(table)?).await?;
+        match snapshot(&*self.pool, [catalogue(&old, self.dialect())]).await? {
+            [columns] if columns.is_empty() => Err(Error::Schema(format!(
+                "this database has no table named {old} that this role can see; check its schema and case"
+            ))),
+            _ => Ok(old),
+        }
+    }
+
+    /// Adds the schema, for a trigger must not depend on the search path of whoever fires it.
+    async fn resolve(&self, table: &TableName) -> Result<TableName, Error> {
+        let schema = match self.dialect() {
+            Dialect::Postgres if table.schema.is_none() => format!(
+                "SELECT coalesce((SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace \
+                 WHERE pg_class.oid = to_regclass('\"{table}\"')), current_schema())::text"
+            ),
+            Dialect::MySql if table.schema.is_none() => "SELECT DATABASE()".into(),
+            _ => return Ok(table.clone()),
+        };
+        let [rows] = snapshot(&*self.pool, [schema]).await?;
+        let schema = rows.first().and_then(|row| row.text(0));
+        schema.map_or(Ok(table.clone()), |schema| TableName::parse(&format!("{schema}.{table}")))
+    }
+}
+
+impl Adoption {
+    /// How long it kept writers out, from asking for the lock that it got to releasing it.
+    pub fn writers_waited(&self) -> Duration {
+        self.progress.writers_waited
+    }
+
+    /// The same work as a script, for teams that run their own migrations. It keeps writers out while
+    /// it copies every unpublished row, and tries only once.
+    pub fn sql(&self) -> String {
+        let (bridge, dialect) = (&self.bridge, self.bridge.dialect);
+        let begin =
+            dialect.pick("BEGIN ISOLATION LEVEL READ COMMITTED", "BEGIN", "BEGIN IMMEDIATE");
+        let mut script = vec![begin.to_owned()];
+        script.extend(patience::settings(dialect).iter().map(|&sql| sql.into()));
+        script.push(bridge.create_ledger());
+        script.extend(bridge.helper().into_iter().chain(bridge.lock()));
+        if self.existing != ExistingRows::Skip {
+            script.extend(bridge.copy("1 = 1"));
+        }
+        script.extend([bridge.forward(), bridge.mark()].concat());
+        script.extend(patience::ending(dialect).iter().map(|&sql| sql.into()));
+        let published_at = bridge.columns.published_at.as_ref();
+        script.extend(published_at.map(|column| bridge.set_published(column, &bridge.is_copied())));
+        script.push(bridge.drop_ledger());
+        script.join(";\n\n") + ";\n"
+    }
+
+    async fn survey(&mut self) -> Result<(), Error> {
+        let started = Instant::now();
+        let found = read(&*self.store.pool, self.bridge.survey()).await?.pop().unwrap_or_default();
+        self.scan = started.elapsed();
+        self.unpublished = found.int(0).unwrap_or_default().unsigned_abs();
+        let mut names = self.bridge.columns.names().zip(1..);
+        match names.find(|(_, index)| found.int(*index) > Some(MAX_NAME_CHARS as i64)) {
+            Some((column, _)) => Err(Error::Schema(format!(
+                "the column {:?} of {} has a value of more than {MAX_NAME_CHARS} characters, \
+                 which an outbox cannot hold; shorten it",
+                column.name, self.bridge.old
+            ))),
+            None => self.ids(read(&*self.store.pool, self.bridge.misfit()).await?).map(drop),
+        }
+    }
+}

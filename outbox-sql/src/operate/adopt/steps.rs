@@ -1,0 +1,209 @@
+//! An adoption, one short transaction at a time.
+
+use std::mem::take;
+use std::time::{Duration, Instant};
+
+use super::bridge::{Bridge, FORWARD, MARK, trigger};
+use super::patience::{begin, commit, read, run, transact};
+use super::{Adoption, ExistingRows};
+use crate::driver::{DbError, DbErrorKind, Row};
+use crate::session::{Session, scalar};
+use crate::{Error, Job};
+
+/// The most rows in one transaction, and so the most that are copied while writers wait.
+const BATCH_ROWS: usize = 2000;
+/// The most ids in memory.
+const PASS_ROWS: usize = 200_000;
+/// How often writers may add more than a batch during a pass, before it is plain that they win.
+const MOST_PASSES: usize = 50;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Prepare,
+    Copy,
+    CutOver,
+    Mark,
+    Tidy,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Progress {
+    stage: Stage,
+    /// The rows that this stage has listed and not yet dealt with.
+    listed: Vec<String>,
+    /// The stage that follows once they are.
+    then: Stage,
+    passes: usize,
+    restarted: bool,
+    copied: u64,
+    pub writers_waited: Duration,
+}
+
+impl Progress {
+    fn batch(&self) -> &[String] {
+        &self.listed[..self.listed.len().min(BATCH_ROWS)]
+    }
+
+    fn list(&mut self, rows: Vec<String>, then: Stage) {
+        (self.listed, self.then) = (rows, then);
+        self.advance(0);
+    }
+
+    fn advance(&mut self, rows: usize) {
+        self.listed.drain(..rows);
+        if self.listed.is_empty() {
+            self.stage = self.then;
+        }
+    }
+}
+
+impl Job for Adoption {
+    async fn step(&mut self) -> Result<Option<Duration>, Error> {
+        let mut patience = take(&mut self.patience);
+        let rest = patience.attempt(self.work()).await;
+        self.patience = patience;
+        match rest {
+            // Another run has finished, and has dropped the ledger.
+            Err(Error::Database(cause))
+                if cause.kind() == DbErrorKind::MissingTable && !self.progress.restarted =>
+            {
+                let copied = self.progress.copied;
+                self.progress = Progress { restarted: true, copied, ..Progress::default() };
+                Ok(Some(Duration::ZERO))
+            }
+            rest => rest,
+        }
+    }
+
+    /// How many rows it has copied.
+    fn done(&self) -> u64 {
+        self.progress.copied
+    }
+}
+
+impl Adoption {
+    /// Does the next step, and tells whether there is another. One that fails can be done again.
+    async fn work(&mut self) -> Result<bool, Error> {
+        let (pool, bridge, batch) = (&*self.store.pool, &self.bridge, self.progress.batch());
+        match (self.progress.stage, &bridge.columns.published_at) {
+            (Stage::Prepare, _) => {
+                self.store.check_schema().await?;
+                let mut session = self.begin_turn().await?;
+                session.script(&bridge.create_ledger()).await?;
+                run(&mut session, bridge.helper().as_slice()).await?;
+                commit(session).await?;
+                let skip = self.existing == ExistingRows::Skip;
+                self.progress.stage = if skip { Stage::CutOver } else { Stage::Copy };
+            }
+            (Stage::Copy, _) if batch.is_empty() => self.list_to_copy().await?,
+            (Stage::Copy, _) => {
+                let mut session = self.begin_turn().await?;
+                let (rows, copied) = (batch.len(), self.copy(&mut session, batch).await?);
+                commit(session).await?;
+                self.progress.copied += copied;
+                self.progress.advance(rows);
+            }
+            (Stage::CutOver, _) => self.progress.stage = self.cut_over().await?,
+            // Should the old relay ever run again, it must not send the copied rows once more.
+            (Stage::Mark, Some(_)) if batch.is_empty() => {
+                let ids = self.ids(read(pool, bridge.to_mark(PASS_ROWS)).await?)?;
+                let then = if ids.len() < PASS_ROWS { Stage::Tidy } else { Stage::Mark };
+                self.progress.list(ids, then);
+            }
+            (Stage::Mark, Some(column)) => {
+                transact(pool, &[bridge.set_published(column, &bridge.among(batch))]).await?;
+                self.progress.advance(batch.len());
+            }
+            (Stage::Mark, None) | (Stage::Tidy, _) => {
+                transact(pool, &[bridge.drop_ledger()]).await?;
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn list_to_copy(&mut self) -> Result<(), Error> {
+        let ids = self.ids(read(&*self.store.pool, self.bridge.to_copy(PASS_ROWS)).await?)?;
+        self.progress.passes += usize::from(ids.len() < PASS_ROWS);
+        if self.progress.passes > MOST_PASSES {
+            return Err(Error::Schema(format!(
+                "rows reach {} faster than they can be copied; run this again at a quieter time, \
+                 and it goes on from here",
+                self.bridge.old
+            )));
+        }
+        let then = if ids.len() <= BATCH_ROWS { Stage::CutOver } else { Stage::Copy };
+        self.progress.list(ids, then);
+        Ok(())
+    }
+
+    pub(super) fn ids(&self, rows: Vec<Row>) -> Result<Vec<String>, Error> {
+        let Bridge { old, columns, .. } = &self.bridge;
+        if self.existing == ExistingRows::Copy && rows.iter().any(|row| row.int(1) == Some(1)) {
+            return Err(Error::Schema(format!(
+                "no column of {old} tells the order of an aggregate's rows; leave them to the old \
+                 relay with --existing skip, name a column with --column order=COLUMN, or risk \
+                 their order with --existing guess-order"
+            )));
+        }
+        rows.iter().map(|row| row.text(0)).collect::<Option<_>>().ok_or_else(|| {
+            let id = &columns.id.name;
+            Error::Schema(format!("the column {id:?} of {old} is null in some rows; give them ids"))
+        })
+    }
+
+    /// Two runs at once would each find the same rows missing from the ledger.
+    async fn begin_turn(&self) -> Result<Session, Error> {
+        let mut session = begin(&*self.store.pool).await?;
+        let row = format!("SELECT 1 FROM {} FOR UPDATE", self.store.tables.settings);
+        // `LOCK TABLES` would release a row lock. This one lasts until the connection is closed.
+        let named = "SELECT GET_LOCK('outbox adoption', 1)";
+        let turn = self.bridge.dialect.pick(row.as_str(), named, "SELECT 1");
+        match scalar(&session.query(turn.into(), vec![]).await?) {
+            Some(1) => Ok(session),
+            _ => Err(DbError::new(DbErrorKind::Unavailable, "another adoption is at work").into()),
+        }
+    }
+
+    async fn copy(&self, session: &mut Session, ids: &[String]) -> Result<u64, Error> {
+        if ids.is_empty() {
+            return Ok(0);
+        }
+        let [copy, note] = self.bridge.copy(&self.bridge.among(ids));
+        let copied = session.execute(copy, vec![]).await?;
+        session.script(&note).await?;
+        Ok(copied)
+    }
+
+    /// Copies the last rows and creates the triggers, unless more than a batch is left.
+    ///
+    /// MySQL commits before each trigger, so the order matters there. After a crash before the
+    /// first, the next run copies on. After one before the second, rows are forwarded but not
+    /// marked, so none is lost. The other way round, they would be.
+    async fn cut_over(&mut self) -> Result<Stage, Error> {
+        let bridge @ Bridge { old, dialect, .. } = &self.bridge;
+        let mut session = self.begin_turn().await?;
+        if !session.query(trigger(old, *dialect, FORWARD), vec![]).await?.is_empty() {
+            if session.query(trigger(old, *dialect, MARK), vec![]).await?.is_empty() {
+                run(&mut session, &bridge.mark()).await?;
+            }
+            return commit(session).await.map(|()| Stage::Mark);
+        }
+        let asked = Instant::now();
+        run(&mut session, &bridge.lock()).await?;
+        let mut last = Vec::new();
+        if self.existing != ExistingRows::Skip {
+            last = self.ids(session.query(bridge.to_copy(BATCH_ROWS + 1), vec![]).await?)?;
+        }
+        if last.len() > BATCH_ROWS {
+            return commit(session).await.map(|()| Stage::Copy);
+        }
+        let copied = self.copy(&mut session, &last).await?;
+        run(&mut session, &[bridge.forward(), bridge.mark()].concat()).await?;
+        commit(session).await?;
+        self.progress.copied += copied;
+        self.progress.writers_waited = asked.elapsed();
+        Ok(Stage::Mark)
+    }
+}
