@@ -1,0 +1,58 @@
+//! The cases. Each runs its contenders in turn, and then judges its targets.
+
+mod conditions;
+mod consuming;
+mod drain;
+mod enqueue;
+mod live;
+mod sink;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::lab::Lab;
+use crate::options::{Broker, Case, Database, chosen};
+
+pub(crate) async fn run(lab: &Lab) -> Result<()> {
+    let mut usual = Case::value_variants().to_vec();
+    usual.retain(|&case| case != Case::Soak);
+    let cases = chosen(&lab.options.cases, &usual);
+    let mut conditions = Some(conditions::among(&cases));
+    for case in cases {
+        match case {
+            Case::Drain => drain::run(lab).await,
+            Case::Sink => sink::drain(lab).await,
+            // These share one baseline, so they run together.
+            Case::Backlog | Case::Snapshot | Case::OpenWriter | Case::Delay | Case::Held => {
+                if let Some(conditions) = conditions.take() {
+                    conditions::run(lab, &conditions).await;
+                }
+            }
+            Case::Hot => conditions::hot(lab).await,
+            Case::Latency => live::latency(lab).await,
+            Case::Idle => live::idle(lab).await,
+            Case::Writers => sink::writers(lab).await,
+            Case::Enqueue => enqueue::run(lab).await,
+            Case::Guard => consuming::guard(lab).await,
+            Case::Consumer => consuming::consumer(lab).await,
+            Case::Soak => live::soak(lab).await,
+        }
+        lab.save()?;
+    }
+    Ok(())
+}
+
+fn product<A: Copy, B: Copy>(left: &[A], right: &[B]) -> Vec<(A, B)> {
+    left.iter().flat_map(|&a| right.iter().map(move |&b| (a, b))).collect()
+}
+
+/// The pairs asked for, or else Postgres to Kafka, each with its name.
+fn pairs(lab: &Lab) -> impl Iterator<Item = (Database, Broker, String)> {
+    let databases = chosen(&lab.options.database, &[Database::Postgres]);
+    let pairs = product(&databases, &chosen(&lab.options.broker, &[Broker::Kafka]));
+    pairs.into_iter().map(|(from, to)| (from, to, format!("{} to {}", from.name(), to.name())))
+}
+
+fn milliseconds(span: std::time::Duration) -> f64 {
+    span.as_secs_f64() * 1000.0
+}
