@@ -7,6 +7,7 @@ mod dialect;
 pub mod driver;
 mod enqueue;
 mod error;
+mod grants;
 pub mod inbox;
 mod migrate;
 mod operate;
@@ -18,7 +19,9 @@ mod tables;
 
 pub use dialect::Dialect;
 pub use error::Error;
+pub use grants::Role;
 pub use migrate::Migrated;
+pub use operate::{Adopt, Adoption, BridgeRemoval, ExistingRows, OldOutbox};
 pub use operate::{Configure, DrainState, DrainWatch, Settings};
 pub use operate::{Backlog, BacklogSignal, Count, Status};
 pub use operate::{EventFilter, Heads, HeldCause, HeldEvent, HeldFilter, HeldState};
