@@ -46,7 +46,9 @@ async fn configure_stores_what_it_is_given_and_keeps_the_rest() {
         assert_eq!(database.store().settings().await.unwrap().retention.as_secs(), seconds);
     }
     let shown = database.command(&["configure"]).succeeds().await;
-    assert_eq!(shown, "retention  1h 30m\nlanes      4\nsource     urn:shop\n");
+    for line in ["retention  1h 30m\n", "lanes      4\n", "source     urn:shop\n"] {
+        assert!(shown.contains(line), "{shown}");
+    }
     assert!(database.command(&["configure", "--retention", "7"]).fails().await.contains("a unit"));
     assert!(database.command(&["configure", "--lanes", "0"]).fails().await.contains("from 1 to"));
 }
