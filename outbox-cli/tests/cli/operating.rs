@@ -23,56 +23,64 @@ async fn get_stuck(database: &Database, orders: &[&str]) {
     assert_eq!(database.count("dead").await, orders.len());
 }
 
-#[tokio::test]
-async fn followers_flow_in_order_after_a_retry_and_a_discard_while_their_aggregate_is_busy() {
-    for engine in DATABASES {
-        let (database, topic) = (Database::migrated(engine).await, Topic::open(Kind::Nats).await);
-        database.command(&["configure", "--lanes", "2"]).succeeds().await;
-        let _relays =
-            [(); 2].map(|()| topic.relay(&database).args(["--max-attempts", "1"]).start());
-        // The first of the traffic's writers keeps adding to this order.
-        let oversized =
-            |id| Message::bytes("order", "0.0", "order.changed", vec![0; 2 << 20]).id(id);
-        let mendable = Traffic::event("mended", 0).destination("no spaces allowed");
-        database.enqueue([oversized("huge"), oversized("vast"), mendable]).await;
+mod followers_flow_in_order_after_a_retry_and_a_discard_while_their_aggregate_is_busy {
+    use super::{Engine, free_a_busy_aggregate};
 
-        let find = async |id: &str| {
-            eventually(&format!("{id} is dead with followers"), async || {
-                let heads = json(&database, &["held", "list", "--state", "dead", id]).await;
-                heads[0]["behind"].as_u64() > Some(2)
-            })
-            .await;
-        };
-        let operate = async {
-            database.enqueue((1..4).map(|n| Traffic::event("mended", n))).await;
-            find("huge").await;
-            assert!(
-                database
-                    .command(&["held", "retry", "vast"])
-                    .fails()
-                    .await
-                    .contains("behind \"huge\"")
-            );
-            // Retrying what is still too large only makes it dead again.
-            database.command(&["held", "retry", "--event-id", "huge"]).succeeds().await;
-            for id in ["huge", "vast"] {
-                find(id).await;
-                database
-                    .command(&["held", "discard", id, "--reason", "junk", "--yes"])
-                    .succeeds()
-                    .await;
-            }
-        };
-        let (mut traffic, ()) = Traffic::during(&database, operate).await;
-        database
-            .sql("UPDATE @outbox_held SET destination = NULL WHERE event_id = 'mended-0'")
-            .await;
-        database.command(&["held", "retry", "mended-0"]).succeeds().await;
-        traffic.events += 4;
-        traffic.arrives_at(&topic).await;
-        database.reaches(traffic.events, "published").await;
-        assert_eq!(database.count("discarded").await, 2);
+    #[tokio::test]
+    async fn postgres() {
+        free_a_busy_aggregate(Engine::Postgres).await;
     }
+
+    #[tokio::test]
+    async fn mysql() {
+        free_a_busy_aggregate(Engine::MySql).await;
+    }
+
+    #[tokio::test]
+    async fn sqlite() {
+        free_a_busy_aggregate(Engine::Sqlite).await;
+    }
+}
+
+async fn free_a_busy_aggregate(engine: Engine) {
+    let (database, topic) = (Database::migrated(engine).await, Topic::open(Kind::Nats).await);
+    database.command(&["configure", "--lanes", "2"]).succeeds().await;
+    let _relays = [(); 2].map(|()| topic.relay(&database).args(["--max-attempts", "1"]).start());
+    // The first of the traffic's writers keeps adding to this order.
+    let oversized = |id| Message::bytes("order", "0.0", "order.changed", vec![0; 2 << 20]).id(id);
+    let mendable = Traffic::event("mended", 0).destination("no spaces allowed");
+    database.enqueue([oversized("huge"), oversized("vast"), mendable]).await;
+
+    let find = async |id: &str| {
+        eventually(&format!("{id} is dead with followers"), async || {
+            let heads = json(&database, &["held", "list", "--state", "dead", id]).await;
+            heads[0]["behind"].as_u64() > Some(2)
+        })
+        .await;
+    };
+    let operate = async {
+        database.enqueue((1..4).map(|n| Traffic::event("mended", n))).await;
+        find("huge").await;
+        assert!(
+            database.command(&["held", "retry", "vast"]).fails().await.contains("behind \"huge\"")
+        );
+        // Retrying what is still too large only makes it dead again.
+        database.command(&["held", "retry", "--event-id", "huge"]).succeeds().await;
+        for id in ["huge", "vast"] {
+            find(id).await;
+            database
+                .command(&["held", "discard", id, "--reason", "junk", "--yes"])
+                .succeeds()
+                .await;
+        }
+    };
+    let (mut traffic, ()) = Traffic::during(&database, operate).await;
+    database.sql("UPDATE @outbox_held SET destination = NULL WHERE event_id = 'mended-0'").await;
+    database.command(&["held", "retry", "mended-0"]).succeeds().await;
+    traffic.events += 4;
+    traffic.arrives_at(&topic).await;
+    database.reaches(traffic.events, "published").await;
+    assert_eq!(database.count("discarded").await, 2);
 }
 
 #[tokio::test]
