@@ -5,7 +5,7 @@ use outbox_sql::driver::{DbError, IntoPool, Row};
 use outbox_store_sqlx::{AnyPool, Outbox, SqlStore};
 use tempfile::TempDir;
 
-use super::{Invocation, clean_up, eventually, outbox, server, unique};
+use super::{DEADLINE, Invocation, clean_up, eventually, outbox, server, unique};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Engine {
@@ -37,7 +37,7 @@ impl Database {
             Engine::MySql => server("TEST_MYSQL_URL"),
             Engine::Sqlite => format!("sqlite://{}/test.db", directory.path().display()),
         };
-        let (schema, pool) = (unique(), AnyPool::open(&url).unwrap());
+        let (schema, pool) = (unique(), patient_pool(&url));
         let outbox = Outbox::named(&format!("{schema}.outbox")).unwrap();
         let database = Self { engine, url, schema, pool, outbox, _directory: directory };
         if engine == Engine::MySql {
@@ -110,6 +110,19 @@ impl Database {
     pub async fn reaches(&self, count: usize, state: &str) {
         let what = format!("{count} events are {state} on {:?}", self.engine);
         eventually(&what, async || self.count(state).await == count).await;
+    }
+}
+
+/// A relay's pool gives up connecting after five seconds, which an overloaded machine can take.
+fn patient_pool(url: &str) -> AnyPool {
+    fn patient<DB: sqlx::Database>(pool: sqlx::Pool<DB>) -> sqlx::Pool<DB> {
+        let options = pool.options().clone().acquire_timeout(DEADLINE);
+        options.connect_lazy_with((*pool.connect_options()).clone())
+    }
+    match AnyPool::open(url).unwrap() {
+        AnyPool::Postgres(pool) => AnyPool::Postgres(patient(pool)),
+        AnyPool::MySql(pool) => AnyPool::MySql(patient(pool)),
+        other => other,
     }
 }
 
