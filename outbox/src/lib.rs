@@ -1,0 +1,74 @@
+//! A service writes an event in its business transaction. A relay delivers it at least once, and in
+//! order for each aggregate. A consumer's guard makes its effect happen once.
+//!
+//! | To | Start at | Features |
+//! |---|---|---|
+//! | Write events | [`Outbox`], [`Event`], [`Message`] | A store |
+//! | Drop repeats from any producer | [`Inbox`] | A store |
+//! | Deliver events from your own process | `Relay` | A store, a broker and `relay` |
+//! | Run handlers | `Consumer` | A store, a broker and `consumer` |
+//! | Inspect and operate | [`SqlStore`] | A store |
+//!
+//! No feature is on by default, and each one only adds.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlx-postgres`, `sqlx-mysql`, `sqlx-sqlite` | A store on sqlx |
+//! | `sqlx-tls` | TLS for those, unless you have chosen a TLS backend for sqlx yourself |
+//! | `diesel-postgres`, `diesel-mysql`, `diesel-sqlite` | A store on diesel, with no async runtime |
+//! | `diesel-async-postgres`, `diesel-async-mysql`, `diesel-async-sqlite` | A store on diesel-async |
+//! | `kafka`, `amqp`, `nats` | A broker: Kafka, RabbitMQ or NATS JetStream |
+//! | `relay` | The relay, on tokio |
+//! | `consumer` | The consumer loop, on tokio |
+//! | `capture-postgres` | Waking the relay from Postgres's write-ahead log |
+//! | `metrics` | The backlog's gauges. `relay` and `consumer` turn it on. |
+//!
+//! The everyday names are at the top, and each module is one of the crates behind them. For tests,
+//! add `outbox-testkit` as a dev-dependency.
+
+pub use outbox_core::{Event, EventId, IntoMessage, InvalidEvent, Message, Payload};
+pub use outbox_sql::inbox::{Inbox, Key};
+pub use outbox_sql::{Dialect, Error, Outbox, SqlStore};
+#[doc(inline)]
+pub use {outbox_core as ports, outbox_sql as sql, outbox_sql::inbox};
+
+#[cfg(any(feature = "sqlx-mysql", feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
+#[doc(inline)]
+pub use outbox_store_sqlx::{self as store_sqlx, AnyPool};
+
+#[cfg(any(
+    feature = "diesel-mysql",
+    feature = "diesel-postgres",
+    feature = "diesel-sqlite",
+    feature = "diesel-async-mysql",
+    feature = "diesel-async-postgres"
+))]
+#[doc(inline)]
+pub use outbox_store_diesel::{self as store_diesel, block_on, prelude::*};
+
+#[cfg(feature = "amqp")]
+#[doc(inline)]
+pub use outbox_broker_amqp::{self as amqp, Amqp};
+
+#[cfg(feature = "kafka")]
+#[doc(inline)]
+pub use outbox_broker_kafka::{self as kafka, Kafka};
+
+#[cfg(feature = "nats")]
+#[doc(inline)]
+pub use outbox_broker_nats::{self as nats, Nats};
+
+#[cfg(feature = "relay")]
+#[doc(inline)]
+pub use outbox_relay::{self as relay, Relay};
+
+#[cfg(feature = "capture-postgres")]
+pub use outbox_capture_postgres::Capture;
+
+#[cfg(feature = "consumer")]
+#[doc(inline)]
+pub use outbox_consumer::{self as consumer, Consumer, Context, Failure, Handler, async_trait};
+
+/// The library whose `Registry` the metrics are added to.
+#[cfg(feature = "metrics")]
+pub use prometheus_client;
