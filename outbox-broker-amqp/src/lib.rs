@@ -80,6 +80,8 @@ impl Amqp {
 }
 
 impl Broker for Amqp {
+    const SYSTEM: &str = "rabbitmq";
+
     async fn publish(&self, message: &Outgoing) -> Outcome {
         self.publisher.link(&self.settings).publish(message).await
     }

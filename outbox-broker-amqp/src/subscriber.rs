@@ -76,6 +76,8 @@ impl fmt::Debug for AmqpSubscriber {
 }
 
 impl Subscriber for AmqpSubscriber {
+    const SYSTEM: &str = "rabbitmq";
+
     type Receipt = AmqpReceipt;
 
     async fn receive(&mut self) -> Result<(AmqpReceipt, Incoming), BrokerError> {

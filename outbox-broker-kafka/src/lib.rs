@@ -94,6 +94,8 @@ impl Kafka {
 }
 
 impl Broker for Kafka {
+    const SYSTEM: &str = "kafka";
+
     fn publish(&self, message: &Outgoing) -> impl Future<Output = Outcome> + Send {
         self.0.publish(message)
     }

@@ -19,6 +19,8 @@ use crate::{Nats, wire};
 const PUBLISH_TIMEOUT: Duration = Duration::from_millis(9_500);
 
 impl Broker for Nats {
+    const SYSTEM: &str = "nats";
+
     async fn publish(&self, message: &Outgoing) -> Outcome {
         let began = Instant::now();
         let why = match self.send(message).await {

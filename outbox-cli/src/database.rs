@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use outbox_sql::inbox::Inbox;
 use outbox_store_sqlx::{AnyPool, Outbox, SqlStore};
 use sqlx::sqlite::SqliteJournalMode;
 use sqlx::{ConnectOptions, Connection};
@@ -14,25 +15,41 @@ use crate::settings::values;
 const DEADLINE: Duration = Duration::from_secs(70);
 
 #[derive(clap::Args)]
-pub struct Database {
+pub struct Server {
     /// postgres://USER:PASSWORD@HOST/NAME, mysql://… or sqlite://FILE
     #[arg(long, env = "OUTBOX_DATABASE", value_name = "URL")]
     database: Option<String>,
     /// A file that holds the database's URL
     #[arg(long, env = "OUTBOX_DATABASE_FILE", value_name = "FILE", conflicts_with = "database")]
     database_file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Database {
+    #[command(flatten)]
+    server: Server,
     /// The table of pending events, after which the others are named
     #[arg(long, env = "OUTBOX_TABLE", value_name = "[SCHEMA.]NAME", default_value = "outbox")]
     table: String,
 }
 
-impl Database {
+#[derive(clap::Args)]
+pub struct InboxTable {
+    /// The table of a consumer's markers, after which the inbox's others are named
+    #[arg(long, env = "OUTBOX_INBOX_TABLE", value_name = "[SCHEMA.]NAME", default_value = "inbox")]
+    pub inbox_table: String,
+}
+
+impl InboxTable {
+    /// The tables, which all consumers share.
+    pub fn inbox(&self) -> Result<Inbox> {
+        Ok(Inbox::named("").in_table(&self.inbox_table)?)
+    }
+}
+
+impl Server {
     pub fn url(&self) -> Result<String> {
         values::url("database", self.database.as_deref(), self.database_file.as_deref())
-    }
-
-    pub fn outbox(&self) -> Result<Outbox> {
-        Ok(Outbox::named(&self.table)?)
     }
 
     /// A pool that connects when it is first used.
@@ -48,6 +65,20 @@ impl Database {
             );
         }
         Ok(pool)
+    }
+}
+
+impl Database {
+    pub fn url(&self) -> Result<String> {
+        self.server.url()
+    }
+
+    pub fn pool(&self) -> Result<AnyPool> {
+        self.server.pool()
+    }
+
+    pub fn outbox(&self) -> Result<Outbox> {
+        Ok(Outbox::named(&self.table)?)
     }
 
     pub fn store(&self) -> Result<SqlStore> {

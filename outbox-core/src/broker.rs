@@ -7,6 +7,9 @@ use crate::Outgoing;
 ///
 /// The relay publishes thousands of messages at once, but never two of one aggregate.
 pub trait Broker: Send + Sync {
+    /// What OpenTelemetry's `messaging.system` calls this kind of broker.
+    const SYSTEM: &'static str = "other";
+
     /// Sends one message and waits for the broker's verdict on that very message.
     ///
     /// It reconnects by itself, never retries a rejection, and gives up within ten seconds of the
@@ -18,6 +21,8 @@ pub trait Broker: Send + Sync {
 }
 
 impl<B: Broker> Broker for Arc<B> {
+    const SYSTEM: &'static str = B::SYSTEM;
+
     fn publish(&self, message: &Outgoing) -> impl Future<Output = Outcome> + Send {
         B::publish(self, message)
     }

@@ -9,6 +9,7 @@ mod broker;
 mod commit_listener;
 mod envelope;
 mod finding;
+pub mod inbox;
 pub mod limits;
 mod message;
 mod outgoing;
@@ -17,6 +18,8 @@ pub mod store;
 mod subscriber;
 mod template;
 mod timestamp;
+#[cfg(feature = "otel")]
+pub mod trace;
 
 pub use broker::{Broker, BrokerError, Outcome};
 pub use commit_listener::CommitListener;

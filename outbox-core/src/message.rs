@@ -168,6 +168,10 @@ impl Message {
         mut self,
         mint: impl FnOnce() -> EventId,
     ) -> Result<(Envelope, Option<Schedule>), InvalidEvent> {
+        #[cfg(feature = "otel")]
+        {
+            self = crate::trace::with_current_context(self);
+        }
         self.envelope.id = self.id.unwrap_or_else(mint);
         self.envelope.validate()?;
         Ok((self.envelope, self.schedule))

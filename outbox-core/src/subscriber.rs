@@ -10,6 +10,9 @@ use crate::{BrokerError, Outgoing, Payload};
 ///
 /// It may yield a message any number of times. The consumer's guard drops the repeats.
 pub trait Subscriber: Send {
+    /// What OpenTelemetry's `messaging.system` calls this kind of broker.
+    const SYSTEM: &'static str = "other";
+
     /// Names one delivery, for acknowledging it.
     type Receipt: Send + 'static;
 

@@ -111,8 +111,12 @@ async fn publish<S, B: Broker>(
     ticket: Ticket,
     message: Arc<Outgoing>,
 ) -> (Ticket, Outcome) {
+    #[cfg(feature = "otel")]
+    let span = crate::trace::publish_span::<B>(&message);
     let reshaped = shared.wire.reshape(&message);
     let outcome = deadline::publish(&shared.broker, reshaped.as_deref().unwrap_or(&message)).await;
+    #[cfg(feature = "otel")]
+    crate::trace::record(&span, &outcome);
     shared.metrics.count(&message, &outcome);
     (ticket, outcome)
 }

@@ -24,6 +24,8 @@ mod notices;
 mod relay;
 mod shared;
 mod supervisor;
+#[cfg(feature = "otel")]
+mod trace;
 mod wire;
 mod tidy;
 

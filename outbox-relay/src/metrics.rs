@@ -77,19 +77,23 @@ impl Metrics {
     }
 
     pub fn count(&self, message: &Outgoing, outcome: &Outcome) {
-        let class = match outcome {
-            Outcome::Acked => {
-                // The only place where our clock meets the database's. Nothing is decided by it.
-                let now = Timestamp::from(SystemTime::now()).as_micros();
-                let waited = now - message.envelope.created_at.as_micros();
-                self.latency.observe(waited.max(0) as f64 / 1e6);
-                self.published.inc();
-                return;
-            }
-            Outcome::Rejected { .. } => "rejected",
-            Outcome::Unusable(_) => "destination",
-            Outcome::Unknown(_) => "unknown",
-        };
-        self.failures.get_or_create(&[("class", class)]).inc();
+        if let Some(class) = failure_class(outcome) {
+            self.failures.get_or_create(&[("class", class)]).inc();
+            return;
+        }
+        // The only place where our clock meets the database's. Nothing is decided by it.
+        let now = Timestamp::from(SystemTime::now()).as_micros();
+        let waited = now - message.envelope.created_at.as_micros();
+        self.latency.observe(waited.max(0) as f64 / 1e6);
+        self.published.inc();
+    }
+}
+
+pub(crate) fn failure_class(outcome: &Outcome) -> Option<&'static str> {
+    match outcome {
+        Outcome::Acked => None,
+        Outcome::Rejected { .. } => Some("rejected"),
+        Outcome::Unusable(_) => Some("destination"),
+        Outcome::Unknown(_) => Some("unknown"),
     }
 }

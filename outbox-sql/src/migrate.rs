@@ -14,6 +14,8 @@ pub(crate) struct Schema {
     pub noun: &'static str,
     /// The command that migrates it.
     pub command: &'static str,
+    /// The option that names its tables.
+    pub flag: &'static str,
     /// From version 1: the SQL for Postgres, MySQL and SQLite.
     pub versions: &'static [[&'static str; 3]],
 }
@@ -21,6 +23,7 @@ pub(crate) struct Schema {
 pub(crate) const OUTBOX_SCHEMA: Schema = Schema {
     noun: "outbox",
     command: "outbox migrate",
+    flag: "--table",
     versions: &[[
         include_str!("../migrations/outbox/1.postgres.sql"),
         include_str!("../migrations/outbox/1.mysql.sql"),
@@ -74,8 +77,8 @@ impl Schema {
         }
         if ours.is_empty() && !taken.is_empty() {
             return Err(Error::Schema(format!(
-                "a table named {name} exists, but `{}` did not make it; choose another name with --table",
-                self.command
+                "a table named {name} exists, but `{}` did not make it; choose another name with {}",
+                self.command, self.flag
             )));
         }
         let mut from = 0;
@@ -109,10 +112,10 @@ impl Schema {
 
     /// Judges the rows of [`versions_query`](Self::versions_query).
     pub fn check_versions(&self, name: &TableName, versions: &[Row]) -> Result<(), Error> {
-        let Self { noun, command, .. } = self;
+        let Self { noun, command, flag, .. } = self;
         match self.usable_version(name, versions)? {
             0 => Err(Error::Schema(format!(
-                "this database has no {noun} named {name}; run `{command}`, or name another with --table"
+                "this database has no {noun} named {name}; run `{command}`, or name another with {flag}"
             ))),
             found if found < self.latest() => Err(Error::Schema(format!(
                 "the {noun} {name} is at schema version {found} and this release needs {}; run `{command}`",

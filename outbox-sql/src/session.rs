@@ -1,6 +1,6 @@
 //! The transactions that the outbox opens for itself.
 
-use crate::driver::{Connection, Param, Pool, Row, Statement};
+use crate::driver::{Connection, Executor, Param, Pool, Row, Statement};
 use crate::{Dialect, Error};
 
 /// The outbox's tables swing between empty and huge, so statistics mislead the planner. Every
@@ -45,6 +45,10 @@ impl Session {
         let mut connection = pool.connect().await?;
         let results = between(&mut *connection, begin, first, &[]).await?;
         Ok((Self { connection, dialect }, results))
+    }
+
+    pub fn executor(&mut self) -> &mut dyn Executor {
+        &mut *self.connection
     }
 
     pub async fn execute(&mut self, sql: String, params: Vec<Param<'_>>) -> Result<u64, Error> {

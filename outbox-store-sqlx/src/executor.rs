@@ -23,6 +23,14 @@ impl<DB: Backend, C: DerefMut<Target = DB::Connection>> Runner<DB, C> {
         Self { connection, keep_prepared, database: PhantomData }
     }
 
+    /// For a connection on which the caller runs statements too.
+    pub fn for_caller(connection: C) -> Self {
+        // A prepared statement saves a round trip, but is not safe behind every pooler. If the
+        // caller's own queries keep theirs on this connection, it is safe here.
+        let keep = DB::DIALECT != Dialect::Postgres || DB::keeps_prepared_statements(&connection);
+        Self::new(connection, keep)
+    }
+
     /// Returns each statement's rows, and how many rows they matched in all.
     async fn run(
         &mut self,
@@ -72,10 +80,7 @@ impl<DB: Backend, C: DerefMut<Target = DB::Connection> + Send> Executor for Runn
 
 impl<DB: Backend> Transaction<Sqlx> for sqlx::Transaction<'_, DB> {
     fn executor(&mut self) -> Box<dyn Executor + '_> {
-        // A prepared statement saves a round trip, but is not safe behind every pooler. If the
-        // caller's own queries keep theirs on this connection, it is safe here.
-        let keep_prepared = DB::DIALECT != Dialect::Postgres || DB::keeps_prepared_statements(self);
-        Box::new(Runner::<DB, _>::new(&mut **self, keep_prepared))
+        Box::new(Runner::<DB, _>::for_caller(&mut **self))
     }
 }
 

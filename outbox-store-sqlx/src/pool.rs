@@ -10,7 +10,7 @@ use sqlx::pool::PoolConnection;
 use crate::executor::{Runner, classify};
 use crate::{Backend, Sqlx};
 
-struct Lender<DB: Backend>(sqlx::Pool<DB>);
+pub(crate) struct Lender<DB: Backend>(pub sqlx::Pool<DB>);
 
 impl<DB: Backend> IntoPool<Sqlx> for sqlx::Pool<DB> {
     fn into_pool(self) -> Box<dyn Pool> {

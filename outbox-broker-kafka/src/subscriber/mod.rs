@@ -80,6 +80,8 @@ impl KafkaSubscriber {
 }
 
 impl Subscriber for KafkaSubscriber {
+    const SYSTEM: &str = "kafka";
+
     type Receipt = KafkaReceipt;
 
     async fn receive(&mut self) -> Result<(KafkaReceipt, Incoming), BrokerError> {

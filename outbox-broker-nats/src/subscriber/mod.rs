@@ -66,6 +66,8 @@ impl NatsSubscriber {
 }
 
 impl Subscriber for NatsSubscriber {
+    const SYSTEM: &str = "nats";
+
     type Receipt = NatsReceipt;
 
     async fn receive(&mut self) -> Result<(NatsReceipt, Incoming), BrokerError> {

@@ -9,6 +9,7 @@ mod demo;
 mod dashboard;
 mod doctor;
 mod held;
+mod inbox;
 mod migrate;
 mod pause;
 mod relay;
@@ -25,6 +26,7 @@ pub enum Command {
     Relay(Box<relay::Args>),
     Status(status::Args),
     Held(held::Args),
+    Inbox(inbox::Args),
     Replay(replay::Args),
     Pause(pause::Pause),
     Resume(pause::Resume),
@@ -44,6 +46,7 @@ impl Command {
             Self::Relay(args) => return args.run().await,
             Self::Status(args) => args.run().await?,
             Self::Held(args) => args.run().await?,
+            Self::Inbox(args) => args.run().await?,
             Self::Replay(args) => args.run().await?,
             Self::Pause(args) => args.run().await?,
             Self::Resume(args) => args.run().await?,

@@ -1,12 +1,15 @@
 //! The real binary, on real servers.
 
+mod capturing;
 mod delivering;
 mod demo;
 mod draining;
+mod granting;
 mod migrating;
 mod monitoring;
 mod operating;
 mod moving;
+mod parked;
 mod refusing;
 mod settings;
 mod support;

@@ -29,6 +29,7 @@ impl SqlStore {
             delete(pending),
             delete(held),
             delete(scheduled),
+            delete(history),
             delete(relays),
             format!("SELECT 1 FROM {settings}"),
         ];

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use outbox_capture_postgres::Capture;
 use outbox_core::{Broker, Store};
 use outbox_relay::Relay;
 use outbox_sql::SqlStore;
@@ -39,6 +40,9 @@ pub struct Args {
     /// Exit once nothing more can be delivered: 0 if nothing is due, 3 if events are stuck
     #[arg(long, env = "OUTBOX_DRAIN")]
     drain: bool,
+    /// How to learn of new events
+    #[arg(long, env = "OUTBOX_CAPTURE", value_name = "MODE", default_value = "poll")]
+    capture: CaptureMode,
     /// Serve /metrics and /healthz at HOST:PORT; :PORT is every interface
     #[arg(long, env = "OUTBOX_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
@@ -50,6 +54,14 @@ pub struct Args {
     wire: WireSettings,
     #[command(flatten)]
     tuning: Tuning,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum CaptureMode {
+    /// Look at the table, more often while there is work
+    Poll,
+    /// Follow Postgres's write-ahead log
+    Log,
 }
 
 impl Args {
@@ -76,6 +88,7 @@ impl Args {
             () = signals.next() => return self.interrupted(),
         };
         let outcome = tokio::select! {
+            error = self.capture(&relay) => error,
             verdict = drain::watch(&store, relay.health()), if self.drain => verdict,
             error = gone => Err(error),
             () = signals.next() => self.interrupted(),
@@ -103,6 +116,18 @@ impl Args {
             Some(address) => endpoints::start(address, builder, &store).await,
             None => Ok(builder.start().await?),
         }
+    }
+
+    /// Captures until dropped, and ends only if it cannot start.
+    async fn capture(&self, relay: &Relay) -> Result<ExitCode> {
+        let _capture = match self.capture {
+            CaptureMode::Poll => None,
+            CaptureMode::Log => {
+                let (url, table) = (self.database.url()?, self.database.outbox()?.to_string());
+                Some(Capture::start(&url, &table, relay.nudger()).await?)
+            }
+        };
+        pending().await
     }
 
     fn interrupted(&self) -> Result<ExitCode> {

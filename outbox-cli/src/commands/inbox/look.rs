@@ -1,0 +1,124 @@
+use anyhow::{Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use outbox_sql::inbox::ParkedMessage;
+use serde_json::{Value, json};
+
+use super::Choice;
+use crate::database::promptly;
+use crate::terminal::{Table, print_json, print_line, print_note};
+
+/// List parked messages, oldest first
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  outbox inbox list --consumer billing --state parked")]
+pub struct List {
+    #[command(flatten)]
+    choice: Choice,
+    /// Start after the message with this number
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    after: i64,
+    /// The most messages to list
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1_000))]
+    limit: u16,
+}
+
+/// Show one parked message
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  outbox inbox show --number 17 --payload")]
+pub struct Show {
+    #[command(flatten)]
+    choice: Choice,
+    /// Also show its headers and its body
+    #[arg(long)]
+    payload: bool,
+}
+
+impl List {
+    pub async fn run(self) -> Result<()> {
+        let Self { choice, after, limit } = self;
+        let messages =
+            promptly(choice.admin()?.list(&choice.filter(), after, limit.into())).await?;
+        if choice.json {
+            print_json(&messages.iter().map(describe).collect())?;
+        } else if messages.is_empty() {
+            print_line("No parked message matches.")?;
+        } else {
+            let headings = ["NUMBER", "CONSUMER", "STATE", "EVENT", "AGGREGATE", "TYPE", "CAUSE"];
+            let mut table = Table::with_headings(headings);
+            for message in &messages {
+                table.row([
+                    &message.number.to_string(),
+                    &message.consumer,
+                    &message.state.to_string(),
+                    message.event_id.as_deref().unwrap_or("-"),
+                    &format!("{}/{}", message.aggregate_type, message.aggregate_id),
+                    message.event_type.as_deref().unwrap_or("-"),
+                    message.reason.as_deref().unwrap_or("-"),
+                ]);
+            }
+            table.print()?;
+        }
+        if let Some(last) = messages.get(usize::from(limit) - 1) {
+            print_note(format!("There may be more. Pass --after {}.", last.number))?;
+        }
+        Ok(())
+    }
+}
+
+impl Show {
+    pub async fn run(self) -> Result<()> {
+        let admin = self.choice.admin()?;
+        let message = match &promptly(admin.list(&self.choice.filter(), 0, 2)).await?[..] {
+            [message] => message.clone(),
+            [] => bail!("no parked message matches; `outbox inbox list` shows those there are"),
+            _ => bail!("several messages match; pass --number, from `outbox inbox list`"),
+        };
+        let mut facts = describe(&message);
+        if self.payload
+            && let Some(content) = promptly(admin.message(message.number)).await?
+        {
+            facts["attributes"] = content.attributes.into_iter().collect();
+            facts["headers"] = content.headers.into_iter().collect();
+            match str::from_utf8(content.body.as_bytes()) {
+                Ok(text) => facts["body"] = text.into(),
+                Err(_) => {
+                    facts["body_base64"] = BASE64_STANDARD.encode(content.body.as_bytes()).into()
+                }
+            }
+        }
+        if self.choice.json {
+            return Ok(print_json(&facts)?);
+        }
+        // Not a table, which would cut a long body short.
+        for (name, value) in
+            facts.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
+        {
+            print_line(format!(
+                "{name:<16}{}",
+                value.as_str().map_or(value.to_string(), str::to_owned)
+            ))?;
+        }
+        Ok(())
+    }
+}
+
+fn describe(message: &ParkedMessage) -> Value {
+    json!({
+        "number": message.number,
+        "consumer": message.consumer,
+        "source": message.source,
+        "event_id": message.event_id,
+        "event_type": message.event_type,
+        "aggregate_type": message.aggregate_type,
+        "aggregate_id": message.aggregate_id,
+        "state": message.state.to_string(),
+        "attempts": message.attempts,
+        "reason": message.reason,
+        "parked_at": message.parked_at.to_string(),
+        "size_bytes": message.body_bytes,
+    })
+}

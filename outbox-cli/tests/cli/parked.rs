@@ -1,0 +1,107 @@
+//! `outbox inbox`, beside a consumer.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use outbox_consumer::{Consumer, Context, Failure, Handler, async_trait};
+use outbox_core::{Event, Incoming, Payload};
+use outbox_sql::inbox::Inbox;
+use outbox_store_sqlx::AnyPool;
+use serde_json::Value;
+use sqlx::SqliteConnection;
+
+use crate::support::{Database, Engine};
+
+#[derive(serde::Deserialize)]
+struct Paid(String);
+
+impl Event for Paid {
+    const TYPE: &str = "paid";
+    const AGGREGATE: &str = "order";
+
+    fn aggregate_id(&self) -> String {
+        unreachable!("it is never enqueued")
+    }
+}
+
+#[derive(Clone, Default)]
+struct Billing(Arc<(AtomicBool, Mutex<Vec<String>>)>);
+
+#[async_trait]
+impl Handler<Paid, SqliteConnection> for Billing {
+    async fn handle(
+        &self,
+        _: &mut Context<'_, SqliteConnection>,
+        paid: Paid,
+    ) -> Result<(), Failure> {
+        let (fixed, handled) = &*self.0;
+        if paid.0.ends_with("poison") && !fixed.load(SeqCst) {
+            return Err(Failure::permanent("no \u{1b}[31minvoice"));
+        }
+        handled.lock().unwrap().push(paid.0);
+        Ok(())
+    }
+}
+
+fn message(order: &str, id: &str) -> Incoming {
+    let attributes = [("id", id), ("source", "shop"), ("type", "paid"), ("subject", order)];
+    let attributes = attributes.map(|(name, value)| (name.into(), value.into())).into();
+    Incoming {
+        attributes,
+        body: Payload::Bytes(format!("\"secret {id}\"").into()),
+        ..Incoming::default()
+    }
+}
+
+#[tokio::test]
+async fn an_operator_finds_parked_messages_and_retries_or_discards_them() {
+    let database = Database::empty(Engine::Sqlite).await;
+    let inbox = |words: &[&str]| database.command(&["inbox"]).args(words);
+    database.command(&["migrate"]).succeeds().await;
+    assert!(inbox(&["list"]).fails().await.contains("outbox migrate --for inbox"));
+    database.command(&["migrate", "--for", "inbox"]).succeeds().await;
+    let (AnyPool::Sqlite(pool), billing) = (database.pool.clone(), Billing::default()) else {
+        unreachable!()
+    };
+    let consumer = Consumer::new(Inbox::named("billing").store(pool)).on::<Paid>(billing.clone());
+    for (order, id) in [("1", "a-poison"), ("1", "a2"), ("2", "b-poison"), ("2", "b2"), ("3", "c")]
+    {
+        consumer.deliver(message(order, id)).await.unwrap();
+    }
+
+    let listed: Vec<Value> =
+        serde_json::from_str(&inbox(&["list", "--json"]).succeeds().await).unwrap();
+    let states: Vec<_> = listed.iter().map(|message| &message["state"]).collect();
+    assert_eq!(states, ["parked", "waiting", "parked", "waiting"]);
+    for words in [&["list"][..], &["show", "--event-id", "a-poison"]] {
+        let text = inbox(words).succeeds().await;
+        assert!(
+            text.contains("invoice") && !text.contains('\u{1b}') && !text.contains("secret"),
+            "{text}"
+        );
+    }
+    assert!(
+        inbox(&["show", "--event-id", "a2", "--payload"]).succeeds().await.contains("secret a2")
+    );
+
+    assert!(inbox(&["discard", "--yes"]).fails().await.contains("say what to discard"));
+    assert!(
+        inbox(&["discard", "--aggregate-id", "2"]).run().await.exited(1).stderr.contains("--yes")
+    );
+    assert!(
+        inbox(&["discard", "--aggregate-id", "2", "--yes"])
+            .succeeds()
+            .await
+            .contains("1 event discarded")
+    );
+    billing.0.0.store(true, SeqCst);
+    consumer.deliver_retried().await.unwrap();
+    assert!(
+        inbox(&["retry", "--event-id", "a-poison"]).succeeds().await.contains("1 event retried")
+    );
+    consumer.deliver_retried().await.unwrap();
+    assert_eq!(
+        *billing.0.1.lock().unwrap(),
+        ["secret c", "secret b2", "secret a-poison", "secret a2"]
+    );
+}

@@ -1,0 +1,286 @@
+//! One try at one message: a single transaction, and what to make of its failure.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::PoisonError;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use outbox_core::inbox::{
+    AggregateKey, Begun, InboxError, InboxStore, InboxTransaction, Parked, Parking, Setback, Version,
+};
+use tokio::time::{Instant, timeout};
+use tracing::{Instrument, Span};
+
+use crate::consumer::Delivery;
+use crate::context::trace_header;
+use crate::failure::Kind;
+use crate::handler::Route;
+use crate::metadata::version;
+use crate::{Consumer, Context, Failure, Outcome};
+
+/// The least time that one of the inbox's own steps is given.
+const SHORTEST_DEADLINE: Duration = Duration::from_secs(10);
+const OUTAGE_LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Whether a test stops the attempt just short of its commit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Commit,
+    Crash,
+}
+
+impl<S: InboxStore> Consumer<S> {
+    /// Tries a message from the broker. `None` means that its aggregate was held a moment ago and
+    /// is free now.
+    pub(crate) async fn attempt(
+        &self,
+        delivery: &Delivery,
+        ending: Ending,
+    ) -> Result<Option<Outcome>, Failure> {
+        let key = delivery.metadata.key()?;
+        let Some(route) = self.route(delivery, self.settings.park_unhandled)? else {
+            return Ok(Some(Outcome::Ignored));
+        };
+        let begin = self.store.begin(key, &delivery.aggregate, self.patience());
+        match self.in_time(begin).await.map_err(Failure::outage)? {
+            Begun::First(transaction) => {
+                self.apply(transaction, route, delivery, ending).await.map(Some)
+            }
+            Begun::Duplicate => Ok(Some(Outcome::Duplicate)),
+            Begun::Held => self.park(delivery, None).await,
+        }
+    }
+
+    /// Tries a held aggregate's head, and records a failure with it. `None` means that no head is
+    /// due.
+    pub(crate) async fn attempt_head(
+        &self,
+        aggregate: &AggregateKey,
+        backoff: impl Fn(u32) -> Duration,
+    ) -> Result<Option<Outcome>, Failure> {
+        let resume = self.store.resume(aggregate, self.patience());
+        let Some((transaction, head)) = self.in_time(resume).await.map_err(Failure::outage)? else {
+            return Ok(None);
+        };
+        let delivery = self.examine(head.message);
+        let span = self.span(&delivery);
+        let failure = match self.apply_head(transaction, &delivery).instrument(span.clone()).await {
+            Ok(outcome) => return Ok(Some(self.meter.finished(outcome))),
+            Err(failure) if failure.kind == Kind::Outage => return Err(failure),
+            Err(failure) => failure,
+        };
+        span.in_scope(|| self.note(&failure));
+        let attempts = head.attempts.saturating_add((failure.kind != Kind::Unavailable).into());
+        let retry_in = (!self.is_spent(&failure, attempts)).then(|| backoff(attempts));
+        let setback = Setback { why: &failure.why, attempts, retry_in };
+        let recorded = self.in_time(self.store.set_back(aggregate, head.row, setback)).await;
+        recorded.map_err(Failure::outage)?;
+        match retry_in {
+            Some(_) => Err(failure),
+            None => {
+                span.in_scope(|| report_parked(&failure.why));
+                Ok(Some(self.meter.finished(Outcome::Parked)))
+            }
+        }
+    }
+
+    async fn apply_head(
+        &self,
+        mut transaction: S::Transaction,
+        delivery: &Delivery,
+    ) -> Result<Outcome, Failure> {
+        // What was parked is never dropped for want of a handler: this may be an older release.
+        let (key, route) = match (delivery.metadata.key(), self.route(delivery, true)) {
+            (Ok(key), Ok(route)) => (key, route),
+            (Err(failure), _) | (_, Err(failure)) => {
+                return Err(self.abandon(transaction, failure).await);
+            }
+        };
+        match (self.in_time(transaction.claim(key)).await.map_err(Failure::outage)?, route) {
+            (true, Some(route)) => self.apply(transaction, route, delivery, Ending::Commit).await,
+            _ => self.commit(transaction).await.map(|()| Outcome::Duplicate),
+        }
+    }
+
+    fn route(
+        &self,
+        delivery: &Delivery,
+        is_required: bool,
+    ) -> Result<Option<&dyn Route<S::Connection>>, Failure> {
+        let event_type = delivery.metadata.event_type.as_deref().ok_or_else(|| {
+            Failure::permanent(
+                "the message has no type; tell the consumer where to find it with `identify`",
+            )
+        })?;
+        if let Some(route) = self.routes.get(event_type) {
+            return Ok(Some(&**route));
+        }
+        self.meter.unhandled(event_type);
+        match is_required {
+            true => Err(Failure::permanent("its type has no handler; add one, or discard it")),
+            false => Ok(None),
+        }
+    }
+
+    /// Runs the handler in a transaction that holds the marker, and commits.
+    async fn apply(
+        &self,
+        mut transaction: S::Transaction,
+        route: &dyn Route<S::Connection>,
+        delivery: &Delivery,
+        ending: Ending,
+    ) -> Result<Outcome, Failure> {
+        let gap = match self.check_version(&mut transaction, delivery).await {
+            Ok(Version::Older) => return self.commit(transaction).await.map(|()| Outcome::Outdated),
+            Ok(Version::Gap(missed)) => Some(missed),
+            Ok(Version::Same | Version::Next) => None,
+            Err(failure) => return Err(self.abandon(transaction, failure).await),
+        };
+        let Delivery { message, metadata, .. } = delivery;
+        let mut work = (&mut transaction, self.outbox.as_ref());
+        let mut cx =
+            Context { work: &mut work, message, metadata, gap: gap.clone(), failed_emit: None };
+        let (limit, started) = (self.settings.handler_timeout, Instant::now());
+        let ran = timeout(limit, AssertUnwindSafe(route.run(&mut cx)).catch_unwind()).await;
+        self.meter.seconds.observe(started.elapsed().as_secs_f64());
+        let failure = match ran {
+            // The connection may be in mid-statement, so it is dropped, which closes it.
+            Err(_) => {
+                let why = format!("the handler took over {limit:?}; fix it, or raise `handler_timeout`");
+                return Err(Failure::new(Kind::TimedOut, why));
+            }
+            // The panic's own text may quote the payload.
+            Ok(Err(_)) => Some(Failure::transient("the handler panicked; see the process's log")),
+            Ok(Ok(result)) => result.err().or(cx.failed_emit),
+        };
+        if let Some(failure) = failure {
+            return Err(self.abandon(transaction, failure).await);
+        }
+        if ending == Ending::Crash {
+            return Err(Failure::new(Kind::Crashed, "crashed before the commit"));
+        }
+        self.commit(transaction).await?;
+        if let Some(missed) = gap {
+            self.meter.gaps.inc();
+            tracing::warn!(?missed, "the event skips versions of its aggregate");
+        }
+        Ok(Outcome::Handled)
+    }
+
+    async fn check_version(
+        &self,
+        transaction: &mut S::Transaction,
+        delivery: &Delivery,
+    ) -> Result<Version, Failure> {
+        let text = delivery.metadata.aggregate_version.as_deref();
+        match version("aggregate version", text.filter(|_| self.settings.version_guard))? {
+            Some(version) => {
+                let advance = transaction.advance(&delivery.aggregate, version);
+                self.in_time(advance).await.map_err(Failure::outage)
+            }
+            None => Ok(Version::Next),
+        }
+    }
+
+    /// After an unknown outcome the next try finds the marker, or does not.
+    async fn commit(&self, transaction: S::Transaction) -> Result<(), Failure> {
+        self.in_time(transaction.commit()).await.map_err(Failure::of_step)
+    }
+
+    /// Rolls back. If even that cannot reach the database, the handler was not to blame.
+    async fn abandon(&self, transaction: S::Transaction, failure: Failure) -> Failure {
+        match self.in_time(transaction.roll_back()).await {
+            Err(error @ InboxError::Unavailable(_)) => Failure::outage(error),
+            Ok(()) | Err(InboxError::Refused(_)) => failure,
+        }
+    }
+
+    /// `None` is as for [`attempt`](Self::attempt), and comes only without a `setback`.
+    pub(crate) async fn park(
+        &self,
+        Delivery { message, metadata, .. }: &Delivery,
+        setback: Option<Setback<'_>>,
+    ) -> Result<Option<Outcome>, Failure> {
+        let parking = Parking {
+            message,
+            id: metadata.key().ok().map(|key| key.id()),
+            event_type: metadata.event_type.as_deref(),
+            aggregate: metadata.aggregate(),
+            setback,
+        };
+        Ok(match self.in_time(self.store.park(parking)).await.map_err(Failure::outage)? {
+            Parked::Stored => {
+                if let Some(Setback { why, retry_in: None, .. }) = setback {
+                    report_parked(why);
+                }
+                Some(Outcome::Parked)
+            }
+            Parked::Duplicate => Some(Outcome::Duplicate),
+            Parked::Released => None,
+        })
+    }
+
+    pub(crate) fn is_spent(&self, failure: &Failure, attempts: u32) -> bool {
+        match failure.kind {
+            Kind::Permanent => true,
+            Kind::Transient | Kind::TimedOut => attempts >= self.settings.attempts,
+            Kind::Unavailable | Kind::Outage | Kind::Crashed => false,
+        }
+    }
+
+    /// Counts and logs a failure. In an outage every aggregate fails, and one line speaks for all.
+    pub(crate) fn note(&self, failure: &Failure) {
+        if failure.kind != Kind::Outage {
+            self.meter.handler_failures.inc();
+            return tracing::warn!(error = ?failure.why, "handling failed");
+        }
+        self.meter.database_failures.inc();
+        let now = Instant::now();
+        let mut outage = self.outage.lock().unwrap_or_else(PoisonError::into_inner);
+        let logged = outage.map(|(_, logged)| logged).filter(|at| now - *at < OUTAGE_LOG_INTERVAL);
+        if logged.is_none() {
+            tracing::warn!(error = ?failure.why, "the inbox cannot be used; trying again");
+        }
+        *outage = Some((now, logged.unwrap_or(now)));
+    }
+
+    pub(crate) fn span(&self, Delivery { message, metadata, .. }: &Delivery) -> Span {
+        #[cfg(feature = "otel")]
+        if let Some(span) = crate::trace::process_span(self.store.consumer(), message, metadata) {
+            return span;
+        }
+        tracing::info_span!(
+            "outbox.handle",
+            consumer = self.store.consumer(),
+            source = metadata.source,
+            event_id = metadata.id,
+            event_type = metadata.event_type,
+            aggregate_id = metadata.aggregate_id,
+            traceparent = trace_header(message, "traceparent"),
+        )
+    }
+
+    /// Gives one of the inbox's steps a deadline. It may have to wait out another instance's handler.
+    pub(crate) async fn in_time<T>(
+        &self,
+        step: impl Future<Output = Result<T, InboxError>>,
+    ) -> Result<T, InboxError> {
+        let deadline = self.settings.handler_timeout.max(SHORTEST_DEADLINE);
+        timeout(deadline, step).await.unwrap_or_else(|_| {
+            Err(InboxError::Unavailable(format!("the database did not answer within {deadline:?}")))
+        })
+    }
+
+    /// Longer than a handler may take, so that the server never ends a transaction before we do.
+    fn patience(&self) -> Duration {
+        self.settings.handler_timeout.saturating_add(Duration::from_secs(5))
+    }
+}
+
+fn report_parked(why: &str) {
+    tracing::error!(
+        error = ?why,
+        "parked a message, and its aggregate waits; fix the cause and run `outbox inbox retry`, \
+         or drop it with `outbox inbox discard`"
+    );
+}

@@ -1,0 +1,200 @@
+use std::collections::HashMap;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use outbox_core::inbox::{AggregateKey, InboxStore};
+use outbox_core::{Event, Incoming};
+use prometheus_client::registry::Registry;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use crate::handler::{Closure, Route};
+use crate::metrics::Meter;
+use crate::{Context, Decoders, Failure, Handler, Metadata, Metrics};
+
+type Extractor = Box<dyn Fn(&Incoming, &mut Metadata) + Send + Sync>;
+
+/// Handlers, and the inbox that makes each of their effects happen once.
+#[must_use = "a consumer does nothing until it is run"]
+pub struct Consumer<S: InboxStore> {
+    pub(crate) store: S,
+    pub(crate) outbox: Option<S::Outbox>,
+    pub(crate) routes: HashMap<&'static str, Box<dyn Route<S::Connection>>>,
+    extractor: Option<Extractor>,
+    pub(crate) settings: Settings,
+    pub(crate) meter: Meter,
+    /// When the database last failed, and when that was last logged.
+    pub(crate) outage: Mutex<Option<(Instant, Instant)>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub attempts: u32,
+    pub backoff: (Duration, Duration),
+    pub handler_timeout: Duration,
+    pub shutdown_timeout: Duration,
+    pub concurrency: usize,
+    pub max_bytes: usize,
+    pub park_unhandled: bool,
+    pub version_guard: bool,
+}
+
+/// A message, and what it has been found to be.
+pub(crate) struct Delivery {
+    pub message: Incoming,
+    pub metadata: Metadata,
+    pub aggregate: AggregateKey,
+}
+
+impl<S: InboxStore> Consumer<S> {
+    /// A consumer with no handlers yet. `store` comes from `Inbox::named("billing").store(pool)`.
+    pub fn new(store: S) -> Self {
+        let settings = Settings {
+            attempts: 10,
+            backoff: (Duration::from_millis(100), Duration::from_secs(30)),
+            handler_timeout: Duration::from_secs(30),
+            shutdown_timeout: Duration::from_secs(10),
+            concurrency: store.concurrency(),
+            max_bytes: 64 * 1024 * 1024,
+            park_unhandled: false,
+            version_guard: false,
+        };
+        let meter = Metrics::register(&mut Registry::default()).of(store.consumer());
+        let (routes, outage) = Default::default();
+        Self { store, outbox: None, routes, extractor: None, settings, meter, outage }
+    }
+
+    /// The name of its inbox.
+    pub fn name(&self) -> &str {
+        self.store.consumer()
+    }
+
+    /// Handles `E`, which arrives as JSON.
+    ///
+    /// # Panics
+    /// If `E::TYPE` has a handler already, here and in the other `on` methods.
+    pub fn on<E>(self, handler: impl Handler<E, S::Connection>) -> Self
+    where
+        E: Event + DeserializeOwned + Send + 'static,
+    {
+        self.on_with(Decoders::json(), handler)
+    }
+
+    /// Handles `E` with a closure: `|cx, event: E| Box::pin(async move { … })`.
+    pub fn on_fn<E, F>(self, handler: F) -> Self
+    where
+        E: Event + DeserializeOwned + Send + 'static,
+        F: for<'a> Fn(&'a mut Context<'_, S::Connection>, E) -> BoxFuture<'a, Result<(), Failure>>,
+        F: Send + Sync + 'static,
+    {
+        self.on(Closure(handler))
+    }
+
+    /// Handles `E` in each schema version and encoding that `decoders` can read.
+    pub fn on_with<E: Event + Send + 'static>(
+        mut self,
+        decoders: Decoders<E>,
+        handler: impl Handler<E, S::Connection>,
+    ) -> Self {
+        let earlier = self.routes.insert(E::TYPE, Box::new((decoders, handler)));
+        assert!(earlier.is_none(), "{} has two handlers; give one to another consumer", E::TYPE);
+        self
+    }
+
+    /// Sends [`Context::emit`]'s events to this outbox, which is in the inbox's database.
+    pub fn emit_to(mut self, outbox: S::Outbox) -> Self {
+        self.outbox = Some(outbox);
+        self
+    }
+
+    /// Fills in what a producer does not send as CloudEvents attributes, above all the id. It must
+    /// give the same answer for every copy of an event.
+    pub fn identify(
+        mut self,
+        extractor: impl Fn(&Incoming, &mut Metadata) + Send + Sync + 'static,
+    ) -> Self {
+        self.extractor = Some(Box::new(extractor));
+        self
+    }
+
+    /// Parks a message once this many attempts have failed. The default is 10.
+    pub fn park_after(mut self, attempts: u32) -> Self {
+        self.settings.attempts = attempts.max(1);
+        self
+    }
+
+    /// Waits up to `first` after a failure, and twice as long after each further one, up to
+    /// `longest`. The defaults are 100 ms and 30 s.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.settings.backoff = (first, longest);
+        self
+    }
+
+    /// Cancels a handler that takes longer than this. The default is 30 s.
+    pub fn handler_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.handler_timeout = timeout;
+        self
+    }
+
+    /// At shutdown, lets running handlers go on for this long. The default is 10 s.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.shutdown_timeout = timeout;
+        self
+    }
+
+    /// Works on this many aggregates at once, each on a connection. The default is four fifths of
+    /// the pool, up to 32, and 1 on SQLite.
+    pub fn concurrency(mut self, aggregates: usize) -> Self {
+        self.settings.concurrency = aggregates.clamp(1, crate::lanes::MOST_MESSAGES);
+        self
+    }
+
+    /// Stops receiving while the messages in memory take this much. The default is 64 MiB.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_bytes = bytes.max(1);
+        self
+    }
+
+    /// Parks events whose type has no handler. By default they are counted and acknowledged.
+    pub fn park_unhandled(mut self) -> Self {
+        self.settings.park_unhandled = true;
+        self
+    }
+
+    /// Drops an event whose aggregate version is lower than one already handled, and reports gaps.
+    /// It suits only events that carry full state. One with no version passes.
+    pub fn version_guard(mut self) -> Self {
+        self.settings.version_guard = true;
+        self
+    }
+
+    /// Reports to the host's registry.
+    pub fn metrics(mut self, metrics: &Metrics) -> Self {
+        self.meter = metrics.of(self.store.consumer());
+        self
+    }
+
+    pub(crate) fn examine(&self, message: Incoming) -> Delivery {
+        let mut metadata = Metadata::of(&message);
+        if let Some(extractor) = &self.extractor
+            && catch_unwind(AssertUnwindSafe(|| extractor(&message, &mut metadata))).is_err()
+        {
+            // Half an identity could be taken for another event's. With no id it is parked.
+            metadata.id = None;
+        }
+        Delivery { aggregate: self.store.aggregate_key(metadata.aggregate()), message, metadata }
+    }
+}
+
+impl<S: InboxStore> fmt::Debug for Consumer<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("name", &self.store.consumer())
+            .field("handles", &self.routes.keys())
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

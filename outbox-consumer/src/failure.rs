@@ -1,0 +1,91 @@
+use std::fmt::Write;
+
+use outbox_core::BrokerError;
+use outbox_core::inbox::InboxError;
+
+/// Why a handler did not finish. Its transaction is rolled back.
+///
+/// `?` makes one from any error. That spends an attempt, unless the database turns out to be down.
+/// The text is logged and stored, so keep payloads out of it.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub(crate) kind: Kind,
+    pub(crate) why: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Transient,
+    Permanent,
+    TimedOut,
+    /// Something that the handler needs is down.
+    Unavailable,
+    /// The inbox's own database is down.
+    Outage,
+    /// A test has stopped it.
+    Crashed,
+}
+
+impl Failure {
+    /// Trying again may help. It spends an attempt.
+    pub fn transient(why: impl Into<String>) -> Self {
+        Self::new(Kind::Transient, why)
+    }
+
+    /// Trying again cannot help, so the message is parked at once.
+    pub fn permanent(why: impl Into<String>) -> Self {
+        Self::new(Kind::Permanent, why)
+    }
+
+    /// A service that the handler needs is down. The message is tried again for as long as that
+    /// lasts, and spends no attempts.
+    pub fn unavailable(why: impl Into<String>) -> Self {
+        Self::new(Kind::Unavailable, why)
+    }
+
+    pub(crate) fn new(kind: Kind, why: impl Into<String>) -> Self {
+        Self { kind, why: why.into() }
+    }
+
+    /// The inbox's own statements are the same for every message, so none is to blame for them.
+    pub(crate) fn outage(error: InboxError) -> Self {
+        Self::new(Kind::Outage, error.to_string())
+    }
+
+    /// For a step that the message or its handler can spoil.
+    pub(crate) fn of_step(error: InboxError) -> Self {
+        match error {
+            InboxError::Unavailable(_) => Self::outage(error),
+            InboxError::Refused(why) => Self::transient(why),
+        }
+    }
+}
+
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let mut why = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()).take(8) {
+            let cause = cause.to_string();
+            if !why.contains(&cause) {
+                let _ = write!(why, ": {cause}");
+            }
+        }
+        Self::transient(why)
+    }
+}
+
+/// Why a consumer stopped, or could not start. Nothing unfinished was acknowledged.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The inbox cannot be used.
+    #[error(transparent)]
+    Inbox(#[from] InboxError),
+    /// The subscription is set up wrongly.
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+    /// Code other than a handler panicked, or the runtime is shutting down.
+    #[error("a task of the consumer ended abruptly; restart it")]
+    Aborted,
+}

@@ -1,0 +1,146 @@
+//! What a lane does next, with the retries that takes.
+
+use std::time::Duration;
+
+use outbox_core::inbox::{AggregateKey, InboxStore, Setback};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::attempt::Ending;
+use crate::consumer::Delivery;
+use crate::failure::Kind;
+use crate::{Consumer, Failure, Outcome};
+
+/// How long a lane works on its parked messages before those in memory get a turn.
+const RESUMING_TURN: Duration = Duration::from_secs(1);
+
+/// Exponential backoff: from half to all of `first`, doubled for each failure after the first.
+pub(crate) fn delay((first, longest): (Duration, Duration), failures: u32) -> Duration {
+    let full = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(longest);
+    full / 1000 * fastrand::u32(500..=1000)
+}
+
+pub(crate) fn outage_delay(failures: u32) -> Duration {
+    delay((Duration::from_millis(100), Duration::from_secs(10)), failures)
+}
+
+/// What the jobs of one running loop share.
+pub(crate) struct Crew<S: InboxStore> {
+    pub consumer: Consumer<S>,
+    /// One for each open transaction. A job that waits to retry holds none.
+    pub seats: Semaphore,
+    pub stopping: CancellationToken,
+}
+
+/// One message's failures so far.
+#[derive(Default)]
+pub(crate) struct Tries {
+    pub failures: u32,
+    attempts: u32,
+    has_timed_out: bool,
+}
+
+impl<S: InboxStore> Consumer<S> {
+    /// Tries a message once, and parks it if that was its last attempt.
+    pub(crate) async fn try_once(
+        &self,
+        delivery: &Delivery,
+        tries: &mut Tries,
+        ending: Ending,
+    ) -> Result<Outcome, Failure> {
+        let failure = loop {
+            match self.attempt(delivery, ending).await {
+                Ok(Some(outcome)) => return Ok(self.meter.finished(outcome)),
+                Ok(None) => {}
+                Err(failure) if failure.kind == Kind::Crashed => return Err(failure),
+                Err(failure) => break failure,
+            }
+        };
+        self.note(&failure);
+        tries.failures = tries.failures.saturating_add(1);
+        match failure.kind {
+            // A connection that has gone silent looks just like a handler that hangs. The next try
+            // tells them apart: it reaches the handler only if the database answers.
+            Kind::TimedOut if !tries.has_timed_out => {
+                tries.has_timed_out = true;
+                return Err(failure);
+            }
+            Kind::Unavailable | Kind::Outage => return Err(failure),
+            _ => tries.attempts = tries.attempts.saturating_add(1),
+        }
+        if !self.is_spent(&failure, tries.attempts) {
+            return Err(failure);
+        }
+        self.set_aside(delivery, Setback { why: &failure.why, attempts: tries.attempts, retry_in: None })
+            .await
+    }
+
+    async fn set_aside(&self, delivery: &Delivery, setback: Setback<'_>) -> Result<Outcome, Failure> {
+        let parked = self.park(delivery, Some(setback)).await;
+        let outcome = parked.inspect_err(|failure| self.note(failure))?;
+        let outcome = outcome.ok_or_else(|| Failure::unavailable("the inbox did not store it"))?;
+        Ok(self.meter.finished(outcome))
+    }
+}
+
+impl<S: InboxStore> Crew<S> {
+    /// Works until the message may be acknowledged. `None` means that the loop is stopping.
+    ///
+    /// Once `crowding` fires, the message moves to the inbox, due at once. Its followers then move
+    /// in behind it, which frees their memory for other aggregates.
+    pub async fn finish(&self, delivery: &Delivery, crowding: &CancellationToken) -> Option<Outcome> {
+        let (consumer, mut tries) = (&self.consumer, Tries::default());
+        loop {
+            let seat = self.stopping.run_until_cancelled(self.seats.acquire()).await?;
+            let is_crowding = crowding.is_cancelled();
+            let tried = if is_crowding {
+                let why = "its aggregate is slow, and was set aside to let others pass";
+                let retry_in = Some(Duration::ZERO);
+                consumer.set_aside(delivery, Setback { why, attempts: tries.attempts, retry_in }).await
+            } else {
+                consumer.try_once(delivery, &mut tries, Ending::Commit).await
+            };
+            drop(seat);
+            let wait = match tried {
+                Ok(outcome) => return Some(outcome),
+                Err(_) if is_crowding => {
+                    tries.failures = tries.failures.saturating_add(1);
+                    outage_delay(tries.failures)
+                }
+                Err(Failure { kind: Kind::Outage | Kind::Unavailable, .. }) => {
+                    outage_delay(tries.failures)
+                }
+                Err(_) => delay(consumer.settings.backoff, tries.attempts),
+            };
+            tokio::select! {
+                () = self.stopping.cancelled() => return None,
+                () = crowding.cancelled(), if !is_crowding => {}
+                () = sleep(wait) => {}
+            }
+        }
+    }
+
+    /// Applies an aggregate's parked messages for one turn, and says whether to come straight back.
+    /// After a failure the inbox knows when, and a later survey finds it.
+    pub async fn resume(&self, aggregate: &AggregateKey) -> bool {
+        let Some(_seat) = self.stopping.run_until_cancelled(self.seats.acquire()).await else {
+            return false;
+        };
+        let (consumer, started) = (&self.consumer, Instant::now());
+        let backoff = |attempts| delay(consumer.settings.backoff, attempts);
+        while started.elapsed() < RESUMING_TURN && !self.stopping.is_cancelled() {
+            match consumer.attempt_head(aggregate, backoff).await {
+                Ok(None | Some(Outcome::Parked)) => return false,
+                Ok(Some(_)) => {}
+                Err(failure) => {
+                    if failure.kind == Kind::Outage {
+                        consumer.note(&failure);
+                    }
+                    return false;
+                }
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,56 @@
+//! What a running consumer does besides receiving.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use outbox_core::inbox::{AggregateKey, InboxError, InboxStore};
+use tokio::sync::mpsc::Sender;
+use tokio::time::sleep;
+
+use crate::job::outage_delay;
+use crate::lanes::MOST_MESSAGES;
+use crate::{Consumer, Failure};
+
+const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(60);
+/// Between batches, so that writers get a turn on SQLite.
+const CLEANUP_PAUSE: Duration = Duration::from_millis(10);
+
+impl<S: InboxStore> Consumer<S> {
+    /// Waits out an outage, but fails on missing tables or a wrong password.
+    pub(crate) async fn wait_for_inbox(&self) -> Result<(), InboxError> {
+        let mut failures = 0_u32;
+        loop {
+            match self.in_time(self.store.check(self.outbox.as_ref())).await {
+                Err(error @ InboxError::Unavailable(_)) => self.note(&Failure::outage(error)),
+                checked => return checked,
+            }
+            failures = failures.saturating_add(1);
+            sleep(outage_delay(failures)).await;
+        }
+    }
+
+    /// Keeps reporting the aggregates whose parked head is due.
+    pub(crate) async fn survey(&self, due: Sender<Vec<AggregateKey>>) -> Infallible {
+        loop {
+            match self.in_time(self.store.survey(MOST_MESSAGES)).await {
+                Ok(survey) => {
+                    self.meter.stuck.set(survey.stuck.try_into().unwrap_or(i64::MAX));
+                    let _ = due.send(survey.due).await;
+                }
+                Err(error) => self.note(&Failure::outage(error)),
+            }
+            sleep(SURVEY_INTERVAL).await;
+        }
+    }
+
+    pub(crate) async fn clean_up(&self) -> Infallible {
+        loop {
+            let more = self.in_time(self.store.clean_up_some()).await.unwrap_or_else(|error| {
+                tracing::warn!(%error, "could not delete expired markers; trying again in a minute");
+                false
+            });
+            sleep(if more { CLEANUP_PAUSE } else { CLEANUP_INTERVAL }).await;
+        }
+    }
+}

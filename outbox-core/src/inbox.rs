@@ -1,0 +1,260 @@
+//! The consuming side: what the guards take and say, and the port behind the consumer loop.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::{EventId, Incoming, InvalidEvent, Message};
+
+/// What makes two deliveries the same event. Both parts compare byte for byte, at any length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key<'a> {
+    source: &'a str,
+    id: &'a str,
+}
+
+impl<'a> Key<'a> {
+    /// The event that the producer `source` calls `id`.
+    pub fn new(source: &'a str, id: &'a str) -> Result<Self, InvalidEvent> {
+        if id.is_empty() {
+            return Err(InvalidEvent::new(
+                "the event's id is empty, so all such events would count as one; give it an id",
+            ));
+        }
+        Ok(Self { source, id })
+    }
+
+    /// Who produced it.
+    pub fn source(&self) -> &'a str {
+        self.source
+    }
+
+    /// Its id there.
+    pub fn id(&self) -> &'a str {
+        self.id
+    }
+}
+
+/// One producer's aggregate: the unit of order, and of versions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Aggregate<'a> {
+    /// Who produces its events.
+    pub source: &'a str,
+    /// Its type, such as `order`.
+    pub kind: &'a str,
+    /// Which one.
+    pub id: &'a str,
+}
+
+/// How an event's aggregate version compares with the highest seen before.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "an older version must not be applied"]
+pub enum Version {
+    /// It is lower. Drop the event.
+    Older,
+    /// It is the same, as when one change raised two events.
+    Same,
+    /// It is one higher, or the first seen.
+    Next,
+    /// It is higher, and these versions were never seen.
+    Gap(RangeInclusive<i64>),
+}
+
+impl Version {
+    /// Compares `version` with the `highest` so far.
+    pub fn compare(version: i64, highest: Option<i64>) -> Self {
+        match highest {
+            Some(highest) if version < highest => Self::Older,
+            Some(highest) if version == highest => Self::Same,
+            Some(highest) if version - 1 > highest => Self::Gap(highest + 1..=version - 1),
+            _ => Self::Next,
+        }
+    }
+}
+
+/// One consumer's markers and parked messages, in the database where its effects happen.
+///
+/// An aggregate with parked messages is *held*. Its oldest is the *head*, and only the head is ever
+/// resumed. Dropping any of these futures, or a transaction, rolls it back.
+pub trait InboxStore: Send + Sync + 'static {
+    /// The driver's connection, on which handlers run their statements.
+    type Connection: Send + 'static;
+    /// Where follow-up events go.
+    type Outbox: Send + Sync + 'static;
+    /// An open transaction.
+    type Transaction: InboxTransaction<Connection = Self::Connection, Outbox = Self::Outbox>;
+
+    /// The consumer's name.
+    fn consumer(&self) -> &str;
+
+    /// How many transactions it suits to keep open at once.
+    fn concurrency(&self) -> usize;
+
+    /// The store's name for an aggregate.
+    fn aggregate_key(&self, aggregate: Aggregate<'_>) -> AggregateKey;
+
+    /// Fails unless the inbox's tables, and the outbox's, are there and usable.
+    fn check(
+        &self,
+        outbox: Option<&Self::Outbox>,
+    ) -> impl Future<Output = Result<(), InboxError>> + Send;
+
+    /// Opens a transaction and writes the marker, waiting for any other that has written it. The
+    /// server ends the transaction if it hears nothing for `patience`.
+    fn begin(
+        &self,
+        key: Key<'_>,
+        aggregate: &AggregateKey,
+        patience: Duration,
+    ) -> impl Future<Output = Result<Begun<Self::Transaction>, InboxError>> + Send;
+
+    /// Stores a message at the end of its aggregate's line, under the aggregate's lock.
+    fn park(&self, parking: Parking<'_>) -> impl Future<Output = Result<Parked, InboxError>> + Send;
+
+    /// Looks at the held aggregates, and names at most `limit` whose head is due.
+    fn survey(&self, limit: usize) -> impl Future<Output = Result<Survey, InboxError>> + Send;
+
+    /// If the aggregate's head is due, opens a transaction that has locked the aggregate, removed
+    /// the head and made the next one due. It has written no marker.
+    fn resume(
+        &self,
+        aggregate: &AggregateKey,
+        patience: Duration,
+    ) -> impl Future<Output = Result<Option<(Self::Transaction, Head)>, InboxError>> + Send;
+
+    /// Records that resuming failed, if `row` is still the head.
+    fn set_back(
+        &self,
+        aggregate: &AggregateKey,
+        row: i64,
+        setback: Setback<'_>,
+    ) -> impl Future<Output = Result<(), InboxError>> + Send;
+
+    /// Deletes one batch of expired markers, and says whether more may be left.
+    fn clean_up_some(&self) -> impl Future<Output = Result<bool, InboxError>> + Send;
+}
+
+/// The transaction that holds a marker, an effect and its follow-up events.
+pub trait InboxTransaction: Send + 'static {
+    /// As for [`InboxStore`].
+    type Connection;
+    /// As for [`InboxStore`].
+    type Outbox;
+
+    /// The connection it is open on.
+    fn connection(&mut self) -> &mut Self::Connection;
+
+    /// Writes a marker, and says whether it is new.
+    fn claim(&mut self, key: Key<'_>) -> impl Future<Output = Result<bool, InboxError>> + Send;
+
+    /// Compares `version` with the aggregate's highest, and raises that.
+    fn advance(
+        &mut self,
+        aggregate: &AggregateKey,
+        version: i64,
+    ) -> impl Future<Output = Result<Version, InboxError>> + Send;
+
+    /// Enqueues an event.
+    fn emit(
+        &mut self,
+        outbox: &Self::Outbox,
+        message: Message,
+    ) -> impl Future<Output = Result<EventId, InboxError>> + Send;
+
+    /// Succeeds only if everything since it began has committed.
+    fn commit(self) -> impl Future<Output = Result<(), InboxError>> + Send;
+
+    /// Rolls back. [`InboxError::Unavailable`] shows that the connection was lost.
+    fn roll_back(self) -> impl Future<Output = Result<(), InboxError>> + Send;
+}
+
+/// A store's name for an aggregate, of bounded length.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct AggregateKey(pub String);
+
+/// What [`InboxStore::begin`] found.
+#[derive(Debug)]
+pub enum Begun<T> {
+    /// The event is new, and nothing is ahead of it.
+    First(T),
+    /// It has had its effect.
+    Duplicate,
+    /// Its aggregate is held.
+    Held,
+}
+
+/// A message to park.
+#[derive(Clone, Copy, Debug)]
+pub struct Parking<'a> {
+    /// The message, which is kept byte for byte.
+    pub message: &'a Incoming,
+    /// Its id, if it has one.
+    pub id: Option<&'a str>,
+    /// Its type, if it has one.
+    pub event_type: Option<&'a str>,
+    /// What it holds up.
+    pub aggregate: Aggregate<'a>,
+    /// Why. With `None` it is stored only if the aggregate is held.
+    pub setback: Option<Setback<'a>>,
+}
+
+/// Why a message was not applied, and what comes next.
+#[derive(Clone, Copy, Debug)]
+pub struct Setback<'a> {
+    /// The cause, for an operator.
+    pub why: &'a str,
+    /// The attempts it has spent.
+    pub attempts: u32,
+    /// When it is due again. With `None` it waits for an operator.
+    pub retry_in: Option<Duration>,
+}
+
+/// What [`InboxStore::park`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parked {
+    /// It is stored, now or by an earlier copy.
+    Stored,
+    /// Nothing: another copy has had its effect.
+    Duplicate,
+    /// Nothing: the aggregate is no longer held.
+    Released,
+}
+
+/// The state of one consumer's held aggregates.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// Those whose head is due.
+    pub due: Vec<AggregateKey>,
+    /// How many wait for an operator. A store may stop counting at a large number.
+    pub stuck: u64,
+}
+
+/// A held aggregate's oldest message.
+#[derive(Clone, Debug)]
+pub struct Head {
+    /// Its row.
+    pub row: i64,
+    /// The attempts it has spent.
+    pub attempts: u32,
+    /// The message.
+    pub message: Incoming,
+}
+
+/// Why an inbox could not do something. The text quotes no secret or payload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InboxError {
+    /// The database did not answer, or cannot work now. A commit may or may not have happened.
+    Unavailable(String),
+    /// The database answered, and said no.
+    Refused(String),
+}
+
+impl fmt::Display for InboxError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unavailable(why) | Self::Refused(why) => f.write_str(why),
+        }
+    }
+}
+
+impl std::error::Error for InboxError {}

@@ -1,0 +1,64 @@
+//! Any text as a short ASCII name that stands for that text alone.
+
+use std::fmt::{self, Write};
+
+use outbox_core::inbox::{Aggregate, AggregateKey};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use sha2::{Digest, Sha256};
+
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':').remove(b'/').remove(b'@');
+
+/// Three of these fit in one index entry on every database.
+const LONGEST: usize = 255;
+const DIGEST_LENGTH: usize = 1 + 64;
+
+/// It displays as an SQL literal. It has no quote, backslash, question mark, space or NUL, so no
+/// collation or escaping mode can confuse two names, and a statement needs no round trip to prepare.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Name(String);
+
+impl Name {
+    pub fn of(text: &str) -> Self {
+        Self::shortened(utf8_percent_encode(text, ESCAPED).to_string())
+    }
+
+    pub fn of_aggregate(Aggregate { source, kind, id }: Aggregate<'_>) -> Self {
+        let [source, kind, id] = [source, kind, id].map(|part| utf8_percent_encode(part, ESCAPED));
+        Self::shortened(format!("{source},{kind},{id}"))
+    }
+
+    /// A name that was made before. Whatever else it is given comes out harmless.
+    pub fn stored(name: &str) -> Self {
+        const UNEXPECTED: &AsciiSet = &ESCAPED.remove(b'%').remove(b',').remove(b'#');
+        Self(utf8_percent_encode(name, UNEXPECTED).to_string())
+    }
+
+    /// Only a digest follows a `#`, so no short name can equal a long one's.
+    fn shortened(mut name: String) -> Self {
+        if name.len() > LONGEST {
+            let digest = Sha256::digest(&name);
+            name.truncate(LONGEST - DIGEST_LENGTH);
+            name.push('#');
+            for byte in digest {
+                let _ = write!(name, "{byte:02x}");
+            }
+        }
+        Self(name)
+    }
+
+    pub fn into_key(self) -> AggregateKey {
+        AggregateKey(self.0)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "'{}'", self.0)
+    }
+}
+
+/// The text behind a stored name; of a long one, its start and its digest.
+pub(super) fn readable(name: &str) -> String {
+    percent_decode_str(name).decode_utf8_lossy().into_owned()
+}
