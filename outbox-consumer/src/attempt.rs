@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use outbox_core::inbox::{
-    AggregateKey, Begun, InboxError, InboxStore, InboxTransaction, Parked, Parking, Setback, Version,
+    AggregateKey, Begun, InboxError, InboxStore, InboxTransaction, Parked, Parking, Setback,
+    Version,
 };
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
@@ -131,7 +132,9 @@ impl<S: InboxStore> Consumer<S> {
         ending: Ending,
     ) -> Result<Outcome, Failure> {
         let gap = match self.check_version(&mut transaction, delivery).await {
-            Ok(Version::Older) => return self.commit(transaction).await.map(|()| Outcome::Outdated),
+            Ok(Version::Older) => {
+                return self.commit(transaction).await.map(|()| Outcome::Outdated);
+            }
             Ok(Version::Gap(missed)) => Some(missed),
             Ok(Version::Same | Version::Next) => None,
             Err(failure) => return Err(self.abandon(transaction, failure).await),
@@ -146,7 +149,8 @@ impl<S: InboxStore> Consumer<S> {
         let failure = match ran {
             // The connection may be in mid-statement, so it is dropped, which closes it.
             Err(_) => {
-                let why = format!("the handler took over {limit:?}; fix it, or raise `handler_timeout`");
+                let why =
+                    format!("the handler took over {limit:?}; fix it, or raise `handler_timeout`");
                 return Err(Failure::new(Kind::TimedOut, why));
             }
             // The panic's own text may quote the payload.

@@ -114,7 +114,9 @@ impl<T: InboxTransaction<Outbox: Sync>> Work<T::Connection> for (&mut T, Option<
 
     async fn emit(&mut self, message: Message) -> Result<EventId, Failure> {
         let outbox = self.1.ok_or_else(|| {
-            Failure::permanent("the handler emits an event; give its consumer an outbox with `emit_to`")
+            Failure::permanent(
+                "the handler emits an event; give its consumer an outbox with `emit_to`",
+            )
         })?;
         self.0.emit(outbox, message).await.map_err(Failure::of_step)
     }

@@ -72,11 +72,18 @@ impl<S: InboxStore> Consumer<S> {
         if !self.is_spent(&failure, tries.attempts) {
             return Err(failure);
         }
-        self.set_aside(delivery, Setback { why: &failure.why, attempts: tries.attempts, retry_in: None })
-            .await
+        self.set_aside(
+            delivery,
+            Setback { why: &failure.why, attempts: tries.attempts, retry_in: None },
+        )
+        .await
     }
 
-    async fn set_aside(&self, delivery: &Delivery, setback: Setback<'_>) -> Result<Outcome, Failure> {
+    async fn set_aside(
+        &self,
+        delivery: &Delivery,
+        setback: Setback<'_>,
+    ) -> Result<Outcome, Failure> {
         let parked = self.park(delivery, Some(setback)).await;
         let outcome = parked.inspect_err(|failure| self.note(failure))?;
         let outcome = outcome.ok_or_else(|| Failure::unavailable("the inbox did not store it"))?;
@@ -89,7 +96,11 @@ impl<S: InboxStore> Crew<S> {
     ///
     /// Once `crowding` fires, the message moves to the inbox, due at once. Its followers then move
     /// in behind it, which frees their memory for other aggregates.
-    pub async fn finish(&self, delivery: &Delivery, crowding: &CancellationToken) -> Option<Outcome> {
+    pub async fn finish(
+        &self,
+        delivery: &Delivery,
+        crowding: &CancellationToken,
+    ) -> Option<Outcome> {
         let (consumer, mut tries) = (&self.consumer, Tries::default());
         loop {
             let seat = self.stopping.run_until_cancelled(self.seats.acquire()).await?;
@@ -97,7 +108,9 @@ impl<S: InboxStore> Crew<S> {
             let tried = if is_crowding {
                 let why = "its aggregate is slow, and was set aside to let others pass";
                 let retry_in = Some(Duration::ZERO);
-                consumer.set_aside(delivery, Setback { why, attempts: tries.attempts, retry_in }).await
+                consumer
+                    .set_aside(delivery, Setback { why, attempts: tries.attempts, retry_in })
+                    .await
             } else {
                 consumer.try_once(delivery, &mut tries, Ending::Commit).await
             };

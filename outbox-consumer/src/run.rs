@@ -160,7 +160,9 @@ impl<S: InboxStore, B: Subscriber> Running<S, B> {
             }
         };
         if timeout(grace, finishing).await.is_err() {
-            tracing::warn!("cancelled handlers that were still running; their messages will come again");
+            tracing::warn!(
+                "cancelled handlers that were still running; their messages will come again"
+            );
         }
         // Not awaited: a handler that blocks its thread would hold up the handover.
         self.jobs.abort_all();

@@ -109,7 +109,8 @@ pub trait InboxStore: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Begun<Self::Transaction>, InboxError>> + Send;
 
     /// Stores a message at the end of its aggregate's line, under the aggregate's lock.
-    fn park(&self, parking: Parking<'_>) -> impl Future<Output = Result<Parked, InboxError>> + Send;
+    fn park(&self, parking: Parking<'_>)
+    -> impl Future<Output = Result<Parked, InboxError>> + Send;
 
     /// Looks at the held aggregates, and names at most `limit` whose head is due.
     fn survey(&self, limit: usize) -> impl Future<Output = Result<Survey, InboxError>> + Send;

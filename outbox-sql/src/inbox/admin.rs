@@ -196,7 +196,8 @@ impl InboxAdmin {
 
     async fn change(&self, number: i64, row: &Row, change: Change) -> Result<bool, Error> {
         let name = |column| Name::stored(&row.text(column).unwrap_or_default());
-        let (scope, aggregate) = (Scope { tables: self.tables.clone(), consumer: name(1) }, name(2));
+        let (scope, aggregate) =
+            (Scope { tables: self.tables.clone(), consumer: name(1) }, name(2));
         let mut session = Session::begin(&*self.pool).await?;
         let mut hold = Hold::lock(session.executor(), &scope, &aggregate).await?;
         let changed = match change {
@@ -238,7 +239,9 @@ impl InboxAdmin {
         ];
         let conditions: String = names
             .into_iter()
-            .filter_map(|(column, text)| Some(format!(" AND p.{column} = {}", Name::of(text.as_ref()?))))
+            .filter_map(|(column, text)| {
+                Some(format!(" AND p.{column} = {}", Name::of(text.as_ref()?)))
+            })
             .chain(filter.number.map(|number| format!(" AND p.id = {number}")))
             .chain(filter.state.map(|state| format!(" AND {} = {}", ParkedState::SQL, state as u8)))
             .collect();

@@ -36,7 +36,8 @@ impl<'a> Hold<'a> {
         let dialect = sql.dialect();
         let columns =
             format!("head, attempts, CASE WHEN due_at <= {} THEN 1 ELSE 0 END", dialect.now());
-        let row = scope.lock_row(sql, "_holds", aggregate, &columns).await?.pop().unwrap_or_default();
+        let row =
+            scope.lock_row(sql, "_holds", aggregate, &columns).await?.pop().unwrap_or_default();
         Ok(Self {
             sql,
             scope,
@@ -121,7 +122,9 @@ impl<'a> Hold<'a> {
         self.head = scalar(&query(self.sql, oldest).await?);
         match self.head {
             Some(head) => self.set(head, self.dialect().now(), 0).await,
-            None => Ok(self.sql.script(&format!("DELETE FROM {} WHERE {rows}", self.holds)).await?),
+            None => {
+                Ok(self.sql.script(&format!("DELETE FROM {} WHERE {rows}", self.holds)).await?)
+            }
         }
     }
 

@@ -49,7 +49,11 @@ impl Scope {
         }
     }
 
-    pub async fn unclaim(&self, sql: &mut dyn Executor, (source, id): &Marker) -> Result<(), Error> {
+    pub async fn unclaim(
+        &self,
+        sql: &mut dyn Executor,
+        (source, id): &Marker,
+    ) -> Result<(), Error> {
         let (markers, consumer) = (self.tables.table(sql.dialect(), ""), &self.consumer);
         let which = format!("consumer = {consumer} AND source = {source} AND event_id = {id}");
         Ok(sql.script(&format!("DELETE FROM {markers} WHERE {which}")).await?)
@@ -71,7 +75,8 @@ impl Scope {
     ) -> Result<Vec<Row>, Error> {
         let dialect = sql.dialect();
         let table = self.tables.table(dialect, suffix);
-        let standard = "CONFLICT (consumer, aggregate_key) DO UPDATE SET consumer = excluded.consumer";
+        let standard =
+            "CONFLICT (consumer, aggregate_key) DO UPDATE SET consumer = excluded.consumer";
         let upsert = format!(
             "INSERT INTO {table} (consumer, aggregate_key) VALUES ({}, {aggregate}) ON {}",
             self.consumer,

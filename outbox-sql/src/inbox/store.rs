@@ -91,7 +91,8 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         };
         // This comes after the marker, which has waited for any instance parking the same event.
         let holds = scope.tables.table(dialect, "_holds");
-        let held = format!("SELECT 1 FROM {holds} WHERE {}", scope.rows_of(&Name::stored(&aggregate.0)));
+        let held =
+            format!("SELECT 1 FROM {holds} WHERE {}", scope.rows_of(&Name::stored(&aggregate.0)));
         if query(first.sql(), held).await?.is_empty() {
             return Ok(Begun::First(self.handling(first)));
         }
@@ -132,8 +133,12 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         let (holds, now) = (scope.tables.table(dialect, "_holds"), dialect.now());
         let ours = format!("FROM {holds} WHERE consumer = {}", scope.consumer);
         let queries = [
-            format!("SELECT aggregate_key {ours} AND due_at <= {now} ORDER BY due_at LIMIT {limit}"),
-            format!("SELECT count(*) FROM (SELECT 1 {ours} AND due_at IS NULL LIMIT {MOST_COUNTED}) s"),
+            format!(
+                "SELECT aggregate_key {ours} AND due_at <= {now} ORDER BY due_at LIMIT {limit}"
+            ),
+            format!(
+                "SELECT count(*) FROM (SELECT 1 {ours} AND due_at IS NULL LIMIT {MOST_COUNTED}) s"
+            ),
         ];
         let [due, stuck] = snapshot(&*self.pool, queries).await?;
         Ok(Survey {
