@@ -233,7 +233,11 @@ impl Lane {
             step.settle = std::mem::take(&mut self.publisher.acked);
             (self.settle_at, self.publisher.run_finished) = (None, false);
         }
-        step.room = self.room();
+        // A lapsed lease is renewed without a fetch. If fetches outlast the lease, it would lapse
+        // again during each one, and nothing would ever be sent.
+        if now < self.lease_ends {
+            step.room = self.room();
+        }
         // Acknowledged events count until they are settled: a crash would send them again.
         let unsettled = self.publisher.window.rows() + self.publisher.acked.len();
         step.room.rows = step.room.rows.min(self.config.window_rows.saturating_sub(unsettled));

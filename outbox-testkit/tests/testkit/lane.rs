@@ -138,3 +138,15 @@ async fn events_that_silenced_a_destination_do_not_all_return_to_fill_the_window
     }
     assert!((1..10).contains(&bench.sent.len()), "only probes are sent: {:?}", bench.sent());
 }
+
+#[tokio::test]
+async fn events_are_sent_even_if_every_fetch_outlasts_the_lease() {
+    let mut bench = Bench::new(16).await;
+    bench.enqueue("a");
+    for _ in 0..5 {
+        let Some(step) = bench.run_now(|step| step.room.rows > 0).await else { break };
+        bench.now += Config::default().lease + Duration::from_secs(1);
+        bench.step(step).await;
+    }
+    assert_eq!(bench.sent(), ["a"]);
+}
