@@ -73,7 +73,8 @@ impl Dialect {
     pub(crate) fn timestamp(self, micros: &str) -> String {
         match self {
             Self::Postgres => format!("to_timestamp(({micros}) / 1000000.0)"),
-            Self::MySql => format!("FROM_UNIXTIME(({micros}) * 0.000001)"),
+            // A `TIMESTAMP` begins one second after the epoch, and refuses anything earlier.
+            Self::MySql => format!("FROM_UNIXTIME(GREATEST({micros}, 1000000) * 0.000001)"),
             Self::Sqlite => {
                 format!("strftime('%Y-%m-%d %H:%M:%f', ({micros}) / 1000000.0, 'unixepoch')")
             }

@@ -25,21 +25,34 @@ pub(crate) fn seal(event: impl IntoMessage) -> Result<Sealed, Error> {
 pub(crate) async fn insert(
     executor: &mut dyn Executor,
     name: &TableName,
-    mut events: &[Sealed],
+    events: &[Sealed],
 ) -> Result<(), Error> {
     let dialect = executor.dialect();
-    while !events.is_empty() {
-        let mut bytes = 0;
-        let fitting = events.iter().take(ROWS_IN_A_STATEMENT).take_while(|(event, _)| {
-            let headers = event.headers.iter().map(|(name, value)| name.len() + value.len());
-            bytes += event.payload.as_bytes().len() + headers.sum::<usize>();
-            bytes <= BYTES_IN_A_STATEMENT
-        });
-        let (chunk, rest) = events.split_at(fitting.count().max(1));
+    for chunk in statement_chunks(events, size) {
         executor.execute(&statement(dialect, name, chunk)).await?;
-        events = rest;
     }
     Ok(())
+}
+
+fn size((event, _): &Sealed) -> usize {
+    let headers = event.headers.iter().map(|(name, value)| name.len() + value.len());
+    event.payload.as_bytes().len() + headers.sum::<usize>()
+}
+
+/// Splits rows into as many as one `INSERT` may carry. A large row goes alone.
+pub(crate) fn statement_chunks<T>(mut rows: &[T], size: fn(&T) -> usize) -> Vec<&[T]> {
+    let mut chunks = Vec::new();
+    while !rows.is_empty() {
+        let mut bytes = 0;
+        let fitting = rows.iter().take(ROWS_IN_A_STATEMENT).take_while(|row| {
+            bytes += size(row);
+            bytes <= BYTES_IN_A_STATEMENT
+        });
+        let (chunk, rest) = rows.split_at(fitting.count().max(1));
+        chunks.push(chunk);
+        rows = rest;
+    }
+    chunks
 }
 
 /// Names only the columns that some event uses, as a person would: each costs the server time.

@@ -5,7 +5,7 @@ use outbox_core::store::RowKey;
 use crate::dialect::list;
 use crate::driver::{Param, Row};
 use crate::session::Session;
-use crate::tables::EVENT_COLUMNS;
+use crate::tables::{EVENT_COLUMNS, event_values};
 use crate::{Dialect, Error};
 
 /// Some rows of one table, which statements call `o`.
@@ -107,7 +107,7 @@ impl<'a> Selection<'a> {
     pub async fn move_to(self, session: &mut Session, target: Target<'_>) -> Result<u64, Error> {
         let Target { table, columns, values, params } = target;
         let insert = format!("INSERT INTO {table} (id, size_bytes, {EVENT_COLUMNS}, {columns})");
-        let values = format!("id, size_bytes, {EVENT_COLUMNS}, {values}");
+        let values = format!("id, size_bytes, {}, {values}", event_values(self.dialect));
         if self.dialect == Dialect::Postgres {
             let delete = self.delete_sql();
             let sql = format!(

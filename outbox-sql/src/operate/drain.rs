@@ -1,11 +1,15 @@
 //! Judging, from the database alone, whether the relays have delivered all that they can.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::driver::Row;
 use crate::session::{scalar, snapshot};
 use crate::tables::Tables;
 use crate::{Error, SqlStore};
+
+/// With this many unusable destinations there may never be a moment when no head is due: some are
+/// always being probed, and those that a lane cannot keep track of retry on timers.
+const MANY_DESTINATIONS: usize = 100;
 
 /// How far a drain has come, over all lanes and relays.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,9 +42,8 @@ pub struct DrainWatch {
 #[derive(Debug)]
 struct Standstill {
     since: i64,
-    /// How many heads wait, by destination and lane. Each lane finds out for itself that a
-    /// destination works again.
-    waiting: BTreeMap<(String, i64), i64>,
+    /// How many events were held at the last look.
+    events: u64,
 }
 
 impl SqlStore {
@@ -73,17 +76,27 @@ impl DrainWatch {
             format!("SELECT {}", dialect.now()),
             format!("SELECT count(*) FROM {held}"),
             format!("SELECT count(*) FROM {held} WHERE state = 'dead'"),
+            // Each lane finds out for itself that a destination works again.
             format!(
-                "SELECT o.awaits, {} % (SELECT count(*) FROM {lanes}), count(*), max(o.changed_at) \
+                "SELECT o.awaits, {} % (SELECT count(*) FROM {lanes}), max(o.changed_at) \
                  FROM {held} o WHERE o.awaits IS NOT NULL GROUP BY 1, 2",
                 dialect.aggregate_hash()
             ),
+            // A head that has met nothing but rejections will get through or die.
+            format!(
+                "SELECT min(CASE WHEN attempts > rejections THEN coalesce(changed_at, 0) ELSE 0 END) \
+                 FROM {held} WHERE due_at IS NOT NULL"
+            ),
         ];
-        let [glance, now, events, dead, waits] = snapshot(&**pool, queries).await?;
+        let [glance, now, events, dead, waits, retries] = snapshot(&**pool, queries).await?;
         if let Some(state) = plain_state(&glance) {
             return Ok(state);
         }
-        if !self.all_failed_again(&waits, scalar(&now).unwrap_or_default()) {
+        // An older failure proves nothing: the destination may have been mended since.
+        let since = self.standstill_since(count(&events), scalar(&now).unwrap_or_default());
+        let all_failed_again = waits.iter().all(|row| row.int(2) > Some(since))
+            && scalar(&retries).is_none_or(|failed_at| failed_at > since);
+        if !all_failed_again {
             return Ok(DrainState::Working);
         }
         let unusable: BTreeSet<_> = waits.iter().filter_map(|row| row.text(0)).collect();
@@ -94,20 +107,12 @@ impl DrainWatch {
         })
     }
 
-    /// Whether each destination has failed, in each lane, since everything came to a standstill.
-    /// An older failure proves nothing: the destination may have been mended since.
-    fn all_failed_again(&mut self, waits: &[Row], now: i64) -> bool {
-        let waiting: BTreeMap<_, _> = waits
-            .iter()
-            .filter_map(|row| Some(((row.text(0)?, row.int(1)?), row.int(2)?)))
-            .collect();
-        let none_got_through = |before: &Standstill| {
-            before.waiting.iter().all(|(place, heads)| waiting.get(place) >= Some(heads))
-        };
-        let since =
-            self.standstill.take().filter(none_got_through).map_or(now, |before| before.since);
-        self.standstill = Some(Standstill { since, waiting });
-        waits.iter().all(|row| row.int(3) > Some(since))
+    /// Since when no held event has been seen to get through.
+    fn standstill_since(&mut self, events: u64, now: i64) -> i64 {
+        let lasting = self.standstill.take().filter(|before| events >= before.events);
+        let since = lasting.map_or(now, |before| before.since);
+        self.standstill = Some(Standstill { since, events });
+        since
     }
 }
 
@@ -116,11 +121,13 @@ impl Tables {
     fn drain_glance(&self) -> String {
         let Self { dialect, pending, held, scheduled, settings, .. } = self;
         let (now, deliver_at) = (dialect.now(), dialect.micros("o.deliver_at"));
+        let awaited = self.awaited_query();
         // The pending table is read from its far end, away from the rows that were just deleted.
         format!(
             "SELECT paused, coalesce(\
              (SELECT 1 FROM {pending} o WHERE coalesce({deliver_at}, 0) <= {now} ORDER BY o.id DESC LIMIT 1), \
-             (SELECT 1 FROM {held} o WHERE o.due_at IS NOT NULL ORDER BY o.due_at LIMIT 1), \
+             CASE WHEN (SELECT 1 FROM {held} o WHERE o.due_at IS NOT NULL ORDER BY o.due_at LIMIT 1) = 1 \
+             AND (SELECT count(*) FROM ({awaited}) d) < {MANY_DESTINATIONS} THEN 1 END, \
              (SELECT 1 FROM {scheduled} o WHERE o.due_at <= {now} ORDER BY o.due_at LIMIT 1), 0), \
              coalesce((SELECT 1 FROM {held} o ORDER BY o.id DESC LIMIT 1), 0) FROM {settings}"
         )

@@ -6,7 +6,6 @@ use outbox_core::store::{Acquired, Claim, Claimed, StepError, fair_share};
 
 use super::floor::Floor;
 use crate::dialect::span_micros;
-use crate::driver::Row;
 use crate::migrate::{OUTBOX_SCHEMA, Schema};
 use crate::session::{Session, scalar};
 use crate::tables::Tables;
@@ -140,22 +139,31 @@ impl SqlStore {
             dialect.among("lane", free),
             dialect.for_update_skip_locked()
         );
+        let locked = session.ids(lock, vec![me.into()]).await?;
+        if locked.is_empty() {
+            return Ok(Vec::new());
+        }
+        // All at once: with round trips for each lane, a claim on many would never end in time.
+        // Given `IN`, MySQL may read the other lanes too, but an `UPDATE` passes their locks.
+        let taken = dialect.among("lane", &locked);
+        // After a failover the count could repeat a fence that was handed out but not yet
+        // replicated. The clock cannot.
+        let fence = format!("CASE WHEN fence < {now} THEN {now} ELSE fence + 1 END");
+        let take = format!(
+            "UPDATE {lanes} SET fence = {fence}, owner = ?, expires_at = {now} + {ttl_micros} \
+             WHERE {taken}"
+        );
+        session.execute(take, vec![me.into()]).await?;
+        let awaited = self.awaited_destinations(session).await?;
+        let server = dialect.server_identity();
+        let read = format!(
+            "SELECT lane, fence, lane_count, {server}, source FROM {lanes}, {settings} \
+             WHERE {taken} ORDER BY lane"
+        );
         let mut acquired = Vec::new();
-        for lane in session.ids(lock, vec![me.into()]).await? {
-            // After a failover the count could repeat a fence that was handed out but not yet
-            // replicated. The clock cannot.
-            let fence = format!("CASE WHEN fence < {now} THEN {now} ELSE fence + 1 END");
-            let take = format!(
-                "UPDATE {lanes} SET fence = {fence}, owner = ?, expires_at = {now} + {ttl_micros} \
-                 WHERE lane = {lane}"
-            );
-            session.execute(take, vec![me.into()]).await?;
-            let server = dialect.server_identity();
-            let read = format!(
-                "SELECT fence, lane_count, {server}, source FROM {lanes}, {settings} WHERE lane = {lane}"
-            );
-            let row: Row = session.query(read, vec![]).await?.pop().unwrap_or_default();
-            let [fence, count, identity] = [0, 1, 2].map(|column| row.int(column).unwrap_or(1));
+        for row in session.query(read, vec![]).await? {
+            let [lane, fence, count, identity] =
+                [0, 1, 2, 3].map(|column| row.int(column).unwrap_or(1));
             let lease = Lease {
                 is_ours: format!("lane = {lane} AND fence = {fence} AND {server} = {identity}"),
                 in_lane: match count {
@@ -171,8 +179,8 @@ impl SqlStore {
             acquired.push(Acquired {
                 lane: u32::try_from(lane).unwrap_or_default(),
                 lease,
-                source: Arc::from(row.text(3).unwrap_or_default()),
-                awaited: self.awaited_destinations(session).await?,
+                source: Arc::from(row.text(4).unwrap_or_default()),
+                awaited: awaited.clone(),
             });
         }
         Ok(acquired)

@@ -1,7 +1,8 @@
 //! Events whose `deliver_at` is ahead wait in a table of their own, out of every fetch's way.
 
 use super::Lease;
-use crate::driver::{Param, Value};
+use crate::driver::{Param, Row, Value};
+use crate::enqueue::statement_chunks;
 use crate::selection::{Selection, Target};
 use crate::session::Session;
 use crate::tables::{EVENT_COLUMNS, Tables};
@@ -63,7 +64,7 @@ impl SqlStore {
         let read = each(&|name| if is_time(name) { dialect.micros(name) } else { name.into() });
         let write = each(&|name| if is_time(name) { dialect.timestamp("?") } else { "?".into() });
         let found = session.query(select(&read), vec![]).await?;
-        for rows in found.chunks(256) {
+        for rows in statement_chunks(&found, size) {
             let values = vec![format!("({write})"); rows.len()].join(", ");
             let params = rows.iter().flat_map(|row| &row.0).map(|value| match value {
                 Value::Null => Param::Int(None),
@@ -74,4 +75,8 @@ impl SqlStore {
         }
         Ok(found.len() as u64)
     }
+}
+
+fn size(row: &Row) -> usize {
+    row.0.iter().map(|value| if let Value::Bytes(bytes) = value { bytes.len() } else { 0 }).sum()
 }

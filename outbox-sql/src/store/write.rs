@@ -127,12 +127,20 @@ impl SqlStore {
         Ok(heads.len())
     }
 
-    /// Each destination that a head waits for, found by hopping along the index.
+    /// Each destination that a head waits for.
     pub(crate) async fn awaited_destinations(
         &self,
         session: &mut Session,
     ) -> Result<Vec<String>, Error> {
-        let held = self.tables.held_by("awaits", "o");
+        let rows = session.query(self.tables.awaited_query(), vec![]).await?;
+        Ok(rows.iter().filter_map(|row| row.text(0)).collect())
+    }
+}
+
+impl Tables {
+    /// A query for the destinations that heads wait for, which hops along the index.
+    pub(crate) fn awaited_query(&self) -> String {
+        let held = self.held_by("awaits", "o");
         let after = |bound| {
             format!(
                 "(SELECT o.awaits FROM {held} WHERE o.awaits {bound} ORDER BY o.awaits LIMIT 1)"
@@ -146,8 +154,7 @@ impl SqlStore {
         );
         // MySQL hops by itself.
         let distinct = format!("SELECT DISTINCT o.awaits FROM {held} WHERE o.awaits IS NOT NULL");
-        let sql = self.dialect().pick(&hop, &distinct, &hop).clone();
-        Ok(session.query(sql, vec![]).await?.iter().filter_map(|row| row.text(0)).collect())
+        self.dialect.pick(&hop, &distinct, &hop).clone()
     }
 }
 

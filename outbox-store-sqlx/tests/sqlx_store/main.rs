@@ -7,6 +7,7 @@ mod migrating;
 mod neighbours;
 mod operate;
 mod plain_sql;
+mod stalls;
 
 mod postgres {
     outbox_testkit::store_conformance!(crate::fixture::Database::postgres());

@@ -1,0 +1,104 @@
+//! Cases in which the same call could fail, or stay unfinished, every time it was tried.
+
+use outbox_core::Store;
+use outbox_core::store::{Claim, Failures, Hold, RowKey, Setback, Step, Until};
+use outbox_sql::DrainState;
+use outbox_testkit::conformance::store::StoreFixture;
+use sqlx::mysql::{MySqlPool, MySqlPoolOptions};
+
+use crate::fixture::{Database, MINUTE, on};
+
+/// A pool whose calls all share one session.
+async fn one_session(db: &Database) -> MySqlPool {
+    MySqlPoolOptions::new().max_connections(1).connect(&db.url).await.unwrap()
+}
+
+/// Lets a fetch move the pending events to the scheduled table, and then makes them due.
+async fn schedule_and_fetch(db: &Database) -> usize {
+    let mut lease = db.lease("relay", MINUTE).await.unwrap();
+    for _ in 0..3 {
+        assert_eq!(db.step(&mut lease, &[]).await.unwrap(), []);
+    }
+    db.sql("UPDATE @outbox_scheduled SET due_at = 0, deliver_at = NULL").await;
+    db.step(&mut lease, &[]).await.unwrap();
+    db.step(&mut lease, &[]).await.unwrap().len()
+}
+
+on!(mysql: a_scheduled_event_with_a_zero_date_comes_due);
+async fn a_scheduled_event_with_a_zero_date_comes_due(db: &Database) {
+    db.sql(
+        "INSERT IGNORE INTO @outbox (aggregate_id, event_type, created_at, deliver_at) \
+         VALUES ('1', 'a', '0000-00-00', now() + interval 1 day)",
+    )
+    .await;
+    assert_eq!(schedule_and_fetch(db).await, 1);
+}
+
+on!(mysql: a_zero_date_is_settled_where_the_server_forbids_them);
+async fn a_zero_date_is_settled_where_the_server_forbids_them(db: &Database) {
+    db.sql(
+        "INSERT IGNORE INTO @outbox (aggregate_id, event_type, created_at, deliver_at) \
+         VALUES ('1', 'a', '0000-00-00', '0000-00-00')",
+    )
+    .await;
+    let pool = one_session(db).await;
+    // MySQL's default, though not MariaDB's.
+    sqlx::raw_sql("SET sql_mode = 'STRICT_TRANS_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE'")
+        .execute(&pool)
+        .await
+        .unwrap();
+    let mut lease = db.lease("relay", MINUTE).await.unwrap();
+    let row = db.step(&mut lease, &[]).await.unwrap().remove(0);
+    let settle = vec![RowKey { row: row.row, event: row.envelope.id }];
+    db.outbox.store(pool).step(&mut lease, Step { settle, ..Step::default() }).await.unwrap();
+    assert_eq!(db.sql("SELECT 1 FROM @outbox_history").await.len(), 1);
+}
+
+on!(mysql: scheduled_events_that_together_exceed_a_packet_come_due);
+async fn scheduled_events_that_together_exceed_a_packet_come_due(db: &Database) {
+    for _ in 0..2 {
+        db.sql(
+            "INSERT INTO @outbox (aggregate_id, event_type, payload_bytes, deliver_at) \
+             VALUES ('1', 'a', repeat('x', 9000000), now() + interval 1 day)",
+        )
+        .await;
+    }
+    assert_eq!(schedule_and_fetch(db).await, 2);
+}
+
+on!(mysql: a_claim_takes_no_round_trip_for_each_lane);
+async fn a_claim_takes_no_round_trip_for_each_lane(db: &Database) {
+    db.set_lanes(256).await;
+    let pool = one_session(db).await;
+    let claim = Claim { relay: "relay".into(), ttl: MINUTE, working: Vec::new() };
+    let claimed = db.outbox.store(pool.clone()).claim(&claim).await.unwrap();
+    assert_eq!(claimed.acquired.len(), 256);
+    let asked = sqlx::query_as("SHOW SESSION STATUS LIKE 'Questions'").fetch_one(&pool).await;
+    let (_, statements): (String, String) = asked.unwrap();
+    assert!(statements.parse::<u32>().unwrap() < 50, "{statements}");
+}
+
+on!(postgres, mysql, sqlite: a_drain_ends_with_more_unusable_destinations_than_a_lane_tracks);
+async fn a_drain_ends_with_more_unusable_destinations_than_a_lane_tracks(db: &Database) {
+    let rows: Vec<_> = (0..1030).map(|n| format!("('{n}', 'a')")).collect();
+    db.sql(&format!("INSERT INTO @outbox (aggregate_id, event_type) VALUES {}", rows.join(",")))
+        .await;
+    let mut lease = db.lease("relay", MINUTE).await.unwrap();
+    let rows = db.step(&mut lease, &[]).await.unwrap();
+    let hold = rows.iter().enumerate().map(|(n, row)| {
+        let until =
+            if n < 1024 { Until::DestinationOpens(n.to_string()) } else { Until::After(MINUTE) };
+        let failures = Failures { attempts: 1, rejections: 0 };
+        Hold { rows: vec![row.row], setback: Some(Setback { until, failures, error: "no".into() }) }
+    });
+    db.store.step(&mut lease, Step { hold: hold.collect(), ..Step::default() }).await.unwrap();
+
+    let mut watch = db.store.watch_drain();
+    for failing_again in ["awaits", "due_at"] {
+        assert_eq!(watch.look().await.unwrap(), DrainState::Working);
+        let later = "UPDATE @outbox_held SET changed_at = changed_at + 3600000000";
+        db.sql(&format!("{later} WHERE {failing_again} IS NOT NULL")).await;
+    }
+    let state = watch.look().await.unwrap();
+    assert!(matches!(state, DrainState::Stuck { events: 1030, .. }), "{state:?}");
+}
