@@ -33,3 +33,7 @@ pub use testing::Crash;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/monitoring.md")]
 struct MonitoringPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/consuming.md")]
+struct ConsumingPage;

@@ -29,6 +29,8 @@ mod backend;
 mod blocking;
 mod connection;
 mod error;
+mod inbox;
+mod lent;
 mod writer;
 
 /// Waits for one of the store's calls on this thread, for a service without an async runtime:
@@ -36,19 +38,25 @@ mod writer;
 pub use futures_lite::future::block_on;
 pub use outbox_core::{EventId, InvalidEvent, Payload};
 pub use outbox_sql::driver::{DbError, DbErrorKind};
+pub use outbox_sql::inbox::{Aggregate, First, InboxAdmin, SqlInbox, Version};
 pub use outbox_sql::{Configure, Dialect, Error, SqlStore};
 #[doc(inline)]
 pub use prelude::*;
 
-/// All that a writer needs to import.
+/// All that a writer or a consumer needs to import.
 pub mod prelude {
     pub use outbox_core::{Event, Message};
     pub use outbox_sql::Outbox;
+    pub use outbox_sql::inbox::{Inbox, Key};
 
     #[cfg(any(feature = "async-mysql", feature = "async-postgres", feature = "async-sqlite"))]
     pub use crate::asynchronous::{AsyncOutboxExt, AsyncTx};
     #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
     pub use crate::blocking::{OutboxExt, Tx};
+    #[cfg(any(feature = "async-mysql", feature = "async-postgres", feature = "async-sqlite"))]
+    pub use crate::inbox::asynchronous::AsyncInboxExt;
+    #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+    pub use crate::inbox::blocking::{BlockingFirst, InboxExt};
 }
 
 /// Marks this crate's implementations of the traits in [`outbox_sql::driver`].

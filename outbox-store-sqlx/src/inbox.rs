@@ -21,7 +21,7 @@ impl<DB: Backend> AsLender<Sqlx> for sqlx::Pool<DB> {
 
 #[async_trait]
 impl<DB: Backend> lending::Lender<DB::Connection> for Lender<DB> {
-    fn size(&self) -> usize {
+    fn max_size(&self) -> usize {
         self.0.options().get_max_connections() as usize
     }
 

@@ -21,7 +21,7 @@ pub trait AsLender<Driver> {
 #[async_trait]
 pub trait Lender<C>: Pool {
     /// The most connections it opens.
-    fn size(&self) -> usize;
+    fn max_size(&self) -> usize;
 
     /// Takes a connection.
     async fn lend(&self) -> Result<Box<dyn Loan<C>>, DbError>;

@@ -58,7 +58,7 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         match self.pool.dialect() {
             Dialect::Sqlite => 1,
             // The rest is left for housekeeping and for the service.
-            _ => (self.pool.size().saturating_mul(4) / 5).clamp(1, 32),
+            _ => (self.pool.max_size().saturating_mul(4) / 5).clamp(1, 32),
         }
     }
 

@@ -12,7 +12,7 @@ use crate::connection::{Driver, driver};
 use crate::error::classify;
 
 #[cfg(feature = "async-sqlite")]
-pub(super) type AsyncSqliteConnection =
+pub(crate) type AsyncSqliteConnection =
     diesel_async::sync_connection_wrapper::SyncConnectionWrapper<diesel::SqliteConnection>;
 
 /// `AsyncPgConnection`, `AsyncMysqlConnection` or `SyncConnectionWrapper<SqliteConnection>`.

@@ -1,9 +1,7 @@
 //! diesel-async.
 
-mod driver;
-#[cfg(any(feature = "async-mysql", feature = "async-postgres"))]
-mod lent;
-mod pool;
+pub(crate) mod driver;
+pub(crate) mod pool;
 mod transaction;
 
 pub use transaction::{AsyncOutboxExt, AsyncTx};

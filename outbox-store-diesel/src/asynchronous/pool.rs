@@ -12,7 +12,7 @@ use crate::error::{classify, classify_connecting, connecting_timed_out};
 
 struct Lender<P>(P);
 
-fn not_lent(dialect: Dialect, error: PoolError) -> DbError {
+pub(crate) fn not_lent(dialect: Dialect, error: PoolError) -> DbError {
     match error {
         PoolError::Backend(Cause::ConnectionError(error)) => classify_connecting(dialect, error),
         PoolError::Backend(Cause::QueryError(error)) => classify(dialect, error),
@@ -47,13 +47,14 @@ macro_rules! lender {
 #[cfg(feature = "async-postgres")]
 lender!(diesel_async::AsyncPgConnection, Dialect::Postgres, async |pool| {
     let object = pool.get().await.map_err(|error| not_lent(Dialect::Postgres, error));
-    object.map(|object| super::lent::Lent::new(Dialect::Postgres, object, Object::take))
+    object
+        .map(|object| crate::lent::Lent::new(Dialect::Postgres, object, |o| drop(Object::take(o))))
 });
 
 #[cfg(feature = "async-mysql")]
 lender!(diesel_async::AsyncMysqlConnection, Dialect::MySql, async |pool| {
     let object = pool.get().await.map_err(|error| not_lent(Dialect::MySql, error));
-    object.map(|object| super::lent::Lent::new(Dialect::MySql, object, Object::take))
+    object.map(|object| crate::lent::Lent::new(Dialect::MySql, object, |o| drop(Object::take(o))))
 });
 
 // Dropping one of the SQLite wrapper's futures blocks the runtime's thread until the call returns,

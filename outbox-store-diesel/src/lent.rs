@@ -6,22 +6,26 @@ use outbox_sql::driver::{Connection, DbError, Executor, Row, Statement};
 
 use crate::connection::{AsConnection, Driver};
 
-pub(super) struct Lent<P: AsConnection> {
+pub(crate) struct Lent<P: AsConnection> {
     dialect: Dialect,
     /// `None` only once it has been given back.
     pooled: Option<P>,
     /// Takes it out of its pool for good.
-    detach: fn(P) -> P::Connection,
+    detach: fn(P),
 }
 
 impl<P: AsConnection> Lent<P> {
-    pub fn new(dialect: Dialect, pooled: P, detach: fn(P) -> P::Connection) -> Self {
+    pub fn new(dialect: Dialect, pooled: P, detach: fn(P)) -> Self {
         Self { dialect, pooled: Some(pooled), detach }
     }
 
-    fn executor(&mut self) -> Box<dyn Executor + '_> {
+    pub fn connection(&mut self) -> &mut P::Connection {
         let pooled = self.pooled.as_mut().expect("a connection is not used after it is given back");
-        pooled.as_connection().executor()
+        pooled.as_connection()
+    }
+
+    fn executor(&mut self) -> Box<dyn Executor + '_> {
+        self.connection().executor()
     }
 }
 
@@ -53,6 +57,8 @@ impl<P: AsConnection + Send> Connection for Lent<P> {
 impl<P: AsConnection> Drop for Lent<P> {
     fn drop(&mut self) {
         // diesel has not seen the store's `BEGIN`, so the pool would keep the transaction open.
-        drop(self.pooled.take().map(self.detach));
+        if let Some(pooled) = self.pooled.take() {
+            (self.detach)(pooled);
+        }
     }
 }

@@ -1,0 +1,171 @@
+//! Handlers that go wrong, and databases that go away.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use outbox_consumer::{Consumer, Crash, Metrics, Outcome};
+use outbox_sql::Dialect;
+use outbox_sql::inbox::Key;
+use outbox_testkit::{Outage, Proxy};
+use prometheus_client::registry::Registry;
+use tokio::sync::{Barrier, Semaphore};
+
+use crate::fixture::{Counted, GROUP, Site, until};
+use crate::variant::{Sql, SqlxMySql, Variant};
+
+pub async fn a_swallowed_error_that_ended_the_transaction_commits_nothing<V: Variant>(site: &Site) {
+    let ruin = match site.dialect {
+        Dialect::Postgres => "SELECT 1 / 0".into(),
+        // What a deadlock does to its victim. A real one is in a test of its own.
+        Dialect::MySql => "ROLLBACK".into(),
+        Dialect::Sqlite => {
+            format!("INSERT OR ROLLBACK INTO {}counters VALUES (0, 0, 0)", site.prefix)
+        }
+    };
+    let consumer = site.consumer::<V>().park_after(2).on_fn(move |cx, event: Counted| {
+        let ruin = ruin.clone();
+        Box::pin(async move {
+            let _ = cx.conn().run(&ruin).await;
+            let _ = event.apply(cx).await;
+            Ok(())
+        })
+    });
+    let outcome = consumer.deliver(site.incoming(Counted::message(0, 1))).await.unwrap();
+    assert_eq!(outcome, Outcome::Parked);
+    assert_eq!(site.counters().await, [0]);
+    assert_eq!(site.number("SELECT count(*) FROM @inbox").await, 0);
+    let reason = site.parked().await.remove(0).reason.unwrap();
+    assert!(reason.contains("cannot commit"), "{reason}");
+}
+
+#[tokio::test]
+async fn the_victim_of_a_swallowed_mysql_deadlock_commits_nothing() {
+    Site::run(Dialect::MySql, async |site| {
+        let (pool, barrier) = (SqlxMySql::pool(&site.url), Barrier::new(2));
+        let bump =
+            |id: i64| format!("UPDATE {}counters SET n = n + 1 WHERE id = {id}", site.prefix);
+        let cross = async |id: &str, mine: i64| {
+            let begun = site.inbox.begin(&pool, Key::new("psp", id).unwrap()).await;
+            let mut first = begun.unwrap().unwrap();
+            first.conn().run(&bump(mine)).await.unwrap();
+            barrier.wait().await;
+            let _ = first.conn().run(&bump(1 - mine)).await;
+            first.conn().run(&bump(2)).await.unwrap();
+            first.commit().await.is_ok()
+        };
+        let (a, b) = tokio::join!(cross("a", 0), cross("b", 1));
+        assert_ne!(a, b);
+        assert_eq!(site.counters().await, [1, 1, 1]);
+    })
+    .await;
+}
+
+pub async fn a_handler_that_panics_or_hangs_is_rolled_back_and_parked<V: Variant>(site: &Site) {
+    let consumer = site.consumer::<V>().park_after(1).handler_timeout(Duration::from_secs(2));
+    let consumer = consumer.on_fn(|cx, event: Counted| {
+        Box::pin(async move {
+            event.apply(cx).await?;
+            match event.counter {
+                0 => std::panic::resume_unwind(Box::new("secret")),
+                _ => std::future::pending().await,
+            }
+        })
+    });
+    site.publish(0, [1]).await;
+    site.publish(1, [1]).await;
+    let running = site.start(consumer);
+    site.acknowledged().await;
+    running.stop().await;
+    assert_eq!(site.counters().await, [0, 0]);
+    let mut reasons: Vec<_> = site.parked().await.into_iter().flat_map(|m| m.reason).collect();
+    reasons.sort();
+    assert!(reasons[0].contains("panicked") && reasons[1].contains("took over"), "{reasons:?}");
+}
+
+pub async fn a_cancelled_handler_is_not_acknowledged<V: Variant>(site: &Site) {
+    site.publish(0, 1..=2).await;
+    for by_shutdown in [true, false] {
+        let entered = Arc::new(Semaphore::new(0));
+        let signal = entered.clone();
+        let consumer = site.consumer::<V>().shutdown_timeout(Duration::from_millis(50));
+        let running = site.start(consumer.on_fn(move |cx, event: Counted| {
+            let signal = signal.clone();
+            Box::pin(async move {
+                event.apply(cx).await?;
+                signal.add_permits(1);
+                std::future::pending().await
+            })
+        }));
+        until("the handler runs", async || entered.available_permits() > 0).await;
+        match by_shutdown {
+            true => running.stop().await,
+            false => running.task.abort(),
+        }
+        assert_eq!((site.broker.unacknowledged(GROUP), site.counters().await), (2, [0]));
+    }
+    let running = site.start(site.counting::<V>());
+    site.acknowledged().await;
+    running.stop().await;
+    assert_eq!(site.counters().await, [2]);
+}
+
+pub async fn a_crash_on_either_side_of_the_commit_leaves_one_effect<V: Variant>(site: &Site) {
+    let (consumer, message) = (site.counting::<V>(), || site.incoming(Counted::message(0, 1)));
+    assert_eq!(consumer.deliver_until(message(), Crash::BeforeCommit).await.unwrap(), None);
+    assert_eq!(site.counters().await, [0]);
+    assert_eq!(consumer.deliver_until(message(), Crash::AfterCommitBeforeAck).await.unwrap(), None);
+    assert_eq!(consumer.deliver(message()).await.unwrap(), Outcome::Duplicate);
+    assert_eq!(site.counters().await, [1]);
+}
+
+pub fn metric(registry: &Registry, series: &str) -> u64 {
+    let mut page = String::new();
+    prometheus_client::encoding::text::encode(&mut page, registry).unwrap();
+    let line = page.lines().find(|line| !line.starts_with('#') && line.contains(series));
+    line.map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+}
+
+/// The outage strikes while a handler is at work, and one failed attempt would park its message.
+async fn outlast<V: Variant>(site: &Site, outage: Outage, failures: u64) {
+    let mut url = url::Url::parse(&site.url).unwrap();
+    let upstream = format!("{}:{}", url.host_str().unwrap(), url.port().unwrap());
+    let proxy = Arc::new(Proxy::start(upstream).await.unwrap());
+    url.set_port(Some(proxy.address().port())).unwrap();
+    let (mut registry, calls, striker) = (Registry::default(), AtomicUsize::new(0), proxy.clone());
+    let consumer = Consumer::new(site.inbox.store(V::pool(url.as_str())))
+        .metrics(&Metrics::register(&mut registry))
+        .park_after(1)
+        .handler_timeout(Duration::from_secs(4))
+        .on_fn(move |cx, event: Counted| {
+            if calls.fetch_add(1, SeqCst) == 3 {
+                striker.interrupt(outage);
+            }
+            Box::pin(async move {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+                event.apply(cx).await
+            })
+        });
+    site.publish(0, 1..=5).await;
+    site.publish(1, 1..=5).await;
+    let running = site.start(consumer);
+    let cause = if outage == Outage::Cut { "cause=\"database\"" } else { "cause=\"handler\"" };
+    until("the outage has told", async || metric(&registry, cause) >= failures).await;
+    assert!(site.broker.unacknowledged(GROUP) > 0);
+    proxy.resume();
+    // Ends the pool's other silent connections too, each of which would cost a deadline.
+    proxy.interrupt(Outage::Cut);
+    proxy.resume();
+    site.acknowledged().await;
+    running.stop().await;
+    assert_eq!((site.counters().await, site.parked_line().await), ([5, 5], String::new()));
+}
+
+pub async fn a_database_restart_parks_nothing<V: Variant>(site: &Site) {
+    outlast::<V>(site, Outage::Cut, 2).await;
+}
+
+pub async fn a_silent_database_parks_nothing<V: Variant>(site: &Site) {
+    outlast::<V>(site, Outage::Silent, 1).await;
+}

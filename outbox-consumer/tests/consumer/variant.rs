@@ -1,0 +1,122 @@
+//! Each async driver behind one face, so that a case is written once.
+
+use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool};
+use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
+use diesel_async::{AsyncConnection, SimpleAsyncConnection};
+use outbox_consumer::{Failure, async_trait};
+use outbox_sql::Dialect;
+use outbox_sql::inbox::lending::AsLender;
+use outbox_sql::inbox::{Inbox, Key};
+use outbox_store_diesel::{AsyncInboxExt, Diesel};
+use outbox_store_sqlx::Sqlx;
+
+#[async_trait]
+pub trait Sql: Send + 'static {
+    async fn run(&mut self, sql: &str) -> Result<(), Failure>;
+
+    /// Runs it in the driver's own nested transaction.
+    async fn run_nested(&mut self, sql: &str) -> Result<(), Failure>;
+}
+
+pub trait Variant {
+    const DIALECT: Dialect;
+    type Driver;
+    type Connection: Sql;
+    type Pool: AsLender<Self::Driver, Connection = Self::Connection> + Clone + Send + Sync;
+
+    fn pool(url: &str) -> Self::Pool;
+
+    /// Claims `key` in the driver's own transaction, and if it is new runs `effect`.
+    async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool;
+}
+
+macro_rules! on_sqlx {
+    ($variant:ident, $dialect:ident, $connection:ty, $begin:literal) => {
+        pub struct $variant;
+
+        #[async_trait]
+        impl Sql for $connection {
+            async fn run(&mut self, sql: &str) -> Result<(), Failure> {
+                sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(self).await?;
+                Ok(())
+            }
+
+            async fn run_nested(&mut self, sql: &str) -> Result<(), Failure> {
+                let mut nested = sqlx::Connection::begin(self).await?;
+                Sql::run(&mut *nested, sql).await?;
+                Ok(nested.commit().await?)
+            }
+        }
+
+        impl Variant for $variant {
+            const DIALECT: Dialect = Dialect::$dialect;
+            type Driver = Sqlx;
+            type Connection = $connection;
+            type Pool = sqlx::Pool<sqlx::$dialect>;
+
+            fn pool(url: &str) -> Self::Pool {
+                sqlx::pool::PoolOptions::new().max_connections(5).connect_lazy(url).unwrap()
+            }
+
+            async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool {
+                let mut tx = pool.begin_with($begin).await.unwrap();
+                let is_new = inbox.claim(&mut tx, key).await.unwrap();
+                Sql::run(&mut *tx, if is_new { effect } else { "SELECT 1" }).await.unwrap();
+                tx.commit().await.unwrap();
+                is_new
+            }
+        }
+    };
+}
+
+on_sqlx!(SqlxPostgres, Postgres, sqlx::PgConnection, "BEGIN");
+on_sqlx!(SqlxMySql, MySql, sqlx::MySqlConnection, "BEGIN");
+on_sqlx!(SqlxSqlite, Sqlite, sqlx::SqliteConnection, "BEGIN IMMEDIATE");
+
+macro_rules! on_diesel {
+    ($variant:ident, $dialect:ident, $connection:ty) => {
+        pub struct $variant;
+
+        #[async_trait]
+        impl Sql for $connection {
+            async fn run(&mut self, sql: &str) -> Result<(), Failure> {
+                Ok(self.batch_execute(sql).await?)
+            }
+
+            async fn run_nested(&mut self, sql: &str) -> Result<(), Failure> {
+                let sql = sql.to_owned();
+                Ok(self.transaction(async move |nested| nested.batch_execute(&sql).await).await?)
+            }
+        }
+
+        impl Variant for $variant {
+            const DIALECT: Dialect = Dialect::$dialect;
+            type Driver = Diesel;
+            type Connection = $connection;
+            type Pool = deadpool::Pool<$connection>;
+
+            fn pool(url: &str) -> Self::Pool {
+                let manager = AsyncDieselConnectionManager::new(url);
+                deadpool::Pool::builder(manager).max_size(5).build().unwrap()
+            }
+
+            async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool {
+                use outbox_store_diesel::{AsyncOutboxExt, Outbox};
+
+                let mut connection = pool.get().await.unwrap();
+                assert!(inbox.claim_async(&mut connection, key).await.is_err(), "no transaction");
+                let outbox = Outbox::default();
+                let claimed = outbox.transaction_async(&mut connection, async |tx| {
+                    let is_new = inbox.claim_async(tx.conn(), key).await.unwrap();
+                    tx.conn().batch_execute(if is_new { effect } else { "SELECT 1" }).await?;
+                    diesel::QueryResult::Ok(is_new)
+                });
+                claimed.await.unwrap()
+            }
+        }
+    };
+}
+
+on_diesel!(DieselPostgres, Postgres, diesel_async::AsyncPgConnection);
+on_diesel!(DieselMySql, MySql, diesel_async::AsyncMysqlConnection);
+on_diesel!(DieselSqlite, Sqlite, SyncConnectionWrapper<diesel::SqliteConnection>);
