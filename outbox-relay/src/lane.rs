@@ -1,6 +1,7 @@
 //! Drives one lane's state machine.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -10,10 +11,11 @@ use outbox_core::{Broker, Outcome, Outgoing, Store};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::task::coop::{consume_budget, unconstrained};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
 use crate::deadline;
+use crate::resends::Resends;
 use crate::shared::Shared;
 
 /// A lane's lines to its supervisor.
@@ -24,6 +26,7 @@ pub(crate) struct Signals {
     pub nudges: watch::Receiver<bool>,
     /// When the lane last finished a step.
     pub progress: watch::Sender<Instant>,
+    pub resends: Resends,
 }
 
 /// Runs until the lane is released or lost, and tells whether all that it sent was settled.
@@ -43,6 +46,7 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
     let mut publishes = FuturesUnordered::new();
     let mut probes = FuturesUnordered::new();
     let mut clean = true;
+    let (mut settling, mut pause) = (false, Duration::ZERO);
     info!("acquired");
     loop {
         consume_budget().await;
@@ -53,6 +57,7 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
                     publishes.push(publish(&shared, ticket, message))
                 }
                 Command::Step(work) => {
+                    settling = !work.settle.is_empty();
                     let lease = lease.take().expect("a lane has one step at a time");
                     steps.spawn(step(shared.clone(), lease, work));
                 }
@@ -63,6 +68,8 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
                     clean &= publishes.is_empty();
                     publishes.clear();
                     release(&shared.store, lease).await;
+                    // Until this task ends, only another relay can take the lane.
+                    let _ = timeout(pause, signals.stop_by.wait_for(Option::is_some)).await;
                     return clean;
                 }
             }
@@ -80,6 +87,9 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
             Some(joined) = steps.join_next() => {
                 let Ok((returned, result)) = joined else { return false };
                 lease = Some(returned);
+                if settling {
+                    pause = signals.resends.note(&result);
+                }
                 if let Err(error) = &result {
                     warn!(%error, "starting over; events that were in flight will be sent again");
                     shared.metrics.step_failures.inc();

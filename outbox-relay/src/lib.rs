@@ -22,6 +22,7 @@ mod lane;
 mod metrics;
 mod notices;
 mod relay;
+mod resends;
 mod shared;
 mod supervisor;
 #[cfg(feature = "otel")]

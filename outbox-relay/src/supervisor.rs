@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug, error, info, info_span, warn};
 
 use crate::lane::{self, Signals};
+use crate::resends::Resends;
 use crate::shared::Shared;
 use crate::{Health, Nudger, deadline, tidy};
 
@@ -39,6 +40,7 @@ pub(crate) struct Supervisor<S, B> {
     health: Health,
     nudger: Nudger,
     lanes: BTreeMap<u32, Running>,
+    resends: BTreeMap<u32, Resends>,
     tidying: Option<AbortOnDropHandle<()>>,
     broker: Link,
     database: Link,
@@ -55,6 +57,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             health,
             nudger,
             lanes: BTreeMap::new(),
+            resends: BTreeMap::new(),
             tidying: None,
             joined: false,
         }
@@ -137,7 +140,8 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         let number = acquired.lane;
         let (stop_by, stop) = watch::channel(None);
         let (report, progress) = watch::channel(asked_at);
-        let signals = Signals { stop_by: stop, nudges: self.nudger.subscribe(), progress: report };
+        let (nudges, resends) = (self.nudger.subscribe(), self.resends.entry(number).or_default());
+        let signals = Signals { stop_by: stop, nudges, progress: report, resends: resends.clone() };
         let lane = lane::run(self.shared.clone(), acquired, asked_at, signals);
         let task = tokio::spawn(lane.instrument(info_span!("lane", number)));
         self.lanes

@@ -1,5 +1,7 @@
 //! The tokio driver, on the in-memory ports. The state machine has its own simulation.
 
+mod settling;
+
 use std::future::pending;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
