@@ -16,10 +16,14 @@ use diesel::r2d2::ConnectionManager;
 use outbox::{Event, Outbox, OutboxExt, block_on};
 use serde::Serialize;
 
-diesel::table! {
-    stock (item) {
-        item -> Text,
-        units -> BigInt,
+use self::schema::stock;
+
+mod schema {
+    diesel::table! {
+        stock (item) {
+            item -> Text,
+            units -> BigInt,
+        }
     }
 }
 
