@@ -72,8 +72,13 @@ async fn connect(settings: Settings, after_silence: bool) -> Result<Session, Bro
         }
         None => new_client(&settings, report).await?,
     };
-    let opened = Session::open(client, events).await;
-    opened.map_err(|_| Unavailable(format!("the connection to {settings} has closed")))
+    let closed = || Unavailable(format!("the connection to {settings} has closed"));
+    // With `retry_on_initial_connect` a client exists before it has met a server. Until then its
+    // `max_payload` is a guess, on which events would be rejected during an outage.
+    if client.try_server_info().is_none() {
+        client.flush().await.map_err(|_| closed())?;
+    }
+    Session::open(client, events).await.map_err(|_| closed())
 }
 
 async fn new_client(

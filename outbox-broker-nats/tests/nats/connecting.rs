@@ -2,7 +2,7 @@ use async_nats::ConnectOptions;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use nkeys::KeyPair;
 use outbox_broker_nats::Nats;
-use outbox_core::{Broker, BrokerError, Subscriber};
+use outbox_core::{Broker, BrokerError, Outcome, Payload, Subscriber};
 use outbox_testkit::Outage;
 use outbox_testkit::conformance::broker::{Fixture, deliver, message, run};
 use serde_json::{Value, json};
@@ -189,6 +189,30 @@ async fn a_users_own_options_or_client_publish_and_outlive_a_silent_socket() {
         corner.proxy.resume();
         tokio::join!(deliver(&adapters[0], &sent[2]), deliver(&adapters[1], &sent[3]));
         assert_eq!(corner.stored(&corner.destination()).await.len(), 4);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_client_that_has_yet_to_connect_rejects_nothing_for_its_size() {
+    run(async |corner: &Corner| {
+        corner.proxy.interrupt(Outage::Silent);
+        let url = format!("nats://{}", corner.proxy.address());
+        let options = || ConnectOptions::new().retry_on_initial_connect();
+        let adapters = [
+            Nats::from_options(&url, options).unwrap(),
+            Nats::from_client(options().connect(&url).await.unwrap()),
+        ];
+        // Over the limit that the client assumes, which need not be the server's.
+        let mut sent = message(&corner.destination(), 1);
+        sent.envelope.payload = Payload::Bytes(vec![0; 2 << 20]);
+        let outcomes = tokio::join!(adapters[0].publish(&sent), adapters[1].publish(&sent));
+        assert!(matches!(outcomes, (Outcome::Unknown(_), Outcome::Unknown(_))), "{outcomes:?}");
+
+        corner.proxy.resume();
+        for (nats, number) in adapters.iter().zip(2..) {
+            deliver(nats, &message(&corner.destination(), number)).await;
+        }
     })
     .await;
 }
