@@ -218,9 +218,13 @@ impl Subscription {
                     let _ = deliver.send((receipt, wire::decode(delivery)));
                 }
                 Some(Err(error)) if matches!(error.kind(), ErrorKind::ParsingError(_)) => {
-                    break "a message has a routing key, property or header name that is not \
-                           UTF-8; remove it from the queue"
-                        .to_owned();
+                    // Each new try would count against the delivery limit of every message that
+                    // was fetched with it, until the server dropped them all.
+                    return BrokerError::Misconfigured(format!(
+                        "a message in the queue {:?} has a routing key, property or header name \
+                         that is not UTF-8; remove it before starting this consumer again",
+                        self.queue
+                    ));
                 }
                 Some(Err(error)) => match Refusal::of(&error) {
                     Some(refusal) => break refusal.text,

@@ -5,6 +5,8 @@ use lapin::types::{AMQPValue, FieldTable};
 use outbox_core::{BrokerError, Subscriber};
 use outbox_testkit::Outage;
 use outbox_testkit::conformance::broker::{Fixture, deliver, message, run, within_a_minute};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use crate::fixture::*;
@@ -136,6 +138,60 @@ async fn a_foreign_producers_messages_arrive_with_what_can_be_read_of_them() {
         assert_eq!(full.header("message-id"), Some("m1"));
         assert_eq!(full.header("binary"), Some(r"\xff\xfe"));
         assert_eq!((full.header("attempt"), full.header("nested")), (Some("3"), None));
+    })
+    .await;
+}
+
+/// Publishes a message with a header name that is not UTF-8, which lapin cannot be made to write.
+async fn publish_unreadable(rabbit: &Rabbit<true>, queue: &str) {
+    const NAME: &str = "to-be-spoilt";
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let amqp = rabbit.through(listener.local_addr().unwrap().port());
+    let spoil = async {
+        let (mut from_client, mut to_client) = listener.accept().await?.0.into_split();
+        let (mut from_server, mut to_server) =
+            TcpStream::connect(address(&rabbit.url)).await?.into_split();
+        tokio::spawn(async move { copy(&mut from_server, &mut to_client).await });
+        let mut bytes = Vec::with_capacity(65_536);
+        while from_client.read_buf(&mut bytes).await? > 0 {
+            if let Some(at) = bytes.windows(NAME.len()).position(|part| part == NAME.as_bytes()) {
+                bytes[at] = 0xff;
+            }
+            to_server.write_all(&bytes).await?;
+            bytes.clear();
+        }
+        std::io::Result::Ok(())
+    };
+    let mut sent = message(queue, 9);
+    sent.envelope.headers.push((NAME.into(), "value".into()));
+    tokio::select! {
+        () = deliver(&amqp, &sent) => {}
+        ended = spoil => panic!("{ended:?}"),
+    }
+}
+
+#[tokio::test]
+async fn an_unreadable_message_does_not_use_up_its_neighbours_delivery_limit() {
+    run(async |rabbit: &Rabbit<true>| {
+        let (amqp, queue) = (rabbit.broker(), rabbit.queue_name("limited"));
+        rabbit.create_queue(&queue, &[("x-delivery-limit", 5.into())]).await;
+        deliver(&amqp, &message(&queue, 1)).await;
+        publish_unreadable(rabbit, &queue).await;
+        deliver(&amqp, &message(&queue, 2)).await;
+
+        // Like the consumer loop, this goes on for as long as waiting may help.
+        let mut subscriber = amqp.subscribe(&queue);
+        let ended = within_a_minute("the subscriber to give up", async {
+            loop {
+                match subscriber.receive().await {
+                    Err(BrokerError::Unavailable(why)) => eprintln!("{why}"),
+                    Err(error) => break error,
+                    Ok(_) => {}
+                }
+            }
+        });
+        assert_misconfigured::<()>(Err(ended.await), "not UTF-8");
+        eventually("all three are back", async || rabbit.count(&queue).await.0 == 3).await;
     })
     .await;
 }
