@@ -9,6 +9,8 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::terminal::inert;
+
 /// Add progress bars here, so that log lines go above them. They show only on a terminal.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -62,7 +64,7 @@ impl Logging {
 
 /// Prints one line, whatever a server or a file put in the error.
 pub fn print_failure(error: &anyhow::Error) {
-    let line = format!("{error:#}").replace(char::is_control, " ");
+    let line = inert(&format!("{error:#}").replace(char::is_control, " "));
     let _ = writeln!(AboveBars, "error: {line}");
 }
 

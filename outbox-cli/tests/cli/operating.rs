@@ -60,6 +60,7 @@ async fn free_a_busy_aggregate(engine: Engine) {
     };
     let operate = async {
         database.enqueue((1..4).map(|n| Traffic::event("mended", n))).await;
+        find("mended-0").await;
         find("huge").await;
         assert!(
             database.command(&["held", "retry", "vast"]).fails().await.contains("behind \"huge\"")
@@ -75,7 +76,10 @@ async fn free_a_busy_aggregate(engine: Engine) {
         }
     };
     let (mut traffic, ()) = Traffic::during(&database, operate).await;
-    database.sql("UPDATE @outbox_held SET destination = NULL WHERE event_id = 'mended-0'").await;
+    // By row id: on MySQL a search would lock the rows that a relay is settling, and may deadlock.
+    let row = database.sql("SELECT id FROM @outbox_held WHERE event_id = 'mended-0'").await;
+    let row = row[0].int(0).unwrap();
+    database.sql(&format!("UPDATE @outbox_held SET destination = NULL WHERE id = {row}")).await;
     database.command(&["held", "retry", "mended-0"]).succeeds().await;
     traffic.events += 4;
     traffic.arrives_at(&topic).await;
@@ -152,6 +156,9 @@ async fn escapes_bidi_controls_and_newlines_stay_text() {
             assert!(output.contains("[2J") && !output.contains("\n<b>"), "{output:?}");
         }
     }
+    let quoting = ["status", "--database", "sqlite://a\u{202e}b\u{2028}.db"];
+    let error = database.command(&quoting).fails().await;
+    assert!(error.is_ascii() && error.contains(r"a\u{202e}b"), "{error:?}");
     assert_eq!(database.command(&["held", "list"]).succeeds().await.lines().count(), 2);
     assert_eq!(json(&database, &["held", "list"]).await[0]["event_id"], head);
 
