@@ -8,5 +8,6 @@ struct GettingStarted;
 #[doc = include_str!("../docs/writing.md")]
 struct Writing;
 
+#[cfg(feature = "containers")]
 #[doc = include_str!("../docs/testing.md")]
 struct Testing;

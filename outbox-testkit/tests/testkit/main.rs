@@ -1,6 +1,9 @@
 //! The in-memory ports pass the suites that real adapters must pass.
 
+#[cfg(feature = "containers")]
+mod containers;
 mod lane;
 mod memory_broker;
+mod rig;
 mod simulation;
 mod store_conformance;
