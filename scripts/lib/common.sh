@@ -1,5 +1,8 @@
 # shellcheck shell=bash
-# Messages.
+# What every script needs.
+
+# shellcheck disable=SC2034 # For the callers.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/outbox
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -9,3 +12,6 @@ die() {
 }
 
 have() { command -v "$1" >/dev/null; }
+
+# digest FILE: goes in the name of what is cached from FILE, so that a change fetches it anew.
+digest() { sha256sum <"$1" | cut -c 1-12; }

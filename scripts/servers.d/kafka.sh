@@ -1,34 +1,29 @@
 # shellcheck shell=bash disable=SC2154 # The variables come from scripts/servers.
 
 kafka_version=4.1.0
-kafka_jars=$cache/kafka-$kafka_version
+kafka_pom=$scripts/servers.d/kafka.pom.xml
+kafka_jars=$cache/kafka-$kafka_version-$(digest "$kafka_pom")
+kafka_java=(java -cp "$kafka_jars/*" -Xmx768m -Djava.net.preferIPv4Stack=true
+  -Dorg.slf4j.simpleLogger.showDateTime=true
+  -Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS
+  -Dorg.slf4j.simpleLogger.defaultLogLevel=warn
+  -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info)
 
 kafka_install() {
-  local java_version scratch=$kafka_jars.$$
+  local java_version
   # A JDK, so that tests can run Java clients straight from source.
   have javac || apt_install default-jdk-headless
   java_version=$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p')
   ((java_version >= 17)) || die "Kafka needs Java 17 or later first on PATH, not $java_version"
 
-  [[ ! -d $kafka_jars ]] || return 0
-  have mvn || apt_install maven
-  say "installing Kafka $kafka_version"
-  mvn -B -q -f "$scripts/servers.d/kafka.pom.xml" -Dmaven.repo.local="$cache/maven" \
-    org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
-    -Dkafka.version="$kafka_version" -DincludeScope=runtime -DoutputDirectory="$scratch" >&2
-  # If this fails, another run has installed it meanwhile.
-  mv -T "$scratch" "$kafka_jars" 2>/dev/null || rm -rf "$scratch"
+  install_jars "$kafka_jars" "$kafka_pom" "kafka.version=$kafka_version"
 }
 
 kafka_start() {
   local port=${ports[0]} tls_port=${ports[1]} sasl_port=${ports[2]} controller_port=${ports[3]}
   local clients=PLAINTEXT://127.0.0.1:$port,SSL://127.0.0.1:$tls_port,SASL_SSL://127.0.0.1:$sasl_port
   local security=org.apache.kafka.common.security secret=outbox-secret
-  local java=(java -cp "$kafka_jars/*" -Xmx768m -Djava.net.preferIPv4Stack=true
-    -Dorg.slf4j.simpleLogger.showDateTime=true
-    -Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS
-    -Dorg.slf4j.simpleLogger.defaultLogLevel=warn
-    -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info)
+  local java=("${kafka_java[@]}")
 
   cat "$tls/server.key" "$tls/server.pem" >keystore.pem
   cat >server.properties <<END

@@ -1,5 +1,6 @@
 //! The adapter against a real RabbitMQ.
 
+mod cloudevents;
 mod connecting;
 mod fixture;
 mod own_node;
