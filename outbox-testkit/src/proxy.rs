@@ -2,7 +2,10 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
@@ -16,12 +19,19 @@ pub enum Outage {
     Silent,
 }
 
+#[derive(Debug)]
+struct Route {
+    upstream: String,
+    delay: Duration,
+}
+
 /// A TCP proxy on loopback, for taking a shared server away from one client.
 ///
 /// It runs on the tokio runtime that started it, until it is dropped.
 #[derive(Debug)]
 pub struct Proxy {
     address: SocketAddr,
+    route: watch::Sender<Route>,
     outage: watch::Sender<Option<Outage>>,
     /// The latest outage. Connections watch this one, so that a brief outage is never missed.
     struck: watch::Sender<Outage>,
@@ -32,7 +42,8 @@ pub struct Proxy {
 impl Proxy {
     /// Listens on a free port, and forwards to `upstream`, given as `host:port`.
     pub async fn start(upstream: impl Into<String>) -> io::Result<Self> {
-        let upstream = upstream.into();
+        let (route, routed) =
+            watch::channel(Route { upstream: upstream.into(), delay: Duration::ZERO });
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
         let (outage, current) = watch::channel(None);
@@ -44,16 +55,11 @@ impl Proxy {
             while let Ok((client, _)) = listener.accept().await {
                 count.fetch_add(1, Ordering::Relaxed);
                 strikes.mark_unchanged();
-                connections.spawn(serve(
-                    client,
-                    upstream.clone(),
-                    current.clone(),
-                    strikes.clone(),
-                ));
+                connections.spawn(serve(client, routed.clone(), current.clone(), strikes.clone()));
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Self { address, outage, struck, accepted, listening: listening.abort_handle() })
+        Ok(Self { address, route, outage, struck, accepted, listening: listening.abort_handle() })
     }
 
     /// Where clients connect.
@@ -64,6 +70,16 @@ impl Proxy {
     /// How many connections clients have opened, during outages too.
     pub fn connections(&self) -> usize {
         self.accepted.load(Ordering::Relaxed)
+    }
+
+    /// Sends new connections to another server, as a failover does.
+    pub fn redirect(&self, upstream: impl Into<String>) {
+        self.route.send_modify(|route| route.upstream = upstream.into());
+    }
+
+    /// Holds back each piece of data for `delay`, in both directions. Zero ends it.
+    pub fn slow_down(&self, delay: Duration) {
+        self.route.send_modify(|route| route.delay = delay);
     }
 
     /// Starts an outage, for open connections and new ones.
@@ -87,9 +103,28 @@ impl Drop for Proxy {
     }
 }
 
+async fn forward(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    route: &watch::Receiver<Route>,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        let length = from.read(&mut buffer).await?;
+        if length == 0 {
+            return to.shutdown().await;
+        }
+        let delay = route.borrow().delay;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
+        to.write_all(&buffer[..length]).await?;
+    }
+}
+
 async fn serve(
     mut client: TcpStream,
-    upstream: String,
+    route: watch::Receiver<Route>,
     mut outage: watch::Receiver<Option<Outage>>,
     mut strikes: watch::Receiver<Outage>,
 ) -> io::Result<()> {
@@ -98,13 +133,18 @@ async fn serve(
     let struck = match ongoing {
         Some(ongoing) => ongoing,
         None => {
+            let upstream = route.borrow().upstream.clone();
             let server = server.insert(TcpStream::connect(upstream).await?);
             client.set_nodelay(true)?;
             server.set_nodelay(true)?;
+            let ((from_client, to_client), (from_server, to_server)) =
+                (client.split(), server.split());
+            let up = forward(from_client, to_server, &route);
+            let down = forward(from_server, to_client, &route);
             tokio::select! {
                 biased;
                 _ = strikes.changed() => *strikes.borrow_and_update(),
-                ended = tokio::io::copy_bidirectional(&mut client, server) => return ended.map(drop),
+                ended = async { tokio::try_join!(up, down) } => return ended.map(drop),
             }
         }
     };

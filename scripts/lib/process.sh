@@ -23,9 +23,13 @@ start_time() {
 
 alive() { [[ $(start_time "$1") == "$2" ]]; }
 
+# Notes a step of the start in $dir.boot, for a restart to repeat.
+remember() { echo "${*@Q}" >>"$dir.boot"; }
+
 # spawn SIGNAL COMMAND...: starts a detached process that SIGNAL will stop.
 spawn() {
   local signal=$1
+  remember spawn "$@"
   shift
   setsid "$@" </dev/null >>"$dir.log" 2>&1 &
   echo "$! $(start_time $! || echo never) $signal" >>"$dir.pids"
@@ -42,6 +46,7 @@ all_alive() {
 # await COMMAND...: waits until it succeeds, unless the server dies first.
 await() {
   local deadline=$((SECONDS + ${TEST_SERVERS_TIMEOUT:-180}))
+  remember await "$@"
   until "$@" >/dev/null 2>&1; do
     all_alive || die "the server exited while starting"
     ((SECONDS < deadline)) || die "the server did not start in time; raise TEST_SERVERS_TIMEOUT"
@@ -50,6 +55,21 @@ await() {
 }
 
 logged() { grep -q "$1" "$dir.log"; }
+
+# Postgres's children each lead a group of their own, so a group's signal would miss them.
+kill_tree() {
+  local child
+  kill -s STOP "$1" 2>/dev/null || return 0
+  for child in $(pgrep -P "$1"); do kill_tree "$child"; done
+  kill -s KILL "$1" 2>/dev/null || true
+}
+
+crash_processes() {
+  local pid started
+  while read -r pid started _; do
+    ! alive "$pid" "$started" || kill_tree "$pid"
+  done < <(tac "$dir.pids")
+}
 
 stop_processes() {
   local pid started signal deadline

@@ -17,9 +17,9 @@ mysql_start() {
   cp "$tls"/{ca.pem,server.pem,server.key} .
   mkdir tmp
   cat >init.sql <<END
-CREATE DATABASE outbox;
-CREATE USER outbox@'127.0.0.1' IDENTIFIED BY '$password';
-CREATE USER certuser@'127.0.0.1' REQUIRE X509;
+CREATE DATABASE IF NOT EXISTS outbox;
+CREATE USER IF NOT EXISTS outbox@'127.0.0.1' IDENTIFIED BY '$password';
+CREATE USER IF NOT EXISTS certuser@'127.0.0.1' REQUIRE X509;
 GRANT ALL ON *.* TO outbox@'127.0.0.1' WITH GRANT OPTION;
 GRANT ALL ON *.* TO certuser@'127.0.0.1';
 DROP USER IF EXISTS root@localhost;

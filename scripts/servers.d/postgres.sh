@@ -10,8 +10,8 @@ postgres_install() {
   fi
 }
 
-postgres_start() {
-  local port=${ports[0]} bin url
+# Sets $bin to the directory of Postgres's programs, and clears the way for them.
+postgres_prepare() {
   if latest; then
     conda_link "$postgres_spec" "$dir.prefix"
     bin=$dir.prefix/bin
@@ -21,7 +21,11 @@ postgres_start() {
   # The caller's settings for some other Postgres must not apply to this one.
   unset "${!PG@}"
   export LC_ALL=C.UTF-8
+}
 
+postgres_start() {
+  local port=${ports[0]} bin url
+  postgres_prepare
   cp "$tls"/{ca.pem,server.pem,server.key} "$state/password" .
   hand_over
   "${as_owner[@]}" "$bin/initdb" -D data -U postgres --pwfile password -A scram-sha-256 \
