@@ -1,0 +1,244 @@
+//! A world's database, and the things that can happen to it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use outbox_chaos::Entry;
+use outbox_store_sqlx::{AnyPool, Inbox, Outbox};
+use outbox_testkit::{Outage, Proxy};
+use sqlx::{AssertSqlSafe, Row};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use url::Url;
+
+use crate::servers::{Servers, address, output};
+use crate::waiting::until;
+
+/// Runs the same code on a pool of either database.
+macro_rules! on_pool {
+    ($any:expr, $pool:ident => $body:expr) => {
+        match $any {
+            outbox_store_sqlx::AnyPool::Postgres($pool) => $body,
+            outbox_store_sqlx::AnyPool::MySql($pool) => $body,
+            _ => anyhow::bail!("the chaos command runs on Postgres and MySQL"),
+        }
+    };
+}
+pub(crate) use on_pool;
+
+pub const ENTRY_COLUMNS: &str = "account, version, attempt, fault_round, charged";
+pub const ACCOUNTS: i64 = 2000;
+
+pub fn entry_values(entry: &Entry) -> String {
+    let Entry { account, version, attempt, round, charged } = *entry;
+    format!("({account}, {version}, {attempt}, {round}, {})", i64::from(charged))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Postgres,
+    MySql,
+}
+
+pub struct Database {
+    pub engine: Engine,
+    pub servers: Servers,
+    /// Relays and consumers connect through it, as the role `service`.
+    pub proxy: Proxy,
+    /// The owner's direct line to whichever server is the primary.
+    pub pool: watch::Sender<AnyPool>,
+    url: Url,
+    password: String,
+    directory: PathBuf,
+}
+
+impl Database {
+    pub async fn start(engine: Engine, directory: &Path) -> Result<Self> {
+        let (names, variable): (&[&str], _) = match engine {
+            Engine::Postgres => (&["postgres"], "TEST_POSTGRES_URL"),
+            Engine::MySql => (&["mysql"], "TEST_MYSQL_URL"),
+        };
+        let servers = Servers::start(directory, names, &[]).await?;
+        let url = servers.url(variable)?;
+        let database = Self {
+            engine,
+            servers,
+            proxy: Proxy::start(address(&url)).await?,
+            pool: watch::Sender::new(open(&url)?),
+            url,
+            password: uuid::Uuid::new_v4().simple().to_string(),
+            directory: directory.into(),
+        };
+        database.create_tables().await?;
+        database.create_role().await?;
+        database.grant().await?;
+        Ok(database)
+    }
+
+    pub fn service_url(&self) -> String {
+        let (scheme, path) = (self.url.scheme(), self.url.path());
+        let plain = without_tls(&self.url);
+        format!("{scheme}://service:{}@{}{path}?{plain}", self.password, self.proxy.address())
+    }
+
+    pub fn owner_url(&self) -> &str {
+        self.url.as_str()
+    }
+
+    fn pick<T>(&self, postgres: T, mysql: T) -> T {
+        if self.engine == Engine::Postgres { postgres } else { mysql }
+    }
+
+    fn role(&self) -> &str {
+        self.pick("service", "service@'127.0.0.1'")
+    }
+
+    async fn create_tables(&self) -> Result<()> {
+        let pool = self.pool.borrow().clone();
+        Outbox::default().store(pool.clone()).migrate().await?;
+        Inbox::named(crate::consumer::NAME).migrate(pool).await?;
+        let entry = ENTRY_COLUMNS.replace(',', " bigint NOT NULL,") + " bigint NOT NULL";
+        let counter = self.pick("GENERATED ALWAYS AS IDENTITY", "AUTO_INCREMENT");
+        let accounts: Vec<_> = (0..ACCOUNTS).map(|id| format!("({id}, 0)")).collect();
+        // Nothing in `effects` is unique but its counter: only the guard keeps a repeat out.
+        self.execute(&format!(
+            "CREATE TABLE accounts (id bigint PRIMARY KEY, version bigint NOT NULL);
+             CREATE TABLE ledger ({entry}, PRIMARY KEY (account, version));
+             CREATE TABLE effects (position bigint {counter} PRIMARY KEY, {entry});
+             INSERT INTO accounts VALUES {}",
+            accounts.join(",")
+        ))
+        .await
+    }
+
+    async fn create_role(&self) -> Result<()> {
+        let with = self.pick("PASSWORD", "IDENTIFIED BY");
+        self.execute(&format!("CREATE USER {} {with} '{}'", self.role(), self.password)).await
+    }
+
+    pub async fn grant(&self) -> Result<()> {
+        if self.engine == Engine::Postgres {
+            let tables = "GRANT ALL ON ALL TABLES IN SCHEMA public TO service";
+            return self
+                .execute(&format!("{tables}; {}", tables.replace("TABLES", "SEQUENCES")))
+                .await;
+        }
+        // Table by table, since a right on a whole database cannot be revoked for one table.
+        let AnyPool::MySql(pool) = self.pool.borrow().clone() else { bail!("not MySQL") };
+        for row in sqlx::raw_sql("SHOW TABLES").fetch_all(&pool).await? {
+            let table: String = row.try_get_unchecked(0)?;
+            self.execute(&format!("GRANT ALL ON {table} TO {}", self.role())).await?;
+        }
+        Ok(())
+    }
+
+    /// Relays can still fetch and publish, but not settle. Consumers cannot write markers.
+    pub async fn revoke(&self) -> Result<()> {
+        let role = self.role();
+        self.execute(&format!(
+            "REVOKE DELETE ON outbox FROM {role}; REVOKE INSERT ON inbox FROM {role}"
+        ))
+        .await
+    }
+
+    pub async fn set_read_only(&self, on: bool) -> Result<()> {
+        if self.engine == Engine::MySql {
+            return self.execute(&format!("SET GLOBAL read_only = {on}")).await;
+        }
+        self.configure(&format!("default_transaction_read_only = {on}")).await
+    }
+
+    async fn configure(&self, setting: &str) -> Result<()> {
+        self.execute(&format!("ALTER SYSTEM SET {setting}")).await?;
+        self.execute("SELECT pg_reload_conf()").await
+    }
+
+    /// Starts a standby, and returns once every commit waits for it.
+    pub async fn add_standby(&self) -> Result<Servers> {
+        let follow = [("TEST_STANDBY_OF".into(), self.url.to_string())];
+        let standby = Servers::start(&self.directory, &["standby"], &follow).await?;
+        self.configure("synchronous_standby_names = '*'").await?;
+        let synchronous = "SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'";
+        until("the standby is synchronous", async || Ok(self.number(synchronous).await? > 0))
+            .await?;
+        // Once this commit returns, the standby has all those before it.
+        self.execute("UPDATE accounts SET version = version WHERE id = 0").await?;
+        Ok(standby)
+    }
+
+    /// Kills the primary, and leaves everyone on the read-only standby for a while.
+    pub async fn fail_over(&mut self, standby: Servers, read_only: Duration) -> Result<()> {
+        self.servers.crash(self.servers.names).await?;
+        self.move_to(standby, "TEST_STANDBY_URL")?;
+        sleep(read_only).await;
+        self.execute("SELECT pg_promote()").await
+    }
+
+    /// Moves to a new cluster, with other transaction ids. Writers must be paused.
+    pub async fn dump_and_restore(&mut self) -> Result<()> {
+        let successor = Servers::start(&self.directory, &["postgres"], &[]).await?;
+        self.proxy.interrupt(Outage::Cut);
+        // A commit that lands after the dump's snapshot would be undone by the move.
+        let sessions = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity \
+            WHERE usename = 'service'";
+        until("the service is out", async || Ok(self.number(sessions).await? == 0)).await?;
+        let dump = self.directory.join("dump.sql");
+        output(self.servers.program("pg_dump").arg("-f").arg(&dump).arg(self.owner_url())).await?;
+        self.move_to(successor, "TEST_POSTGRES_URL")?;
+        self.create_role().await?;
+        let mut psql = self.servers.program("psql");
+        output(psql.args(["-X1", "-vON_ERROR_STOP=1", "-f"]).arg(&dump).arg(self.owner_url()))
+            .await?;
+        self.proxy.resume();
+        Ok(std::fs::remove_file(dump)?)
+    }
+
+    fn move_to(&mut self, servers: Servers, variable: &str) -> Result<()> {
+        self.url = servers.url(variable)?;
+        self.proxy.redirect(address(&self.url));
+        self.pool.send_replace(open(&self.url)?);
+        let old = std::mem::replace(&mut self.servers, servers);
+        tokio::task::block_in_place(|| drop(old));
+        Ok(())
+    }
+
+    pub async fn execute(&self, sql: &str) -> Result<()> {
+        let (pool, sql) = (self.pool.borrow().clone(), sqlx::raw_sql(AssertSqlSafe(sql)));
+        Ok(on_pool!(&pool, pool => sql.execute(pool).await.map(drop))?)
+    }
+
+    pub async fn number(&self, sql: &str) -> Result<i64> {
+        let rows = self.rows(sql).await?;
+        rows.first().map(|[number]| *number).ok_or_else(|| anyhow!("no row for {sql}"))
+    }
+
+    pub async fn entries(&self, from: &str) -> Result<Vec<Entry>> {
+        let rows = self.rows(&format!("SELECT {ENTRY_COLUMNS} FROM {from}")).await?;
+        let entry = |[account, version, attempt, round, charged]: [i64; 5]| Entry {
+            account,
+            version,
+            attempt,
+            round,
+            charged: charged == 1,
+        };
+        Ok(rows.into_iter().map(entry).collect())
+    }
+
+    async fn rows<const N: usize>(&self, sql: &str) -> Result<Vec<[i64; N]>> {
+        let (pool, sql) = (self.pool.borrow().clone(), sqlx::raw_sql(AssertSqlSafe(sql)));
+        Ok(on_pool!(&pool, pool => {
+            let rows = sql.fetch_all(pool).await?;
+            rows.iter().map(|row| std::array::from_fn(|at| row.get_unchecked(at))).collect()
+        }))
+    }
+}
+
+fn open(url: &Url) -> Result<AnyPool> {
+    Ok(AnyPool::open(&format!("{url}?{}", without_tls(url)))?)
+}
+
+/// On loopback it would only cost processor time.
+fn without_tls(url: &Url) -> &'static str {
+    if url.scheme() == "mysql" { "ssl-mode=disabled" } else { "sslmode=disable" }
+}

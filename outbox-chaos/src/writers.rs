@@ -1,0 +1,139 @@
+//! Business transactions: lock some accounts, change them, enqueue, and now and then roll back.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicUsize};
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use outbox_chaos::Entry;
+use outbox_core::{Event, Message};
+use outbox_store_sqlx::{AnyPool, Outbox};
+use sqlx::{AssertSqlSafe, Row};
+use tokio::sync::{RwLock, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::consumer::Charged;
+use crate::database::{ACCOUNTS, ENTRY_COLUMNS, entry_values, on_pool};
+
+/// Accounts that only canaries use. There are enough to fall in every lane and partition.
+pub const CANARIES: Range<i64> = 0..24;
+const HOT_ACCOUNT: i64 = CANARIES.end;
+pub const WRITERS: u32 = 4;
+
+pub struct Writers {
+    pool: watch::Receiver<AnyPool>,
+    charged_percent: u8,
+    attempts: AtomicI64,
+    pub round: AtomicI64,
+    /// Events whose commit was confirmed. The ledger may hold more.
+    pub committed: AtomicUsize,
+    pub failures: AtomicUsize,
+    /// Whoever holds this for writing has paused them.
+    pub gate: RwLock<()>,
+}
+
+/// What one transaction does.
+struct Plan {
+    /// For each account, whether each of its new entries is charged.
+    changes: BTreeMap<i64, Vec<bool>>,
+    /// How long it stays open after enqueueing, while higher ids commit.
+    linger: Duration,
+    commits: bool,
+}
+
+impl Writers {
+    pub fn new(pool: watch::Receiver<AnyPool>, charged_percent: u8) -> Self {
+        let (attempts, round, committed, failures, gate) = Default::default();
+        Self { pool, charged_percent, attempts, round, committed, failures, gate }
+    }
+
+    /// One of [`WRITERS`] that together write `rate` events a second, for ever.
+    pub async fn write_steadily(&self, rate: u32, mut rng: Rng) {
+        loop {
+            let events = rng.u32(1..80);
+            let next = Instant::now() + Duration::from_secs(1) * events * WRITERS / rate;
+            let mut plan = self.plan(events, &mut rng);
+            plan.commits = rng.u8(..20) > 0;
+            if rng.u8(..10) == 0 {
+                plan.linger = Duration::from_millis(rng.u64(..300));
+            }
+            if self.write(plan).await.is_err() {
+                self.failures.fetch_add(1, Relaxed);
+            }
+            sleep_until(next).await;
+        }
+    }
+
+    /// Commits many events at once, so that a fault finds work in flight.
+    pub async fn burst(&self, rng: &mut Rng) -> Result<()> {
+        self.write(self.plan(1000, rng)).await.map(drop)
+    }
+
+    /// Commits a charged event for each of [`CANARIES`], and returns their attempt.
+    pub async fn canaries(&self) -> Result<i64> {
+        let changes = CANARIES.map(|account| (account, vec![true])).collect();
+        self.write(Plan { changes, linger: Duration::ZERO, commits: true }).await
+    }
+
+    fn plan(&self, events: u32, rng: &mut Rng) -> Plan {
+        let (mut changes, mut account) = (BTreeMap::<_, Vec<_>>::new(), HOT_ACCOUNT);
+        for _ in 0..events {
+            if rng.bool() {
+                account = rng.i64(HOT_ACCOUNT..ACCOUNTS);
+            }
+            changes.entry(account).or_default().push(rng.u8(..100) < self.charged_percent);
+        }
+        Plan { changes, linger: Duration::ZERO, commits: true }
+    }
+
+    async fn write(&self, plan: Plan) -> Result<i64> {
+        let _unpaused = self.gate.read().await;
+        let (attempt, round) = (self.attempts.fetch_add(1, Relaxed), self.round.load(Relaxed));
+        let ids = join(plan.changes.keys().map(i64::to_string));
+        let lock =
+            format!("SELECT id, version FROM accounts WHERE id IN ({ids}) ORDER BY id FOR UPDATE");
+        let pool = self.pool.borrow().clone();
+        let mut entries = Vec::new();
+        on_pool!(&pool, pool => {
+            let mut tx = pool.begin().await?;
+            for row in sqlx::raw_sql(AssertSqlSafe(lock)).fetch_all(&mut *tx).await? {
+                let (account, latest): (i64, i64) = (row.try_get(0)?, row.try_get(1)?);
+                for (version, &charged) in (latest + 1..).zip(&plan.changes[&account]) {
+                    entries.push(Entry { account, version, attempt, round, charged });
+                }
+            }
+            let record = format!(
+                "INSERT INTO ledger ({ENTRY_COLUMNS}) VALUES {};
+                 UPDATE accounts SET version = CASE id {} END WHERE id IN ({ids})",
+                join(entries.iter().map(entry_values)),
+                latest_versions(&entries),
+            );
+            sqlx::raw_sql(AssertSqlSafe(record)).execute(&mut *tx).await?;
+            let events: Vec<_> = entries.iter().map(event).collect();
+            Outbox::default().enqueue_all(&mut tx, events).await?;
+            sleep(plan.linger).await;
+            if plan.commits { tx.commit().await? } else { tx.rollback().await? }
+        });
+        self.committed.fetch_add(if plan.commits { entries.len() } else { 0 }, Relaxed);
+        Ok(attempt)
+    }
+}
+
+fn event(entry: &Entry) -> Message {
+    let event_type = if entry.charged { Charged::TYPE } else { "account.viewed" };
+    Message::bytes(Charged::AGGREGATE, entry.account.to_string(), event_type, entry.payload())
+        .content_type("application/json")
+        .id(entry.event_id())
+}
+
+fn latest_versions(entries: &[Entry]) -> String {
+    let latest: BTreeMap<_, _> = entries.iter().map(|it| (it.account, it.version)).collect();
+    latest.iter().map(|(account, version)| format!("WHEN {account} THEN {version} ")).collect()
+}
+
+fn join(parts: impl Iterator<Item = String>) -> String {
+    parts.collect::<Vec<_>>().join(",")
+}
