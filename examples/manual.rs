@@ -1,13 +1,26 @@
-//! Compiles the Rust in the manual's pages that are written against the facade.
+//! Has the tests compile the Rust in the README and the manual.
 
-#![cfg(doctest)]
+#![cfg(all(doctest, feature = "manual"))]
 
-#[doc = include_str!("../docs/getting-started.md")]
-struct GettingStarted;
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../", $path))]
+        struct $name;
+    )*};
+}
 
-#[doc = include_str!("../docs/writing.md")]
-struct Writing;
-
-#[cfg(feature = "containers")]
-#[doc = include_str!("../docs/testing.md")]
-struct Testing;
+pages! {
+    Readme: "README.md",
+    Kafka: "docs/brokers/kafka.md",
+    Nats: "docs/brokers/nats.md",
+    Rabbitmq: "docs/brokers/rabbitmq.md",
+    Consuming: "docs/consuming.md",
+    GettingStarted: "docs/getting-started.md",
+    LogCapture: "docs/log-capture.md",
+    Monitoring: "docs/monitoring.md",
+    Moving: "docs/moving.md",
+    Operating: "docs/operating.md",
+    Relay: "docs/relay.md",
+    Testing: "docs/testing.md",
+    Writing: "docs/writing.md",
+}

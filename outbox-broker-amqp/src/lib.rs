@@ -99,7 +99,3 @@ impl fmt::Debug for Amqp {
             .finish_non_exhaustive()
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/brokers/rabbitmq.md")]
-struct Manual;

@@ -20,10 +20,6 @@ use crate::publisher::{Publisher, Setup};
 use crate::settings::{SERVERS, Settings, canonical};
 pub use crate::subscriber::{KafkaReceipt, KafkaSubscriber};
 
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/brokers/kafka.md")]
-struct Page;
-
 /// A Kafka cluster. It connects on first use, and again after any failure.
 ///
 /// A message is acknowledged once every in-sync replica has it, on the partition that the Java

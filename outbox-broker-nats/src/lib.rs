@@ -28,10 +28,6 @@ use crate::publisher::Recent;
 use crate::settings::Settings;
 pub use crate::subscriber::{NatsReceipt, NatsSubscriber};
 
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/brokers/nats.md")]
-struct Manual;
-
 /// A [`Broker`](outbox_core::Broker) that stores events in JetStream.
 ///
 /// It connects when first used, and again whenever the connection closes or goes silent.

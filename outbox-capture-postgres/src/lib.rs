@@ -70,7 +70,3 @@ async fn run(target: Target, requirements: Requirements, listener: impl CommitLi
         tokio::time::sleep(RECONNECT_AFTER).await;
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/log-capture.md")]
-struct Manual;

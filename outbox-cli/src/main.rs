@@ -18,6 +18,11 @@ use clap::Parser;
 use crate::commands::Command;
 use crate::logging::Logging;
 
+/// An event's memory is taken on one thread and freed on another, which costs the system's
+/// allocator a third of the relay's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const USAGE: u8 = 2;
 /// What a shell reports for a program that SIGPIPE ended.
 const BROKEN_PIPE: u8 = 141;

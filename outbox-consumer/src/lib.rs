@@ -29,11 +29,3 @@ pub use handler::Handler;
 pub use metadata::Metadata;
 pub use metrics::{Counts, Metrics, Outcome};
 pub use testing::Crash;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/monitoring.md")]
-struct MonitoringPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/consuming.md")]
-struct ConsumingPage;

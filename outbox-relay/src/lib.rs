@@ -25,10 +25,10 @@ mod relay;
 mod resends;
 mod shared;
 mod supervisor;
+mod tidy;
 #[cfg(feature = "otel")]
 mod trace;
 mod wire;
-mod tidy;
 
 pub use builder::Builder;
 pub use debezium::{Debezium, InvalidWireOption};
@@ -36,7 +36,3 @@ pub use health::Health;
 pub use outbox_core::relay::{Config, RetryPolicy, Stuck};
 pub use relay::{Error, Nudger, Relay};
 pub use wire::Wire;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/moving.md")]
-struct MovingPage;

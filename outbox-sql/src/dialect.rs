@@ -6,7 +6,7 @@ use crate::Error;
 /// A family of databases that speak the same SQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
-    /// PostgreSQL 13 and later.
+    /// PostgreSQL 14 and later.
     Postgres,
     /// MySQL 8.0.17 and later, and MariaDB 10.6 and later.
     MySql,

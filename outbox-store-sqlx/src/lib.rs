@@ -60,7 +60,3 @@ pub use outbox_sql::{Dialect, Error, Outbox, SqlStore};
 /// Marks this crate's implementations of the traits in [`outbox_sql::driver`].
 #[derive(Debug)]
 pub enum Sqlx {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/operating.md")]
-struct Operating;

@@ -87,6 +87,16 @@ fn pool<DB: sqlx::Database>(
     PoolOptions::new()
         .max_connections(16)
         .acquire_timeout(Duration::from_secs(5))
+        // A ping before each use would add two round trips to every step.
+        .test_before_acquire(false)
+        .before_acquire(|connection: &mut DB::Connection, usage| {
+            Box::pin(async move {
+                if usage.idle_for > Duration::from_secs(1) {
+                    sqlx::Connection::ping(connection).await?;
+                }
+                Ok(true)
+            })
+        })
         .connect_lazy_with(options.disable_statement_logging())
 }
 

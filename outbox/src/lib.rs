@@ -21,6 +21,7 @@
 //! | `relay` | The relay, on tokio |
 //! | `consumer` | The consumer loop, on tokio |
 //! | `capture-postgres` | Waking the relay from Postgres's write-ahead log |
+//! | `otel` | One OpenTelemetry trace from the request through the relay to the consumer |
 //! | `metrics` | The backlog's gauges. `relay` and `consumer` turn it on. |
 //!
 //! The everyday names are at the top, and each module is one of the crates behind them. For tests,

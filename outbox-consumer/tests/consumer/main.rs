@@ -1,12 +1,12 @@
 //! The guard and the loop, on real databases and brokers.
-#[cfg(feature = "otel")]
-mod tracing_through;
 mod failing;
 mod fixture;
 mod guarding;
 mod handling;
 mod killing;
 mod parking;
+#[cfg(feature = "otel")]
+mod tracing_through;
 mod variant;
 
 /// Runs the cases on each variant. Those after `+` need a server.

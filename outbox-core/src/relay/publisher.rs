@@ -10,6 +10,10 @@ use crate::limits::MAX_DESTINATION_CHARS;
 use crate::store::{Fetched, Hold, RowKey, Setback, Until};
 use crate::{InvalidEvent, Outcome, Outgoing};
 
+/// More would only queue inside the broker's client, at several times the memory. A larger window
+/// raises it, for distant brokers.
+const MOST_IN_FLIGHT: usize = 2048;
+
 /// The broker's half of a lane: what to send next, and what each outcome means.
 ///
 /// Every aggregate in the window is in exactly one place: `ready`, in flight, waiting for a probe,
@@ -79,7 +83,9 @@ impl Publisher {
     }
 
     pub fn next(&mut self, now: Instant) -> Option<(Ticket, Arc<Outgoing>)> {
-        while let Some(ticket) = self.ready.pop_front() {
+        while self.in_flight < MOST_IN_FLIGHT.max(self.config.window_rows / 4)
+            && let Some(ticket) = self.ready.pop_front()
+        {
             let Some(row) = self.window.first(ticket) else { continue };
             if let Some(defect) = &row.defect {
                 let why = defect.to_string();

@@ -6,25 +6,25 @@ mod backlog;
 mod census;
 mod cleanup;
 mod doctor;
+mod drain;
 mod filter;
 mod heads;
-mod drain;
 mod held;
-#[cfg(feature = "metrics")]
-mod metrics;
 mod history;
 mod job;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod replay;
 mod retention;
 mod settings;
 mod status;
 
 pub use adopt::{Adopt, Adoption, BridgeRemoval, ExistingRows, OldOutbox};
-pub use drain::{DrainState, DrainWatch};
 pub use backlog::{Backlog, BacklogSignal};
 pub use census::Count;
 pub use cleanup::Cleanup;
 pub use doctor::Checkup;
+pub use drain::{DrainState, DrainWatch};
 pub use filter::{EventFilter, HeldFilter, HeldState};
 pub use heads::{HeldCause, HeldEvent};
 pub use held::{Freeing, Heads};

@@ -42,12 +42,11 @@ async fn the_documented_grants_are_enough_for_a_role_that_owns_nothing(database:
         .await;
 
     let role = &database.schema;
-    let page = include_str!("../../../../docs/operating.md");
-    let grants = page.split("```sql\n").filter(|block| block.starts_with("GRANT"));
-    let grants = grants.map(|block| block.split("```").next().unwrap()).collect::<String>();
-    let grants =
-        grants.replace(" outbox", " @outbox").replace("TO operator", &format!("TO {role}"));
-    database.sql(&format!("CREATE ROLE {role} LOGIN PASSWORD 'x'; GRANT USAGE ON SCHEMA {role} TO {role}; {grants}")).await;
+    let grants = database
+        .outbox
+        .grants_sql(outbox_sql::Dialect::Postgres, outbox_sql::Role::Operator, role)
+        .unwrap();
+    database.sql(&format!("CREATE ROLE {role} LOGIN PASSWORD 'x'; {grants}")).await;
     let mut url = url::Url::parse(&database.url).unwrap();
     url.set_username(role).and(url.set_password(Some("x"))).unwrap();
     let store = database.outbox.store(AnyPool::open(url.as_str()).unwrap());
