@@ -108,6 +108,19 @@ async fn jetstream_stores_a_replay_right_after_publishing() {
 }
 
 #[tokio::test]
+async fn one_unknown_id_among_several_is_named_and_nothing_is_changed() {
+    let database = Database::migrated(Engine::Sqlite).await;
+    get_stuck(&database, &["a", "b"]).await;
+    for verb in [&["retry"][..], &["discard", "--reason", "x"]] {
+        let command = database.command(&["held"]).args(verb).args(["a-0", "typo", "--yes"]);
+        assert!(command.fails().await.contains("no event \"typo\""));
+        assert_eq!(database.count("dead").await, 2);
+    }
+    let done = json(&database, &["held", "retry", "a-0", "b-0", "--yes"]).await;
+    assert_eq!(done, json!({ "matched": 2, "retried": 2 }));
+}
+
+#[tokio::test]
 async fn nothing_is_discarded_without_a_choice_a_reason_and_consent() {
     let database = Database::migrated(Engine::Sqlite).await;
     get_stuck(&database, &["a", "b", "c"]).await;

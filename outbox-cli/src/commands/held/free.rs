@@ -90,19 +90,23 @@ fn narrowed(choice: &Choice, verb: &str) -> Result<HeldFilter> {
     Ok(filter)
 }
 
-/// Selects the heads. If events were named and none is a head, it says why.
+/// Selects the heads. If any event that was named is not among them, it fails and says why.
 async fn select(choice: &Choice, filter: &HeldFilter) -> Result<Heads> {
     let store = choice.database.store()?;
-    let heads = promptly(store.heads(filter)).await?;
-    let Some(id) = filter.events.event_ids.first().filter(|_| heads.count() == 0) else {
-        return Ok(heads);
-    };
-    match promptly(store.held_queue(id, 1)).await?.pop() {
-        None => Err(not_held(id)),
-        Some(head) if head.event_id == *id => bail!("{id:?} does not match the other filters"),
-        Some(head) => bail!(
-            "{id:?} only waits behind {:?}, which must be retried or discarded first",
-            head.event_id
-        ),
+    let mut named = filter.clone();
+    for id in std::mem::take(&mut named.events.event_ids) {
+        named.events.event_ids = vec![id.clone()];
+        if promptly(store.heads(&named)).await?.count() > 0 {
+            continue;
+        }
+        match promptly(store.held_queue(&id, 1)).await?.pop() {
+            None => return Err(not_held(&id)),
+            Some(head) if head.event_id == id => bail!("{id:?} does not match the other filters"),
+            Some(head) => bail!(
+                "{id:?} only waits behind {:?}, which must be retried or discarded first",
+                head.event_id
+            ),
+        }
     }
+    promptly(store.heads(filter)).await
 }
