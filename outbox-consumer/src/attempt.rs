@@ -59,22 +59,32 @@ impl<S: InboxStore> Consumer<S> {
         aggregate: &AggregateKey,
         backoff: impl Fn(u32) -> Duration,
     ) -> Result<Option<Outcome>, Failure> {
-        let resume = self.store.resume(aggregate, self.patience());
-        let Some((transaction, head)) = self.in_time(resume).await.map_err(Failure::outage)? else {
-            return Ok(None);
+        let mut has_timed_out = false;
+        let (row, attempts, failure, span) = loop {
+            let resume = self.in_time(self.store.resume(aggregate, self.patience())).await;
+            let Some((transaction, head)) = resume.map_err(Failure::outage)? else {
+                return Ok(None);
+            };
+            let delivery = self.examine(head.message);
+            let span = self.span(&delivery);
+            let applied = self.apply_head(transaction, &delivery).instrument(span.clone()).await;
+            let failure = match applied {
+                Ok(outcome) => return Ok(Some(self.meter.finished(outcome))),
+                Err(failure) if failure.kind == Kind::Outage => return Err(failure),
+                Err(failure) => failure,
+            };
+            span.in_scope(|| self.note(&failure));
+            let attempts = head.attempts.saturating_add((failure.kind != Kind::Unavailable).into());
+            // A lone timeout may be a connection gone silent, so it takes a second one to park.
+            let parks = failure.kind == Kind::TimedOut && self.is_spent(&failure, attempts);
+            if !parks || has_timed_out {
+                break (head.row, attempts, failure, span);
+            }
+            has_timed_out = true;
         };
-        let delivery = self.examine(head.message);
-        let span = self.span(&delivery);
-        let failure = match self.apply_head(transaction, &delivery).instrument(span.clone()).await {
-            Ok(outcome) => return Ok(Some(self.meter.finished(outcome))),
-            Err(failure) if failure.kind == Kind::Outage => return Err(failure),
-            Err(failure) => failure,
-        };
-        span.in_scope(|| self.note(&failure));
-        let attempts = head.attempts.saturating_add((failure.kind != Kind::Unavailable).into());
         let retry_in = (!self.is_spent(&failure, attempts)).then(|| backoff(attempts));
         let setback = Setback { why: &failure.why, attempts, retry_in };
-        let recorded = self.in_time(self.store.set_back(aggregate, head.row, setback)).await;
+        let recorded = self.in_time(self.store.set_back(aggregate, row, setback)).await;
         recorded.map_err(Failure::outage)?;
         match retry_in {
             Some(_) => Err(failure),
@@ -101,6 +111,12 @@ impl<S: InboxStore> Consumer<S> {
             (true, Some(route)) => self.apply(transaction, route, delivery, Ending::Commit).await,
             _ => self.commit(transaction).await.map(|()| Outcome::Duplicate),
         }
+    }
+
+    /// Whether its type has no handler, and such messages are only acknowledged.
+    pub(crate) fn ignores(&self, delivery: &Delivery) -> bool {
+        let event_type = delivery.metadata.event_type.as_deref();
+        !self.settings.park_unhandled && event_type.is_some_and(|t| !self.routes.contains_key(t))
     }
 
     fn route(

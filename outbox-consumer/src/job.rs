@@ -105,7 +105,8 @@ impl<S: InboxStore> Crew<S> {
         loop {
             let seat = self.stopping.run_until_cancelled(self.seats.acquire()).await?;
             let is_crowding = crowding.is_cancelled();
-            let tried = if is_crowding {
+            // In the inbox, a type with no handler would hold its aggregate for an operator.
+            let tried = if is_crowding && !consumer.ignores(delivery) {
                 let why = "its aggregate is slow, and was set aside to let others pass";
                 let retry_in = Some(Duration::ZERO);
                 consumer

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use outbox_consumer::{Consumer, Crash, Metrics, Outcome};
+use outbox_consumer::{Consumer, Crash, Failure, Metrics, Outcome};
 use outbox_sql::Dialect;
 use outbox_sql::inbox::Key;
 use outbox_testkit::{Outage, Proxy};
@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::{Barrier, Semaphore};
 
 use crate::fixture::{Counted, GROUP, Site, until};
-use crate::variant::{Sql, SqlxMySql, Variant};
+use crate::variant::{Sql, SqlxMySql, SqlxSqlite, Variant};
 
 pub async fn a_swallowed_error_that_ended_the_transaction_commits_nothing<V: Variant>(site: &Site) {
     let ruin = match site.dialect {
@@ -38,6 +38,47 @@ pub async fn a_swallowed_error_that_ended_the_transaction_commits_nothing<V: Var
     assert_eq!(site.number("SELECT count(*) FROM @inbox").await, 0);
     let reason = site.parked().await.remove(0).reason.unwrap();
     assert!(reason.contains("cannot commit"), "{reason}");
+}
+
+pub async fn a_swallowed_error_that_undid_only_its_statement_commits_the_rest<V: Variant>(
+    site: &Site,
+) {
+    let repeat = format!("INSERT INTO {}counters VALUES (0, 0, 0)", site.prefix);
+    let is_postgres = site.dialect == Dialect::Postgres;
+    let consumer = site.consumer::<V>().on_fn(move |cx, event: Counted| {
+        let repeat = repeat.clone();
+        Box::pin(async move {
+            match is_postgres {
+                true => cx.conn().run_nested(&repeat).await.unwrap_err(),
+                false => cx.conn().run(&repeat).await.unwrap_err(),
+            };
+            event.apply(cx).await
+        })
+    });
+    let outcome = consumer.deliver(site.incoming(Counted::message(0, 1))).await.unwrap();
+    assert_eq!((outcome, site.counters().await), (Outcome::Handled, [1]));
+}
+
+/// A connection that goes silent looks like this.
+#[tokio::test]
+async fn one_timeout_does_not_park_a_message_that_is_applied_from_the_inbox() {
+    let (site, calls) = (Site::new(Dialect::Sqlite).await, AtomicUsize::new(0));
+    let consumer = site.consumer::<SqlxSqlite>().park_after(1);
+    let consumer =
+        consumer.handler_timeout(Duration::from_secs(2)).on_fn(move |cx, event: Counted| {
+            let call = calls.fetch_add(1, SeqCst);
+            Box::pin(async move {
+                match call {
+                    0 => Err(Failure::permanent("not yet")),
+                    1 => std::future::pending().await,
+                    _ => event.apply(cx).await,
+                }
+            })
+        });
+    consumer.deliver(site.incoming(Counted::message(0, 1))).await.unwrap();
+    assert_eq!(site.admin.retry(&Default::default()).await.unwrap(), 1);
+    consumer.deliver_retried().await.unwrap();
+    assert_eq!((site.counters().await, site.parked_line().await), ([1], String::new()));
 }
 
 #[tokio::test]

@@ -129,7 +129,10 @@ async fn memory_is_bounded_and_shutdown_finishes_the_running_handler() {
 #[tokio::test]
 async fn an_aggregate_that_fills_the_memory_is_set_aside_and_still_applied_in_order() {
     Site::run(Dialect::Postgres, async |site| {
-        site.publish(0, 1..=60).await;
+        site.publish(0, 1..=30).await;
+        // It has no handler, so in the inbox it would wait for an operator.
+        site.broker.publish(&site.outgoing(Message::bytes("counter", "0", "viewed", ""))).await;
+        site.publish(0, 31..=60).await;
         site.publish(1, 1..=3).await;
         let gate = Arc::new(Semaphore::new(0));
         let passes = gate.clone();
@@ -145,6 +148,7 @@ async fn an_aggregate_that_fills_the_memory_is_set_aside_and_still_applied_in_or
             })
         }));
         until("the other aggregate is through", async || site.counters().await == [0, 3]).await;
+        assert!(site.parked().await.iter().all(|m| m.event_type.as_deref() == Some("counted")));
         gate.add_permits(1);
         until("it catches up by itself", async || site.counters().await == [60, 3]).await;
         running.stop().await;

@@ -20,6 +20,7 @@ macro_rules! on_each {
                 guarding::the_version_guard_drops_older_versions_and_reports_gaps
                 guarding::cleanup_deletes_only_this_consumers_expired_markers
                 failing::a_swallowed_error_that_ended_the_transaction_commits_nothing
+                failing::a_swallowed_error_that_undid_only_its_statement_commits_the_rest
                 failing::a_handler_that_panics_or_hangs_is_rolled_back_and_parked
                 failing::a_cancelled_handler_is_not_acknowledged
                 failing::a_crash_on_either_side_of_the_commit_leaves_one_effect
@@ -43,6 +44,7 @@ macro_rules! on_each {
 on_each! {
     sqlx_postgres: SqlxPostgres
         + failing::a_database_restart_parks_nothing + failing::a_silent_database_parks_nothing;
+    sqlx_pgbouncer: SqlxPgBouncer;
     sqlx_mysql: SqlxMySql
         + failing::a_database_restart_parks_nothing + failing::a_silent_database_parks_nothing;
     sqlx_sqlite: SqlxSqlite;

@@ -9,6 +9,9 @@ use outbox_sql::inbox::lending::AsLender;
 use outbox_sql::inbox::{Inbox, Key};
 use outbox_store_diesel::{AsyncInboxExt, Diesel};
 use outbox_store_sqlx::Sqlx;
+use sqlx::postgres::PgConnectOptions;
+
+use crate::fixture::server;
 
 #[async_trait]
 pub trait Sql: Send + 'static {
@@ -72,6 +75,26 @@ macro_rules! on_sqlx {
 on_sqlx!(SqlxPostgres, Postgres, sqlx::PgConnection, "BEGIN");
 on_sqlx!(SqlxMySql, MySql, sqlx::MySqlConnection, "BEGIN");
 on_sqlx!(SqlxSqlite, Sqlite, sqlx::SqliteConnection, "BEGIN IMMEDIATE");
+
+/// The site's Postgres, through PgBouncer in transaction mode.
+pub struct SqlxPgBouncer;
+
+impl Variant for SqlxPgBouncer {
+    const DIALECT: Dialect = Dialect::Postgres;
+    type Driver = Sqlx;
+    type Connection = sqlx::PgConnection;
+    type Pool = sqlx::PgPool;
+
+    fn pool(_: &str) -> Self::Pool {
+        let options: PgConnectOptions = server("TEST_PGBOUNCER_URL").parse().unwrap();
+        let options = options.extra_float_digits(None).statement_cache_capacity(0);
+        sqlx::pool::PoolOptions::new().max_connections(5).connect_lazy_with(options)
+    }
+
+    async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool {
+        SqlxPostgres::claim(pool, inbox, key, effect).await
+    }
+}
 
 macro_rules! on_diesel {
     ($variant:ident, $dialect:ident, $connection:ty) => {
