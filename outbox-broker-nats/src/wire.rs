@@ -81,7 +81,9 @@ fn verbatim<'a>(name: &str, value: &'a str) -> Result<&'a str, String> {
 }
 
 fn escape(value: Cow<'_, str>) -> String {
-    if value.bytes().all(|byte| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'%' | b'N')) {
+    let is_plain = |byte: u8| byte.is_ascii_graphic() & !matches!(byte, b'"' | b'%' | b'N');
+    // Without an early exit, the compiler checks many bytes at once.
+    if value.bytes().fold(true, |plain, byte| plain & is_plain(byte)) {
         return value.into_owned();
     }
     utf8_percent_encode(&value, ESCAPED).to_string().replace(SERVER_PREFIX, "%4Eats-")

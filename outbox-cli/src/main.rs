@@ -66,7 +66,9 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // A second worker moves each event between cores, which costs more time and memory than it saves.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let outcome = runtime.block_on(command.run());
     // A client that is blocked on a frozen server must not hold up the exit.
     runtime.shutdown_background();

@@ -7,12 +7,19 @@ use super::decode::{EVENT_WIDTH, decode, event_columns};
 use crate::driver::Row;
 use crate::session::{first_column, snapshot};
 use crate::tables::Tables;
-use crate::{Dialect, SqlStore};
+use crate::{Dialect, Error, SqlStore};
 
 /// What the fetch itself decides about each pending row, in the snapshot that returns it.
 const PUBLISH: i64 = 0;
 const BEHIND_HEAD: i64 = 1;
 const NOT_YET: i64 = 2;
+
+/// One snapshot of a lane.
+pub(super) struct Seen {
+    /// The pending rows' part of the room.
+    room: Room,
+    results: [Vec<Row>; 7],
+}
 
 /// Rows that belong in another table.
 #[derive(Default)]
@@ -23,12 +30,12 @@ struct Misplaced {
 }
 
 impl SqlStore {
-    pub(super) async fn fetch(
-        &self,
+    /// Plans a fetch. The future borrows nothing of the lease, so a write can run beside it.
+    pub(super) fn look<'a>(
+        &'a self,
         lease: &mut Lease,
         step: &Step,
-        batch: &mut Batch,
-    ) -> Result<(), StepError> {
+    ) -> impl Future<Output = Result<Seen, Error>> + Send + use<'a> {
         let Tables { lanes, settings, .. } = &*self.tables;
         // While heads are due they get half the room, so that neither table starves the other.
         // Where one row fills the room, the tables take turns.
@@ -41,7 +48,7 @@ impl SqlStore {
         let room =
             Room { rows: share(step.room.rows), bytes: share(step.room.bytes).max(1), ..step.room };
         let [ended, highest, holders] =
-            lease.floor.as_mut().map(|floor| floor.queries()).unwrap_or_default();
+            lease.floor.as_mut().map(|floor| floor.queries(&step.in_memory)).unwrap_or_default();
         let queries = [
             format!("SELECT paused FROM {settings}, {lanes} WHERE {}", lease.is_ours),
             self.pending_query(lease, &step.in_memory, room),
@@ -51,8 +58,18 @@ impl SqlStore {
             highest,
             holders,
         ];
-        let [lane, mut pending, heads, due, ended, highest, holders] =
-            snapshot(&*self.pool, queries).await?;
+        async move { Ok(Seen { room, results: snapshot(&*self.pool, queries).await? }) }
+    }
+
+    /// Fills `batch` from what a [`look`](Self::look) saw, and from the held table.
+    pub(super) async fn fetch(
+        &self,
+        lease: &mut Lease,
+        step: &Step,
+        Seen { room, results }: Seen,
+        batch: &mut Batch,
+    ) -> Result<(), StepError> {
+        let [lane, mut pending, heads, due, ended, highest, holders] = results;
         batch.paused = lane.first().ok_or(StepError::Fenced)?.int(0) != Some(0);
         if batch.paused {
             return Ok(());
@@ -86,11 +103,12 @@ impl SqlStore {
         Ok(())
     }
 
-    /// Always from the floor, skipping what is in memory. Paging on from the last id would pass a
-    /// lower id that commits later, and let its aggregate's next event overtake it.
+    /// Always from the floor, skipping what is in memory. Simply paging on from the last id would
+    /// pass a lower id that commits later, and let its aggregate's next event overtake it.
     fn pending_query(&self, lease: &Lease, in_memory: &[i64], room: Room) -> String {
         let Tables { dialect, pending, .. } = &*self.tables;
         let Room { rows, bytes, .. } = room;
+        let in_memory = lease.floor.as_ref().map_or(in_memory, |floor| floor.in_reach(in_memory));
         // The first test is made once, and spares each row its lookup while nothing is held.
         let fate = format!(
             "CASE WHEN {} > {} THEN {NOT_YET} \

@@ -1,4 +1,5 @@
-//! The scan floor on Postgres: an id below which the lane has no pending row, now or later.
+//! The scan floor on Postgres: an id below which the lane has no pending row, now or later, except
+//! those that the relay already has.
 //!
 //! Scanning from the start is always right, but walks every dead row while an old snapshot is
 //! open. Starting after the last id seen is wrong, because ids are taken at insert and appear at
@@ -33,6 +34,10 @@ pub(super) struct Floor {
     sequence_seen: i64,
     /// Open transactions, and the lowest id that each can have.
     aside: BTreeMap<i64, i64>,
+    /// The rows below the floor that may still be pending, in order. The relay has them in memory.
+    handed_out: Vec<i64>,
+    /// The rows that writes have taken out of the table since the last fetch began.
+    gone: Vec<i64>,
     survey_at: Instant,
     sweep_at: Instant,
 }
@@ -48,9 +53,22 @@ impl Floor {
             highest_seen: 0,
             sequence_seen: 0,
             aside: BTreeMap::new(),
+            handed_out: Vec::new(),
+            gone: Vec::new(),
             survey_at: now,
             sweep_at: now + SWEEP_EVERY,
         }
+    }
+
+    /// Notes rows that a committed write has taken out of the table.
+    pub fn removed(&mut self, ids: impl Iterator<Item = i64>) {
+        self.gone.extend(ids);
+    }
+
+    /// Those of `ids`, which are in order, that a fetch could come across.
+    pub fn in_reach<'a>(&self, ids: &'a [i64]) -> &'a [i64] {
+        let lowest = self.aside.values().copied().fold(self.floor, i64::min);
+        &ids[ids.partition_point(|id| *id < lowest)..]
     }
 
     /// Where the fetch of rows `o` starts.
@@ -63,11 +81,19 @@ impl Floor {
 
     /// Queries to run after the fetch, in its snapshot and in this order. Call it before
     /// [`condition`](Self::condition).
-    pub fn queries(&mut self) -> [String; 3] {
+    pub fn queries(&mut self, in_memory: &[i64]) -> [String; 3] {
         let now = Instant::now();
         if now >= self.sweep_at {
             (self.floor, self.sweep_at) = (0, now + SWEEP_EVERY);
         }
+        // A row that is neither in memory nor known to be gone has to be fetched again.
+        let mut gone = std::mem::take(&mut self.gone);
+        gone.sort_unstable();
+        self.handed_out.retain(|id| gone.binary_search(id).is_err());
+        let dropped = self.handed_out.iter().find(|id| in_memory.binary_search(id).is_err());
+        self.floor = dropped.map_or(self.floor, |id| self.floor.min(*id));
+        self.handed_out.retain(|id| *id < self.floor);
+
         let Self { table, sequence, accounted, .. } = self;
         let each =
             self.aside.keys().map(|xid| format!(", (CASE WHEN {} THEN {xid} END)", ended(*xid)));
@@ -109,9 +135,13 @@ impl Floor {
         self.sequence_seen = scalar(&ended).unwrap_or_default();
         let ended = ended.iter().skip(1).filter_map(|row| self.aside.remove(&row.int(0)?));
         let start = ended.fold(self.floor, i64::min);
-        // Rows in memory below where the fetch started are held ones.
-        let unsettled = [fetched.first(), in_memory.iter().find(|id| **id >= start)];
-        self.floor = unsettled.into_iter().flatten().copied().fold(self.accounted + 1, i64::min);
+        // From its start to its last row, the fetch returned or skipped each row there is.
+        self.floor = fetched.last().map_or(self.accounted, |last| self.accounted.min(*last)) + 1;
+        let skipped = in_memory.iter().filter(|id| **id >= start);
+        self.handed_out.extend(skipped.chain(fetched));
+        self.handed_out.retain(|id| *id < self.floor);
+        self.handed_out.sort();
+        self.handed_out.dedup();
         self.highest_seen = self.highest_seen.max(fetched.last().copied().unwrap_or_default());
 
         // What the survey shows holds for fetches begun after it, so it is applied last. A holder

@@ -25,6 +25,8 @@ pub struct Lease {
     pub(super) rows_per_head: usize,
     /// Pending rows took all the room of the last fetch, so due heads get all of the next.
     pub(super) heads_are_owed: bool,
+    /// The last settle reached into the held table, and the next probably will.
+    pub(super) settles_held: bool,
 }
 
 /// A write transaction that holds the lock on its lane's lease.
@@ -175,6 +177,7 @@ impl SqlStore {
                 due_heads: 0,
                 rows_per_head: 1,
                 heads_are_owed: false,
+                settles_held: false,
             };
             acquired.push(Acquired {
                 lane: u32::try_from(lane).unwrap_or_default(),

@@ -14,6 +14,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
 use outbox_core::store::{Batch, Claim, Claimed, Step, StepError, Sweep};
 use outbox_core::{Store, StoreError};
 
@@ -47,6 +48,16 @@ impl SqlStore {
         OUTBOX_SCHEMA.migrate(&*self.pool, &self.tables.name).await
     }
 
+    /// A write that only settles pending rows changes nothing for a fetch that skips them, so the
+    /// two can run at once. On SQLite a reader can hold up a commit.
+    fn can_overlap(&self, lease: &Lease, step: &Step) -> bool {
+        let only_settles = !step.settle.is_empty() && step.hold.is_empty() && step.wake.is_empty();
+        only_settles
+            && step.room.rows > 0
+            && !lease.settles_held
+            && self.dialect() != Dialect::Sqlite
+    }
+
     pub(crate) async fn check_schema(&self) -> Result<(), Error> {
         OUTBOX_SCHEMA.check(&*self.pool, &self.tables.name).await
     }
@@ -71,15 +82,41 @@ impl Store for SqlStore {
     }
 
     async fn step(&self, lease: &mut Lease, mut step: Step) -> Result<Batch, StepError> {
-        let mut batch = Batch::default();
-        // The write commits before the fetch begins. A relay frozen halfway through receiving a
-        // large fetch is not idle to the server, and would otherwise keep the lease's lock.
+        // The fetch is never part of the write's transaction. A relay frozen halfway through
+        // receiving it is not idle to the server, and would keep the lease's lock.
+        let (mut batch, mut seen) = (Batch::default(), None);
         if step.writes() {
-            batch.unawaited = self.write(lease, &step).await?;
+            let written = if self.can_overlap(lease, &step) {
+                step.in_memory.extend(step.settle.iter().map(|key| key.row));
+                step.in_memory.sort_unstable();
+                let look = self.look(lease, &step);
+                // A failed fetch must not cancel the write, or its events would be sent again.
+                let (written, looked) = join(self.write(lease, &step), look).await;
+                seen = Some(looked);
+                written?
+            } else {
+                self.write(lease, &step).await?
+            };
+            if !step.settle.is_empty() {
+                lease.settles_held = written.settled_held;
+            }
+            if let Some(floor) = &mut lease.floor {
+                floor.removed(step.hold.iter().flat_map(|hold| hold.rows.iter().copied()));
+                // If some were not there to settle, we cannot tell which are still pending.
+                let settled = step.settle.iter().filter(|_| !written.settled_held);
+                floor.removed(settled.map(|key| key.row));
+            }
+            // The snapshot may be from before a head was promoted, or its aggregate set free.
+            seen.take_if(|_| written.settled_held);
+            batch.unawaited = written.unawaited;
         }
         if step.room.rows > 0 {
             step.in_memory.sort_unstable();
-            self.fetch(lease, &step, &mut batch).await?;
+            let seen = match seen {
+                Some(seen) => seen?,
+                None => self.look(lease, &step).await?,
+            };
+            self.fetch(lease, &step, seen, &mut batch).await?;
         }
         Ok(batch)
     }

@@ -17,14 +17,18 @@ use crate::{Error, SqlStore};
 /// Distinct setbacks that one statement records.
 const SETBACKS_IN_A_STATEMENT: usize = 64;
 
+pub(super) struct Written {
+    pub settled_held: bool,
+    /// The destinations that nothing waits for any more.
+    pub unawaited: Vec<String>,
+}
+
 impl SqlStore {
-    /// Returns the destinations that nothing waits for any more.
-    pub(super) async fn write(&self, lease: &Lease, step: &Step) -> Result<Vec<String>, StepError> {
+    pub(super) async fn write(&self, lease: &Lease, step: &Step) -> Result<Written, StepError> {
         let Locked { mut session, keeps_history } = self.lock_lane(lease).await?;
         // Settling comes first: an aggregate's head must be gone before its next row is held.
-        if !step.settle.is_empty() {
-            self.settle(&mut session, &step.settle, keeps_history).await?;
-        }
+        let settled_held = !step.settle.is_empty()
+            && self.settle(&mut session, &step.settle, keeps_history).await?;
         if !step.hold.is_empty() {
             self.hold(&mut session, &step.hold).await?;
         }
@@ -35,15 +39,16 @@ impl SqlStore {
             }
         }
         session.commit().await?;
-        Ok(unawaited)
+        Ok(Written { settled_held, unawaited })
     }
 
+    /// Tells whether any of the rows was not pending.
     async fn settle(
         &self,
         session: &mut Session,
         keys: &[RowKey],
         keep: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let Tables { dialect, pending, held, history, .. } = &*self.tables;
         let published = |attempts: &str| Target {
             table: history,
@@ -56,12 +61,13 @@ impl SqlStore {
             true => rows.move_to(session, published("1")).await?,
             false => rows.delete(session).await?,
         };
-        if settled < keys.len() as u64 {
+        let some_are_held = settled < keys.len() as u64;
+        if some_are_held {
             let rows = Selection::by_key(*dialect, held, keys).select(session, "o.id").await?;
             let target = keep.then(|| published("o.attempts + 1"));
             self.remove_held(session, &first_column(&rows), target).await?;
         }
-        Ok(())
+        Ok(some_are_held)
     }
 
     async fn hold(&self, session: &mut Session, holds: &[Hold]) -> Result<(), Error> {
