@@ -102,7 +102,8 @@ impl Running {
     /// Starts a relay, and waits until it would see a commit as soon as it ever will.
     pub async fn ready(lab: &Lab, mode: Mode, db: &Db, route: &Route) -> Result<Self> {
         if mode == Mode::Log {
-            db.run("CREATE PUBLICATION outbox FOR TABLE outbox WITH (publish = 'insert')").await?;
+            db.run("CREATE PUBLICATION outbox_capture FOR TABLE outbox WITH (publish = 'insert')")
+                .await?;
         }
         let mut relay = Self::start(lab, mode, route).await?;
         until("the relay is ready", async || {

@@ -51,6 +51,14 @@ pub(super) async fn run(lab: &Lab) {
         );
         let mut report = lab.report();
         report.judge(scenario, relay::NAME, Metric::Rate, speed);
+        if broker == Broker::Nats {
+            report.judge(
+                scenario,
+                relay::NAME,
+                Metric::Rate,
+                Goal::AtLeast(0.5, BARE_WITH_HEADERS),
+            );
+        }
         report.judge(scenario, relay::NAME, Metric::Memory, Goal::AtMost(0.25, debezium::NAME));
         report.judge(scenario, relay::NAME, Metric::Memory, Goal::Under(64.0));
     }

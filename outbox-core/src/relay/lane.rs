@@ -131,7 +131,7 @@ impl Lane {
             self.publisher.destinations.forget(destination);
         }
         if !batch.rows.is_empty() || batch.more {
-            self.pace.found_work(now);
+            self.pace.found_work(batch.rows.len(), now);
         }
         if step.fetches {
             self.backlog = batch.more;

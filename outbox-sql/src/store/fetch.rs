@@ -1,6 +1,6 @@
 //! The reading half of a step.
 
-use outbox_core::store::{Batch, Room, Step, StepError};
+use outbox_core::store::{Batch, Fetched, Room, Step, StepError};
 
 use super::Lease;
 use super::decode::{EVENT_WIDTH, decode, event_columns};
@@ -16,9 +16,48 @@ const NOT_YET: i64 = 2;
 
 /// One snapshot of a lane.
 pub(super) struct Seen {
-    /// The pending rows' part of the room.
-    room: Room,
-    results: [Vec<Row>; 7],
+    /// `None` if the lease is no longer good.
+    paused: Option<bool>,
+    /// The id of each pending row that it returned, unless those had no room.
+    pending: Option<Vec<i64>>,
+    rows: Vec<Fetched>,
+    more: bool,
+    misplaced: Misplaced,
+    heads: Vec<i64>,
+    for_floor: [Vec<Row>; 3],
+}
+
+impl Seen {
+    /// `room` is the pending rows' part of `whole`.
+    fn read(results: [Vec<Row>; 7], room: Room, whole: Room) -> Self {
+        let [lane, mut pending, heads, due, ended, highest, holders] = results;
+        pending.sort_by_key(|row| row.int(0));
+        let (ids, size) =
+            (first_column(&pending), |row: &Row| row.int(1).unwrap_or_default() as usize);
+        let now_due =
+            within(whole.bytes, due.iter().filter_map(|row| Some((row.int(0)?, size(row)))));
+        let is_full =
+            pending.len() >= room.rows || pending.iter().map(size).sum::<usize>() >= room.bytes;
+        let more = is_full || !now_due.is_empty();
+        let mut misplaced = Misplaced { now_due, ..Misplaced::default() };
+        let mut rows = Vec::with_capacity(pending.len());
+        for row in pending {
+            match row.int(EVENT_WIDTH) {
+                Some(BEHIND_HEAD) => misplaced.behind_head.extend(row.int(0)),
+                Some(NOT_YET) => misplaced.not_yet.extend(row.int(0)),
+                _ => rows.push(decode(row, false)),
+            }
+        }
+        Self {
+            paused: lane.first().map(|row| row.int(0) != Some(0)),
+            pending: (room.rows > 0).then_some(ids),
+            rows,
+            more,
+            misplaced,
+            heads: first_column(&heads),
+            for_floor: [ended, highest, holders],
+        }
+    }
 }
 
 /// Rows that belong in another table.
@@ -58,7 +97,8 @@ impl SqlStore {
             highest,
             holders,
         ];
-        async move { Ok(Seen { room, results: snapshot(&*self.pool, queries).await? }) }
+        let whole = step.room;
+        async move { Ok(Seen::read(snapshot(&*self.pool, queries).await?, room, whole)) }
     }
 
     /// Fills `batch` from what a [`look`](Self::look) saw, and from the held table.
@@ -66,39 +106,23 @@ impl SqlStore {
         &self,
         lease: &mut Lease,
         step: &Step,
-        Seen { room, results }: Seen,
+        seen: Seen,
         batch: &mut Batch,
     ) -> Result<(), StepError> {
-        let [lane, mut pending, heads, due, ended, highest, holders] = results;
-        batch.paused = lane.first().ok_or(StepError::Fenced)?.int(0) != Some(0);
+        let Seen { paused, pending, rows, more, misplaced, heads, for_floor } = seen;
+        batch.paused = paused.ok_or(StepError::Fenced)?;
         if batch.paused {
             return Ok(());
         }
-        pending.sort_by_key(|row| row.int(0));
-        if let Some(floor) = lease.floor.as_mut().filter(|_| room.rows > 0) {
-            floor.advance(&first_column(&pending), &step.in_memory, [ended, highest, holders])?;
+        if let (Some(floor), Some(pending)) = (&mut lease.floor, pending) {
+            floor.advance(&pending, &step.in_memory, for_floor)?;
         }
-
-        let size = |row: &Row| row.int(1).unwrap_or_default() as usize;
-        batch.more =
-            pending.len() >= room.rows || pending.iter().map(size).sum::<usize>() >= room.bytes;
-        let mut misplaced = Misplaced::default();
-        batch.rows.reserve(pending.len());
-        for row in pending {
-            match row.int(EVENT_WIDTH) {
-                Some(BEHIND_HEAD) => misplaced.behind_head.extend(row.int(0)),
-                Some(NOT_YET) => misplaced.not_yet.extend(row.int(0)),
-                _ => batch.rows.push(decode(row, false)),
-            }
-        }
-        misplaced.now_due =
-            within(step.room.bytes, due.iter().filter_map(|row| Some((row.int(0)?, size(row)))));
-        batch.more |= !misplaced.now_due.is_empty();
+        (batch.rows, batch.more) = (rows, more);
         self.put_in_place(lease, &misplaced, batch).await?;
 
         lease.due_heads = heads.len();
         if !heads.is_empty() {
-            self.fetch_runs(lease, step, &first_column(&heads), batch).await?;
+            self.fetch_runs(lease, step, &heads, batch).await?;
         }
         Ok(())
     }
