@@ -35,7 +35,7 @@ pub trait Store: Send + Sync {
     /// Writes, if the step [has anything to write](Step::writes), and then fetches.
     ///
     /// The write is one transaction under a lock on the lease: renew, settle, hold, wake. The
-    /// fetch sees that write and checks the fence. After an error the lease must not step again.
+    /// fetch checks the fence, and returns nothing that the write has settled or made wait. After an error the lease must not step again.
     fn step(
         &self,
         lease: &mut Self::Lease,

@@ -58,8 +58,8 @@ async fn no_writer_waits_on_a_step_that_is_stuck_halfway(db: &Database) {
         db.enqueue(events("second", 2)).await;
         db.commit(blocker).await;
     };
-    let (rest, ()) = tokio::join!(db.step(&mut lease, &rows), writing);
-    assert_eq!(types(&rest.unwrap()), ["second", "second"]);
+    tokio::join!(db.step(&mut lease, &rows), writing).0.unwrap();
+    assert_eq!(types(&db.step(&mut lease, &[]).await.unwrap()), ["second", "second"]);
 }
 
 on!(postgres, mysql: a_relay_frozen_inside_its_transaction_does_not_block_a_takeover);
