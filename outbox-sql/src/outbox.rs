@@ -69,8 +69,8 @@ impl Outbox {
         }
     }
 
-    /// The store for a relay or an operator, on a driver's pool. A relay needs one connection for
-    /// each lane it owns, and one more.
+    /// The store for a relay or an operator, on a driver's pool. A relay uses up to two
+    /// connections for each lane it owns, and two more.
     pub fn store<Driver>(&self, pool: impl IntoPool<Driver>) -> SqlStore {
         SqlStore::new(&self.name, pool.into_pool().into())
     }
