@@ -78,7 +78,7 @@ impl Database {
     }
 
     pub fn outbox(&self) -> Result<Outbox> {
-        Ok(Outbox::named(&self.table)?)
+        Ok(Outbox::in_table(&self.table)?)
     }
 
     pub fn store(&self) -> Result<SqlStore> {

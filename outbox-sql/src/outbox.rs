@@ -32,7 +32,7 @@ impl std::fmt::Display for Outbox {
 impl Outbox {
     /// The outbox whose pending events are in the table `[SCHEMA.]NAME`. Its other tables are named
     /// after that one. Case matters.
-    pub fn named(table: &str) -> Result<Self, Error> {
+    pub fn in_table(table: &str) -> Result<Self, Error> {
         Ok(Self { name: Arc::new(TableName::parse(table)?) })
     }
 

@@ -157,7 +157,7 @@ async fn compare(
 
     let (mut stores, mut rows, mut partitions) = (Vec::new(), 0, TopicPartitionList::new());
     for (setup, table) in setups() {
-        let store = Outbox::named(&format!("new_{table}"))?.store(ours.clone());
+        let store = Outbox::in_table(&format!("new_{table}"))?.store(ours.clone());
         store.migrate().await?;
         store.adoption(&Adopt::new(OldOutbox::Debezium, table)).await?.run(sleep).await?;
         stores.push(store);

@@ -15,7 +15,7 @@ use crate::fixture::{Counted, GROUP, Site, until};
 use crate::variant::{SqlxPostgres, SqlxSqlite, Variant};
 
 pub async fn a_follow_up_commits_with_the_effect_and_names_its_cause<V: Variant>(site: &Site) {
-    let outbox = Outbox::named(&format!("{}.outbox", site.schema)).unwrap();
+    let outbox = Outbox::in_table(&format!("{}.outbox", site.schema)).unwrap();
     outbox.store(site.pool.clone()).migrate().await.unwrap();
     let consumer = site.consumer::<V>().emit_to(outbox).on_fn(|cx, event: Counted| {
         Box::pin(async move {

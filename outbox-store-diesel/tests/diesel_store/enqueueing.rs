@@ -45,7 +45,7 @@ pub async fn an_invalid_event_writes_none_of_its_batch(db: &Database) {
 }
 
 pub async fn a_swallowed_enqueue_failure_commits_nothing(db: &Database) {
-    let missing = Outbox::named("never_migrated").unwrap();
+    let missing = Outbox::in_table("never_migrated").unwrap();
     let acts = vec![order(db, 1), Ignoring(events("a").into())];
     let error = (db.variant.write)(missing, acts).await.unwrap().unwrap_err();
     assert!(error.to_string().contains("cannot commit"), "{error}");

@@ -19,7 +19,7 @@ pub struct Database {
 impl Database {
     pub async fn new(variant: Variant) -> Self {
         let schema = format!("d{}", uuid::Uuid::new_v4().simple());
-        let outbox = Outbox::named(&format!("{schema}.outbox")).unwrap();
+        let outbox = Outbox::in_table(&format!("{schema}.outbox")).unwrap();
         let database = Self { store: outbox.store(variant.pool.clone()), variant, schema, outbox };
         let setup = match database.store.dialect() {
             Dialect::Postgres => "CREATE SCHEMA @schema",

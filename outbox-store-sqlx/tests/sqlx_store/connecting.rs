@@ -6,7 +6,7 @@ use crate::fixture::server;
 
 /// What a relay would say at start. With no outbox there, that it is missing means it got in.
 async fn verdict(url: &str) -> String {
-    let store = Outbox::named("absent").unwrap().store(AnyPool::open(url).unwrap());
+    let store = Outbox::in_table("absent").unwrap().store(AnyPool::open(url).unwrap());
     match store.check().await {
         Err(StoreError::Misconfigured(why)) => why,
         other => panic!("{other:?}"),

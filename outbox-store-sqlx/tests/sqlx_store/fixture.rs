@@ -90,7 +90,7 @@ impl Database {
     async fn at(url: String, directory: TempDir) -> Self {
         let pool = AnyPool::open(&url).unwrap();
         let schema = format!("t{}", uuid::Uuid::new_v4().simple());
-        let outbox = Outbox::named(&format!("{schema}.outbox")).unwrap();
+        let outbox = Outbox::in_table(&format!("{schema}.outbox")).unwrap();
         let store = outbox.store(pool.clone());
         let database = Self { url, pool, schema, outbox, store, _directory: directory };
         match database.store.dialect() {

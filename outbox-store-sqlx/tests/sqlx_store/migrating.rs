@@ -73,7 +73,7 @@ fn a_table_name_cannot_carry_sql() {
         "out?box",
         &"x".repeat(41),
     ] {
-        assert!(Outbox::named(name).is_err(), "{name}");
+        assert!(Outbox::in_table(name).is_err(), "{name}");
     }
-    assert_eq!(Outbox::named(r#" "Shop"."outbox" "#).unwrap().to_string(), "Shop.outbox");
+    assert_eq!(Outbox::in_table(r#" "Shop"."outbox" "#).unwrap().to_string(), "Shop.outbox");
 }

@@ -49,7 +49,7 @@ pub struct Shop {
 
 impl Shop {
     pub fn new(pool: AnyPool, name: &str) -> Result<Self> {
-        let outbox = Outbox::named(name)?;
+        let outbox = Outbox::in_table(name)?;
         let inbox = Inbox::named("billing").in_table(&format!("{name}_inbox"))?;
         Ok(Self { store: outbox.store(pool.clone()), pool, name: name.into(), outbox, inbox })
     }

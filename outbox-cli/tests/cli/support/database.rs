@@ -38,7 +38,7 @@ impl Database {
             Engine::Sqlite => format!("sqlite://{}/test.db", directory.path().display()),
         };
         let (schema, pool) = (unique(), patient_pool(&url));
-        let outbox = Outbox::named(&format!("{schema}.outbox")).unwrap();
+        let outbox = Outbox::in_table(&format!("{schema}.outbox")).unwrap();
         let database = Self { engine, url, schema, pool, outbox, _directory: directory };
         if engine == Engine::MySql {
             database.sql(&format!("CREATE DATABASE {}", database.schema)).await;
