@@ -140,7 +140,7 @@ impl Connection {
         let advice = match error {
             Code::MessageSizeTooLarge => "as too large; raise the topic's max.message.bytes",
             Code::MessageBatchTooLarge => "as too large; raise the topic's segment.bytes",
-            Code::InvalidRecord | Code::PolicyViolation => "as invalid; see the server's log",
+            Code::InvalidRecord | Code::InvalidDifferentRecord => "as invalid; see the server log",
             _ => return Failure::Other(self.blame_surroundings(topic, error)),
         };
         Failure::Refused(advice)

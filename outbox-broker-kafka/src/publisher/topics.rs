@@ -53,6 +53,9 @@ pub(super) fn unusable(topic: &str, error: Code) -> Option<Outcome> {
         Code::TopicAuthorizationFailed => "is denied to this user; grant Write on it",
         Code::InvalidTopic => "cannot be written by clients; choose another destination",
         Code::NotEnoughReplicas => "has fewer replicas in sync than its min.insync.replicas",
+        Code::InvalidTimestamp => "refuses the time of sending; check the relay's clock",
+        // Azure Event Hubs throttles with this code.
+        Code::PolicyViolation => "is over a quota, or closed by a policy; see the cluster's limits",
         _ => return None,
     };
     Some(Unusable(format!("Kafka topic {topic} {problem}")))
