@@ -18,6 +18,10 @@ use crate::{Nats, wire};
 /// The port allows ten seconds.
 const PUBLISH_TIMEOUT: Duration = Duration::from_millis(9_500);
 
+/// Leaves room for headers in a file store's largest record, 32 MiB. NATS 2.9 acknowledges a larger
+/// one and then cannot read it.
+const MAX_BODY_BYTES: usize = 31 << 20;
+
 impl Broker for Nats {
     const SYSTEM: &str = "nats";
 
@@ -61,6 +65,10 @@ impl Nats {
             Err(why) => return Ok(Outcome::Rejected { permanent: true, why }),
         };
         let size = message.body().len();
+        if size > MAX_BODY_BYTES {
+            let why = format!("the body takes {size} bytes, over NATS's 31 MiB; send a reference");
+            return Ok(Outcome::Rejected { permanent: true, why });
+        }
         // An oversized body is not worth copying.
         let answer = match size > session.client.max_payload() {
             true => Err(Unanswered::TooLarge),
@@ -139,6 +147,7 @@ fn refusal(failure: Failure) -> Outcome {
         | ErrorCode::ACCOUNT_RESOURCES_EXCEEDED => {
             Outcome::Unusable(format!("{failure}; make room in the stream, or raise its limits"))
         }
+        _ if error.code() == 400 => Outcome::Unusable(format!("{failure}; check the stream")),
         _ => Outcome::Unknown(failure.to_string()),
     }
 }
