@@ -183,7 +183,7 @@ fn explain_refused_connection(settings: &Settings, error: &lapin::Error) -> Brok
         ErrorKind::ProtocolError(refusal) => match refusal.get_id() {
             ACCESS_REFUSED => Some("check the username and password"),
             // The same code announces a connection limit, which passes.
-            NOT_ALLOWED if !refusal.get_message().as_str().contains("limit") => {
+            NOT_ALLOWED if !refusal.get_message().as_str().contains("connection limit") => {
                 Some("check the vhost, and the user's permissions on it")
             }
             _ => None,

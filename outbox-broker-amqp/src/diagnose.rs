@@ -1,29 +1,17 @@
 //! Whether the exchange exists. AMQP cannot list bindings, or tell how a queue is stored.
 
-use lapin::ExchangeKind;
-use lapin::options::ExchangeDeclareOptions;
-use lapin::types::FieldTable;
 use outbox_core::{BrokerError, Finding};
 
-use crate::Amqp;
 use crate::connection::{Connection, NOT_FOUND};
+use crate::{Amqp, topology};
 
 impl Amqp {
     /// Checks that the exchange exists. It changes nothing.
     pub async fn diagnose(&self) -> Result<Vec<Finding>, BrokerError> {
         let connection = Connection::open(&self.settings).await?;
-        let name = &connection.settings.exchange;
-        let passive = ExchangeDeclareOptions { passive: true, ..Default::default() };
-        let channel = connection.channel().await?;
-        let declare = channel.exchange_declare(
-            name.clone(),
-            ExchangeKind::Topic,
-            passive,
-            FieldTable::default(),
-        );
-        let answer = connection.ask(declare).await?;
+        let answer = topology::find_exchange(&connection).await?;
         connection.close().await;
-        let name = name.as_str();
+        let name = connection.settings.exchange.as_str();
         let mut findings = vec![match answer {
             Ok(()) => Finding::ok(
                 "destinations",

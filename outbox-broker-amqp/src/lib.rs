@@ -18,7 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use lapin;
-use outbox_core::{Broker, BrokerError, Outcome, Outgoing, Template};
+use outbox_core::{Broker, BrokerError, Outcome, Outgoing};
 
 use crate::publish::Publisher;
 use crate::settings::Settings;
@@ -65,10 +65,10 @@ impl Amqp {
         Ok(Self::new(self.settings))
     }
 
-    /// Creates the exchange whenever it is missing, as a durable topic exchange. It serves every
-    /// template. Queues belong to their consumers: see [`AmqpSubscriber::bind`].
+    /// Creates the exchange whenever it is missing, as a durable topic exchange. Queues belong to
+    /// their consumers: see [`AmqpSubscriber::bind`].
     #[must_use]
-    pub fn provision(mut self, _destinations: &Template) -> Self {
+    pub fn provision(mut self) -> Self {
         self.settings.provision = true;
         Self::new(self.settings)
     }

@@ -11,16 +11,25 @@ use crate::connection::{Connection, NOT_FOUND, Refusal};
 type Answer<T> = Result<Result<T, Refusal>, BrokerError>;
 
 pub(crate) async fn ensure_exchange(connection: &Connection) -> Answer<()> {
-    let declare = async |passive| {
-        let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
-        let (channel, name) = (connection.channel().await?, connection.settings.exchange.clone());
-        let kind = ExchangeKind::Topic;
-        connection.ask(channel.exchange_declare(name, kind, options, FieldTable::default())).await
-    };
-    match declare(true).await? {
-        Err(refusal) if refusal.code == NOT_FOUND => declare(false).await,
+    match find_exchange(connection).await? {
+        Err(refusal) if refusal.code == NOT_FOUND => declare_exchange(connection, false).await,
         answer => Ok(answer),
     }
+}
+
+pub(crate) async fn find_exchange(connection: &Connection) -> Answer<()> {
+    // The default exchange always exists, and RabbitMQ refuses any question about it.
+    if connection.settings.exchange.as_str().is_empty() {
+        return Ok(Ok(()));
+    }
+    declare_exchange(connection, true).await
+}
+
+async fn declare_exchange(connection: &Connection, passive: bool) -> Answer<()> {
+    let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
+    let (channel, name) = (connection.channel().await?, connection.settings.exchange.clone());
+    let kind = ExchangeKind::Topic;
+    connection.ask(channel.exchange_declare(name, kind, options, FieldTable::default())).await
 }
 
 pub(crate) async fn ensure_queue(connection: &Connection, queue: &ShortString) -> Answer<()> {

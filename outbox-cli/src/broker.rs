@@ -89,7 +89,7 @@ impl AnyBroker {
     fn provision(self, destinations: &Template) -> Result<Self> {
         Ok(match self {
             Self::Kafka(kafka) => Self::Kafka(kafka.provision(destinations).into()),
-            Self::Amqp(amqp) => Self::Amqp(amqp.provision(destinations).into()),
+            Self::Amqp(amqp) => Self::Amqp(amqp.provision().into()),
             Self::Nats(nats) => Self::Nats(nats.provision(destinations)?.into()),
             Self::Stdout(sink) => Self::Stdout(sink),
         })

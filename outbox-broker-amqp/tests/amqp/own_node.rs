@@ -111,7 +111,7 @@ async fn a_denied_exchange_or_routing_key_is_unusable_and_stops_no_other() {
     for outcome in publish_all(&elsewhere, &mixed[..20]).await {
         assert_unusable(&outcome, "write to the exchange");
     }
-    let absent = limited().set("exchange", "test-absent").unwrap().provision(&Default::default());
+    let absent = limited().set("exchange", "test-absent").unwrap().provision();
     assert_unusable(&absent.publish(&mixed[0]).await, "cannot create the exchange");
     assert_misconfigured(amqp.subscribe(&rabbit.name).receive().await, "permissions");
 }

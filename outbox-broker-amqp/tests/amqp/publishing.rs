@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use outbox_core::{Broker, Outcome, Outgoing, Template};
+use outbox_core::{Broker, Outcome, Outgoing};
 use outbox_testkit::Outage;
 use outbox_testkit::conformance::broker::{Fixture, deliver, message};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -133,7 +133,7 @@ async fn a_missing_exchange_is_unusable_on_one_connection_until_it_is_created() 
 async fn provisioning_creates_the_exchange_on_connecting_and_after_it_is_deleted() {
     with_rabbit(async |rabbit| {
         rabbit.delete_exchange().await;
-        let amqp = rabbit.broker().provision(&Template::default());
+        let amqp = rabbit.broker().provision();
         assert_eq!(amqp.probe().await, Ok(()));
         // Binding needs the exchange, and declaring it again needs it to be a durable topic one.
         rabbit.create_queue(&rabbit.name, &[]).await;
@@ -141,6 +141,20 @@ async fn provisioning_creates_the_exchange_on_connecting_and_after_it_is_deleted
 
         rabbit.delete_exchange().await;
         assert_unusable(&amqp.publish(&message(&rabbit.name, 1)).await, "no queue is bound");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_default_exchange_routes_by_queue_name_and_is_known_to_exist() {
+    with_rabbit(async |rabbit| {
+        let amqp = rabbit.broker().set("exchange", "").unwrap();
+        let sent = [message(&rabbit.name, 1), message(&rabbit.missing_destination(), 2)];
+        for (sent, outcome) in sent.iter().zip(publish_all(&amqp, &sent).await) {
+            assert_acked_only_if_routable(rabbit, sent, &outcome);
+        }
+        let findings = amqp.diagnose().await.unwrap();
+        assert!(matches!(&findings[..], [found] if found.fix.is_none()), "{findings:?}");
     })
     .await;
 }
