@@ -1,0 +1,129 @@
+//! When a lane looks, settles and renews.
+
+use super::*;
+
+fn looks(step: &Step) -> bool {
+    step.room.rows > 0
+}
+
+fn settles(step: &Step) -> bool {
+    !step.settle.is_empty()
+}
+
+#[test]
+fn an_idle_lane_looks_ever_less_often_down_to_its_idle_poll() {
+    let mut bench = Bench::new(Config::default());
+    bench.run(SECOND);
+    let times = bench.times_of(looks);
+    let gaps = Vec::from_iter(times.windows(2).map(|pair| pair[1] - pair[0]));
+    assert!(gaps.is_sorted() && gaps.len() < 30, "{gaps:?}");
+    assert!(times.iter().zip(&gaps).all(|(quiet, gap)| *gap <= MS.max(*quiet / 2)), "{gaps:?}");
+    assert_eq!(gaps.last(), Some(&Config::default().idle_poll));
+}
+
+#[test]
+fn a_lane_that_found_work_looks_again_soon_but_less_so_under_busy_writers() {
+    let next_look_after = |events: usize| {
+        let mut bench = Bench::new(Config::default());
+        bench.run(SECOND);
+        bench.enqueue(0..events);
+        while bench.sent.is_empty() {
+            bench.run(MS / 10);
+        }
+        bench.run_until(SECOND, looks).unwrap();
+        bench.now - bench.sent[0].0
+    };
+    let (calm, busy) = (next_look_after(1), next_look_after(200));
+    assert!(calm < busy && busy < 10 * MS, "{calm:?}, {busy:?}");
+}
+
+#[test]
+fn a_lane_that_relies_on_nudges_looks_only_when_nudged_or_renewing() {
+    let mut bench = Bench::new(Config::default());
+    bench.lane.rely_on_nudges(true);
+    bench.run(12 * SECOND);
+    bench.steps.clear();
+    bench.run(9 * SECOND);
+    assert!(bench.steps.iter().all(|(_, step)| step.renew), "{:?}", bench.steps);
+
+    bench.enqueue(["a"]);
+    bench.lane.nudge(bench.instant());
+    bench.run(NOW);
+    assert_eq!(bench.sent(), ["a"]);
+}
+
+#[test]
+fn a_lease_is_renewed_when_a_third_of_it_has_passed() {
+    let mut bench = Bench::new(Config { lease: 3 * SECOND, ..Config::default() });
+    bench.run(3 * SECOND);
+    assert_eq!(bench.times_of(Step::writes), [NOW, SECOND, 2 * SECOND, 3 * SECOND]);
+}
+
+#[test]
+fn acknowledgements_wait_a_moment_to_be_settled_together() {
+    let mut bench = Bench::new(Config::default());
+    bench.enqueue(["a", "b"]);
+    for _ in 0..2 {
+        bench.run(10 * MS);
+        bench.answer(1, Outcome::Acked);
+    }
+    bench.run(SECOND);
+    assert_eq!((bench.times_of(settles), bench.store.unsettled()), (vec![60 * MS], 0));
+}
+
+#[test]
+fn a_quarter_of_the_window_is_settled_at_once() {
+    let mut bench = Bench::new(rows(64));
+    bench.enqueue(0..20);
+    bench.run(NOW);
+    for (acknowledged, unsettled) in [(15, 20), (1, 4)] {
+        bench.answer(acknowledged, Outcome::Acked);
+        bench.run(NOW);
+        assert_eq!(bench.store.unsettled(), unsettled);
+    }
+}
+
+#[test]
+fn a_backlog_refills_the_window_a_quarter_at_a_time() {
+    for config in [rows(20), Config { window_bytes: 1000, ..Config::default() }] {
+        let mut bench = Bench::new(config);
+        bench.write((0..100).map(|aggregate| event(aggregate, 50)));
+        bench.run(NOW);
+        assert_eq!(bench.in_flight.len(), 20);
+        bench.steps.clear();
+        bench.answer(4, Outcome::Acked);
+        bench.run(10 * MS);
+        assert_eq!(bench.steps, []);
+        bench.answer(1, Outcome::Acked);
+        bench.run(NOW);
+        assert_eq!(bench.in_flight.len(), 20);
+    }
+}
+
+#[test]
+fn a_full_window_steps_only_to_renew() {
+    for config in [rows(20), Config { window_bytes: 20, ..Config::default() }] {
+        let mut bench = Bench::new(config);
+        bench.enqueue(0..100);
+        bench.run(NOW);
+        bench.steps.clear();
+        bench.run(2 * SECOND);
+        assert_eq!((bench.steps.len(), bench.in_flight.len()), (1, 20));
+    }
+}
+
+#[test]
+fn each_run_of_held_events_follows_the_last_without_a_pause() {
+    let mut bench = Bench::new(rows(64));
+    bench.enqueue(["a"; 11]);
+    bench.run(NOW);
+    bench.answer_all(rejected(true));
+    bench.run(NOW);
+    assert!(bench.store.retry("event-1"), "a dead event is held at once");
+
+    bench.verdict = Some(Outcome::Acked);
+    bench.run(SECOND);
+    let batches = bench.steps.iter().map(|(_, step)| step.settle.len()).filter(|rows| *rows > 0);
+    assert_eq!(Vec::from_iter(batches), [1, 4, 4, 2], "a run is a sixteenth of the window");
+    assert_eq!(bench.sent[1].0, bench.sent[11].0);
+}

@@ -1,0 +1,91 @@
+//! Shutting down, being paused, and outliving a lease.
+
+use super::*;
+
+#[test]
+fn a_stopping_lane_settles_what_is_in_flight_and_starts_nothing() {
+    let mut bench = Bench::new(rows(16));
+    bench.write([event("lost", 1).destination("missing")]);
+    bench.enqueue(["unanswered", "slow", "slow"]);
+    bench.run(NOW);
+    bench.answer(1, missing());
+    bench.run(NOW);
+    bench.steps.clear();
+
+    bench.lane.stop(bench.instant() + 60 * SECOND);
+    bench.answer(1, timed_out());
+    bench.run(3 * SECOND);
+    bench.answer(1, Outcome::Acked);
+    bench.run(NOW);
+    assert_eq!((bench.released, bench.store.unsettled()), (Some(3 * SECOND), 3));
+    assert_eq!((bench.sent.len(), bench.probes.len()), (3, 0));
+    assert!(bench.steps.iter().all(|(_, step)| step.wake.is_empty() && step.room.rows == 0));
+}
+
+#[test]
+fn a_stopping_lane_waits_for_the_broker_until_its_earliest_deadline() {
+    let mut bench = Bench::new(rows(16));
+    bench.enqueue(["a"]);
+    bench.run(NOW);
+    for seconds in [3, 2, 4] {
+        bench.lane.stop(bench.instant() + seconds * SECOND);
+    }
+    bench.run(5 * SECOND);
+    assert_eq!(bench.released, Some(2 * SECOND));
+}
+
+#[test]
+fn a_lane_whose_broker_fails_a_probe_gives_way_at_once() {
+    let mut bench = Bench::new(rows(16));
+    bench.enqueue(["a", "b"]);
+    bench.run(NOW);
+    bench.answer(1, timed_out());
+    bench.freeze(SECOND);
+    assert!(matches!(bench.lane.poll(bench.instant()), Command::Probe));
+    bench.lane.handle_probe(false, bench.instant());
+    bench.run(NOW);
+    assert_eq!((bench.released, bench.sent.len()), (Some(SECOND), 2));
+}
+
+#[test]
+fn a_pause_makes_a_lane_forget_its_window_but_an_idle_one_keeps_its_lease() {
+    let mut idle = Bench::new(rows(16));
+    idle.store.set_paused(true);
+    idle.run(10 * SECOND);
+    assert_eq!(idle.released, None);
+
+    let mut busy = Bench::new(rows(16));
+    busy.enqueue(["a", "a"]);
+    busy.run(NOW);
+    busy.store.set_paused(true);
+    busy.run(SECOND);
+    busy.answer(1, Outcome::Acked);
+    busy.run(NOW);
+    assert_eq!((busy.released, busy.sent.len(), busy.store.unsettled()), (Some(SECOND), 1, 1));
+}
+
+#[test]
+fn a_lane_whose_lease_has_lapsed_renews_it_before_it_sends_or_fetches() {
+    let mut bench = Bench::new(rows(16));
+    bench.enqueue(0..100);
+    let first = bench.run_until(NOW, |_| true).unwrap();
+    bench.step(first);
+    bench.freeze(Config::default().lease);
+    let renewal = bench.run_until(NOW, |_| true).unwrap();
+    assert_eq!((bench.sent.len(), renewal.renew, renewal.room.rows), (0, true, 0));
+    bench.step(renewal);
+    bench.run(NOW);
+    assert_eq!(bench.sent.len(), 16, "it still knows of the backlog");
+}
+
+#[test]
+fn events_are_sent_even_if_every_fetch_outlasts_the_lease() {
+    let mut bench = Bench::new(rows(16));
+    bench.enqueue(["a"]);
+    for _ in 0..5 {
+        let Some(step) = bench.run_until(NOW, |step| step.room.rows > 0) else { break };
+        bench.now += Config::default().lease + SECOND;
+        bench.step(step);
+    }
+    assert_eq!(bench.sent(), ["a"]);
+}
