@@ -2,7 +2,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use outbox_core::{Broker, BrokerError, EventId, Incoming, Outcome, Outgoing, Subscriber};
+use outbox_core::{Broker, BrokerError, Incoming, Outcome, Outgoing, Subscriber};
 use tokio::sync::watch;
 
 const DOWN: &str = "the in-memory broker is down";
@@ -46,8 +46,8 @@ impl MemoryBroker {
     }
 
     /// How many times this event was stored.
-    pub fn copies_of(&self, id: &EventId) -> usize {
-        self.0.borrow().log.iter().filter(|stored| stored.envelope.id == *id).count()
+    pub fn copies_of(&self, event: &str) -> usize {
+        self.0.borrow().log.iter().filter(|stored| stored.envelope.id.as_str() == event).count()
     }
 
     /// Starts or ends an outage.

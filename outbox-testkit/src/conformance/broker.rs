@@ -2,6 +2,7 @@
 //! [`broker_conformance!`](crate::broker_conformance) in a test module.
 
 use std::collections::HashSet;
+use std::iter::repeat;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::time::Duration;
 
@@ -160,6 +161,16 @@ fn assert_among<'a>(stored: &HashSet<String>, acked: impl IntoIterator<Item = &'
     }
 }
 
+/// Fills an event with text that some protocol gives a meaning to. Its aggregate is the seed.
+fn scramble(event: &mut Envelope) {
+    let pieces = "a| |\t|\r\n|%|%41|\"|\\|:|,|=|é|🦀|\u{a0}|\u{7f}|ce_id|Nats-Msg-Id:".split('|');
+    let pieces = Vec::from_iter(pieces);
+    let mut rng = fastrand::Rng::with_seed(event.aggregate_id.parse().expect("it is a number"));
+    let mut text = || String::from_iter((0..6).map(|_| pieces[rng.usize(..pieces.len())]));
+    (event.id, event.aggregate_id, event.event_type) = (text().into(), text(), text());
+    (event.correlation_id, event.payload) = (Some(text()), Payload::Bytes(text().into()));
+}
+
 /// Bodies keep every byte, and attributes every character.
 pub async fn envelope_and_body_arrive_unchanged<F: Fixture>(fixture: &F) {
     let changes: [fn(&mut Envelope); 9] = [
@@ -183,7 +194,8 @@ pub async fn envelope_and_body_arrive_unchanged<F: Fixture>(fixture: &F) {
         },
     ];
     let broker = fixture.broker();
-    let mut sent = messages(fixture, 0..changes.len() as i64);
+    let mut sent = messages(fixture, 0..changes.len() as i64 + 30);
+    let changes = changes.into_iter().chain(repeat(scramble as fn(&mut Envelope)));
     for (message, change) in sent.iter_mut().zip(changes) {
         change(&mut message.envelope);
         deliver(&broker, message).await;

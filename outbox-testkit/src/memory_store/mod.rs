@@ -48,9 +48,6 @@ struct Database {
 }
 
 impl MemoryStore {
-    /// The CloudEvents `source` of every store in memory.
-    pub const SOURCE: &str = "urn:outbox:memory";
-
     /// An empty outbox with one lane. Its clock is tokio's: real, unless a test has paused it.
     pub fn new() -> Self {
         Self::starting(SystemTime::now().into(), Some(Instant::now()))
@@ -156,7 +153,7 @@ impl Store for MemoryStore {
         let (leases, share) = database.lanes.claim(claim, now);
         let acquired = leases.into_iter().map(|lease| Acquired {
             lane: lease.lane.number,
-            source: Self::SOURCE.into(),
+            source: "urn:outbox:memory".into(),
             awaited: database.tables.awaited(lease.lane),
             lease,
         });

@@ -6,9 +6,7 @@ use outbox_core::store::{Batch, Room, Step};
 use outbox_core::{Message, Store};
 
 use super::StoreFixture;
-use super::harness::{ROOM, Relay, events, ids, lacks, spread, states};
-
-const ONE_WRITER: &str = "the database has one writer at a time";
+use super::harness::{ONE_WRITER, ROOM, Relay, events, ids, lacks, spread, states};
 
 pub async fn an_empty_outbox_passes_its_check_and_yields_nothing(fixture: &impl StoreFixture) {
     assert_eq!(fixture.store().check().await, Ok(()));

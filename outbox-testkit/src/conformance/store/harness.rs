@@ -16,6 +16,7 @@ use super::StoreFixture;
 pub const LONG: Duration = Duration::from_secs(3600);
 pub const SHORT: Duration = Duration::from_millis(300);
 pub const ROOM: Room = Room { rows: 1000, bytes: 64 << 20, run: 100 };
+pub const ONE_WRITER: &str = "the database has one writer at a time";
 
 pub type Lease<F> = <<F as StoreFixture>::Store as Store>::Lease;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use outbox_core::store::{Failures, Room, Step, Until};
 
 use super::StoreFixture;
-use super::harness::{LONG, ROOM, Relay, events, ids, lacks, setback, spread, states};
+use super::harness::{LONG, ONE_WRITER, ROOM, Relay, events, ids, lacks, setback, spread, states};
 
 pub async fn a_dead_head_holds_its_aggregate_and_no_other(fixture: &impl StoreFixture) {
     let mut relay = Relay::having(fixture, "a1 a2").await;
@@ -137,7 +137,7 @@ pub async fn the_setback_of_a_discarded_head_spares_the_next(fixture: &impl Stor
 }
 
 pub async fn a_late_commit_with_a_lower_id_queues_behind_the_head(fixture: &impl StoreFixture) {
-    if lacks(fixture.capabilities().concurrent_writers, "the database has one writer at a time") {
+    if lacks(fixture.capabilities().concurrent_writers, ONE_WRITER) {
         return;
     }
     let writer = fixture.begin(events("a1")).await;
