@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use crate::Kafka;
 use crate::health::{Health, cannot_build};
 use crate::threads::unblock;
+use crate::wire::check_topic;
 
 const TIMEOUT: Duration = Duration::from_secs(6);
 const DURABILITY: &str = "broker durability";
@@ -43,7 +44,7 @@ fn examine(
             "create it and grant Write on it, or run the relay with --provision",
         )])
     };
-    if topic.is_empty() || topic.contains('\0') {
+    if check_topic(topic).is_err() {
         return unusable(&Code::InvalidTopic);
     }
     let failed = |error| Unavailable(format!("cannot look up Kafka topic {topic:?}: {error}"));

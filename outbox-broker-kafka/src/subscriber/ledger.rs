@@ -91,6 +91,15 @@ impl Ledger {
         moved
     }
 
+    /// The partitions that have delivered a record since they were assigned.
+    pub(super) fn started(&self) -> impl Iterator<Item = (&str, i32)> {
+        self.tenures.iter().flat_map(|(topic, tenures)| {
+            let started = |tenure| self.progress.get(tenure).is_some_and(|seen| seen.end > 0);
+            let tenures = tenures.iter().filter(move |(_, tenure)| started(*tenure));
+            tenures.map(|(partition, _)| (topic.as_str(), *partition))
+        })
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.waiting.len() >= MAX_WAITING || self.waiting_bytes >= MAX_WAITING_BYTES
     }

@@ -1,8 +1,11 @@
 //! The thread that is a member of the group. It polls whether or not the caller receives, so that
 //! a busy caller neither loses its partitions nor holds up a rebalance.
+//!
+//! librdkafka numbers the commands for a partition, and silently drops one that a later one has
+//! overtaken. Its own commands to start fetching could lose that race against a pause or a resume,
+//! so only a partition that has delivered a record is ever paused or resumed.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use outbox_core::BrokerError::{self, Misconfigured, Unavailable};
@@ -40,7 +43,6 @@ const PAUSE_AFTER: Duration = Duration::from_secs(1);
 struct Context {
     health: Health,
     mailbox: Arc<Mailbox>,
-    paused: AtomicBool,
 }
 
 pub(super) struct Member {
@@ -58,7 +60,7 @@ impl Member {
             config = subscription.settings.config(&[DEFAULTS, CLASSIC_DEFAULTS].concat())?;
         }
         config.set("group.id", &subscription.group);
-        let context = Context { health: Health::default(), mailbox, paused: false.into() };
+        let context = Context { health: Health::default(), mailbox };
         let consumer: BaseConsumer<_> =
             config.create_with_context(context).map_err(cannot_build)?;
         let topics: Vec<_> = subscription.topics.iter().map(String::as_str).collect();
@@ -70,19 +72,29 @@ impl Member {
     pub(super) fn run(&self) -> Result<(), BrokerError> {
         let context = self.consumer.context();
         let mailbox = &context.mailbox;
-        let mut stored_at = Instant::now();
+        let failed = |error| Unavailable(format!("Kafka client failed: {error}"));
+        let (mut stored_at, mut stalled) = (Instant::now(), false);
         while !mailbox.is_closed() {
             if stored_at.elapsed() >= TICK {
                 context.store_positions(&self.consumer);
                 stored_at = Instant::now();
             }
-            self.regulate()
-                .map_err(|error| Unavailable(format!("Kafka client failed: {error}")))?;
+            if !stalled {
+                stalled = !mailbox.wait_for_room(PAUSE_AFTER);
+            } else if lock(&mailbox.state).ledger.is_low() {
+                stalled = false;
+                context.resume(&self.consumer).map_err(failed)?;
+            }
             match self.consumer.poll(TICK) {
                 Some(Ok(record)) => {
                     let message = wire::decode(&record);
                     lock(&mailbox.state).ledger.push(record.partition(), record.offset(), message);
                     mailbox.news.notify_one();
+                    if stalled {
+                        let mut partition = TopicPartitionList::new();
+                        partition.add_partition(record.topic(), record.partition());
+                        self.consumer.pause(&partition).map_err(failed)?;
+                    }
                 }
                 Some(Err(error)) => self.judge(&error)?,
                 None => {}
@@ -91,23 +103,8 @@ impl Member {
         Ok(())
     }
 
-    /// Stops fetching while the caller takes nothing, and starts again when it does.
-    fn regulate(&self) -> KafkaResult<()> {
-        let Context { mailbox, paused, .. } = &**self.consumer.context();
-        if paused.load(Relaxed) {
-            if lock(&mailbox.state).ledger.is_low() {
-                paused.store(false, Relaxed);
-                self.consumer.resume(&self.consumer.assignment()?)?;
-            }
-        } else if !mailbox.wait_for_room(PAUSE_AFTER) {
-            paused.store(true, Relaxed);
-            self.consumer.pause(&self.consumer.assignment()?)?;
-        }
-        Ok(())
-    }
-
     fn judge(&self, error: &KafkaError) -> Result<(), BrokerError> {
-        let Context { health, mailbox, .. } = &**self.consumer.context();
+        let Context { health, mailbox } = &**self.consumer.context();
         let failed = || health.explain(&format!("cannot read from Kafka ({error})"));
         let KafkaError::MessageConsumption(code) = error else { return Err(Unavailable(failed())) };
         match code {
@@ -139,6 +136,14 @@ impl Member {
 }
 
 impl Context {
+    fn resume(&self, consumer: &BaseConsumer<Self>) -> KafkaResult<()> {
+        let mut started = TopicPartitionList::new();
+        for (topic, partition) in lock(&self.mailbox.state).ledger.started() {
+            started.add_partition(topic, partition);
+        }
+        consumer.resume(&started)
+    }
+
     /// Hands the client what it may commit. It does so on a timer, and on giving up a partition.
     fn store_positions(&self, consumer: &BaseConsumer<Self>) {
         let moved = lock(&self.mailbox.state).ledger.take_positions();
@@ -170,6 +175,11 @@ impl ClientContext for Context {
 
 impl ConsumerContext for Context {
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        // A partition that left paused would come back paused, and the start of this rebalance may
+        // have overtaken a resume. Here the client waits for us, so nothing overtakes this one.
+        if let Err(error) = self.resume(consumer) {
+            self.mailbox.fail(Unavailable(format!("cannot resume Kafka partitions: {error}")));
+        }
         let Rebalance::Revoke(partitions) = rebalance else { return };
         self.store_positions(consumer);
         let ledger = &mut lock(&self.mailbox.state).ledger;
@@ -178,18 +188,10 @@ impl ConsumerContext for Context {
         }
     }
 
-    fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+    fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         let Rebalance::Assign(partitions) = rebalance else { return };
         for partition in partitions.elements() {
             lock(&self.mailbox.state).ledger.assign(partition.topic(), partition.partition());
-        }
-        // A partition that comes back is still paused if it was when it left.
-        let aligned = match self.paused.load(Relaxed) {
-            true => consumer.pause(partitions),
-            false => consumer.resume(partitions),
-        };
-        if let Err(error) = aligned {
-            tracing::warn!(%error, "cannot pause or resume new partitions");
         }
     }
 }

@@ -51,6 +51,22 @@ async fn a_record_is_rejected_only_if_it_is_also_invalid_alone() {
 }
 
 #[tokio::test]
+async fn a_record_refused_for_its_neighbour_is_resent_at_once() {
+    let (cluster, kafka) = cluster(1).await;
+    cluster.request_errors(Api::Produce, &[Error::RD_KAFKA_RESP_ERR__INVALID_DIFFERENT_RECORD]);
+    assert_eq!(kafka.publish(&message(TOPIC, 1)).await, Outcome::Acked);
+}
+
+#[tokio::test]
+async fn throttling_by_policy_blames_no_record() {
+    let (cluster, kafka) = cluster(1).await;
+    cluster.request_errors(Api::Produce, &[Error::RD_KAFKA_RESP_ERR_POLICY_VIOLATION; 2]);
+    let outcome = kafka.publish(&message(TOPIC, 1)).await;
+    assert!(matches!(&outcome, Outcome::Unusable(why) if why.contains("quota")), "{outcome:?}");
+    deliver(&kafka, &message(TOPIC, 1)).await;
+}
+
+#[tokio::test]
 async fn a_client_that_failed_for_good_is_replaced() {
     let (cluster, kafka) = cluster(1).await;
     cluster.request_errors(Api::Produce, &[Error::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER]);

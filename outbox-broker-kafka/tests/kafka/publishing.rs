@@ -38,6 +38,24 @@ async fn an_oversized_record_condemns_none_of_the_records_in_its_batch() {
     .await;
 }
 
+/// librdkafka reports a batch with several refused timestamps as so many invalid records.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_clock_that_the_topic_disbelieves_blames_no_record() {
+    run(async |corner| {
+        let topic = corner.create("strict", 1, &[("message.timestamp.before.max.ms", "0")]).await;
+        // Lingering makes each record too old, unless it is resent alone within a millisecond.
+        let kafka = direct().set("linger.ms", "200").unwrap();
+        let names_the_clock =
+            |outcome: &Outcome| matches!(outcome, Outcome::Unusable(why) if why.contains("clock"));
+        let alone = verdicts(&kafka, &messages(&topic, 0..1)).await;
+        assert!(names_the_clock(&alone[0]), "{alone:?}");
+        for outcome in verdicts(&kafka, &messages(&topic, 1..6)).await {
+            assert!(names_the_clock(&outcome) || outcome == Outcome::Acked, "{outcome:?}");
+        }
+    })
+    .await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_topic_that_allows_large_records_takes_them_under_our_defaults() {
     run(async |corner| {

@@ -100,19 +100,23 @@ async fn a_member_that_stops_receiving_keeps_its_place_and_misses_nothing() {
     .await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_stalled_member_shares_its_partitions_and_takes_them_back_without_gaps() {
+async fn a_stalled_member_shares_and_takes_back(strategy: &str) {
     run(async |corner| {
         let topic = corner.create("wide", 4, &[]).await;
         verdicts(&direct(), &messages(&topic, 0..2_000)).await;
-        let mut stalled = corner.member(&topic);
-        take(&mut stalled, 1).await;
+        let kafka = direct().set("partition.assignment.strategy", strategy).unwrap();
+        let join = || kafka.subscribe(&corner.name, [&topic]).unwrap();
+        let mut stalled = join();
+        let first = take(&mut stalled, 1).await;
+        // Long enough for it to pause its partitions.
+        sleep(Duration::from_secs(2)).await;
 
-        let mut helper = corner.member(&topic);
+        let mut helper = join();
         let mut finished = take(&mut helper, 300).await;
         // It leaves with its oldest message unfinished, and all the later ones done.
         finished.remove(0);
-        let mut seen: HashSet<_> = keys(&finished).into_iter().map(String::from).collect();
+        let seen = [keys(&first), keys(&finished)].concat();
+        let mut seen: HashSet<_> = seen.into_iter().map(String::from).collect();
         acknowledge(&mut helper, finished);
         helper.close().await;
 
@@ -128,6 +132,16 @@ async fn a_stalled_member_shares_its_partitions_and_takes_them_back_without_gaps
         stalled.close().await;
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stalled_member_shares_its_partitions_and_takes_them_back_without_gaps() {
+    a_stalled_member_shares_and_takes_back("range").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stalled_member_resumes_the_partitions_that_it_keeps_through_a_rebalance() {
+    a_stalled_member_shares_and_takes_back("cooperative-sticky").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
