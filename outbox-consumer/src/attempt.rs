@@ -1,7 +1,6 @@
 //! One try at one message: a single transaction, and what to make of its failure.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::PoisonError;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -10,18 +9,13 @@ use outbox_core::inbox::{
     Version,
 };
 use tokio::time::{Instant, timeout};
-use tracing::{Instrument, Span};
+use tracing::Instrument;
 
 use crate::consumer::Delivery;
-use crate::context::trace_header;
 use crate::failure::Kind;
 use crate::handler::Route;
 use crate::metadata::version;
 use crate::{Consumer, Context, Failure, Outcome};
-
-/// The least time that one of the inbox's own steps is given.
-const SHORTEST_DEADLINE: Duration = Duration::from_secs(10);
-const OUTAGE_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Whether a test stops the attempt just short of its commit.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,7 +53,7 @@ impl<S: InboxStore> Consumer<S> {
         aggregate: &AggregateKey,
         backoff: impl Fn(u32) -> Duration,
     ) -> Result<Option<Outcome>, Failure> {
-        let mut has_timed_out = false;
+        let mut timed_out = None;
         let (row, attempts, failure, span) = loop {
             let resume = self.in_time(self.store.resume(aggregate, self.patience())).await;
             let Some((transaction, head)) = resume.map_err(Failure::outage)? else {
@@ -74,13 +68,11 @@ impl<S: InboxStore> Consumer<S> {
                 Err(failure) => failure,
             };
             span.in_scope(|| self.note(&failure));
-            let attempts = head.attempts.saturating_add((failure.kind != Kind::Unavailable).into());
-            // A lone timeout may be a connection gone silent, so it takes a second one to park.
-            let parks = failure.kind == Kind::TimedOut && self.is_spent(&failure, attempts);
-            if !parks || has_timed_out {
+            // As for a message from the broker, the first timeout is free.
+            if failure.kind != Kind::TimedOut || timed_out.replace(head.row) == Some(head.row) {
+                let attempts = head.attempts.saturating_add(failure.kind.is_blamed().into());
                 break (head.row, attempts, failure, span);
             }
-            has_timed_out = true;
         };
         let retry_in = (!self.is_spent(&failure, attempts)).then(|| backoff(attempts));
         let setback = Setback { why: &failure.why, attempts, retry_in };
@@ -210,8 +202,10 @@ impl<S: InboxStore> Consumer<S> {
     /// Rolls back. If even that cannot reach the database, the handler was not to blame.
     async fn abandon(&self, transaction: S::Transaction, failure: Failure) -> Failure {
         match self.in_time(transaction.roll_back()).await {
-            Err(error @ InboxError::Unavailable(_)) => Failure::outage(error),
-            Ok(()) | Err(InboxError::Refused(_)) => failure,
+            Err(error @ InboxError::Unavailable(_)) if failure.kind != Kind::Outage => {
+                Failure::of_step(error)
+            }
+            _ => failure,
         }
     }
 
@@ -228,7 +222,7 @@ impl<S: InboxStore> Consumer<S> {
             aggregate: metadata.aggregate(),
             setback,
         };
-        Ok(match self.in_time(self.store.park(parking)).await.map_err(Failure::outage)? {
+        Ok(match self.in_time(self.store.park(parking)).await.map_err(Failure::of_parking)? {
             Parked::Stored => {
                 if let Some(Setback { why, retry_in: None, .. }) = setback {
                     report_parked(why);
@@ -241,59 +235,25 @@ impl<S: InboxStore> Consumer<S> {
     }
 
     pub(crate) fn is_spent(&self, failure: &Failure, attempts: u32) -> bool {
-        match failure.kind {
-            Kind::Permanent => true,
-            Kind::Transient | Kind::TimedOut => attempts >= self.settings.attempts,
-            Kind::Unavailable | Kind::Outage | Kind::Crashed => false,
-        }
+        failure.kind == Kind::Permanent
+            || (failure.kind.is_blamed() && attempts >= self.settings.attempts)
     }
 
-    /// Counts and logs a failure. In an outage every aggregate fails, and one line speaks for all.
-    pub(crate) fn note(&self, failure: &Failure) {
-        if failure.kind != Kind::Outage {
-            self.meter.handler_failures.inc();
-            return tracing::warn!(error = ?failure.why, "handling failed");
+    /// Counts and logs a failure.
+    pub(crate) fn note(&self, Failure { kind, why }: &Failure) {
+        match kind {
+            Kind::Outage | Kind::Interrupted | Kind::Unparkable => &self.meter.database_failures,
+            _ => &self.meter.handler_failures,
         }
-        self.meter.database_failures.inc();
-        let now = Instant::now();
-        let mut outage = self.outage.lock().unwrap_or_else(PoisonError::into_inner);
-        let logged = outage.map(|(_, logged)| logged).filter(|at| now - *at < OUTAGE_LOG_INTERVAL);
-        if logged.is_none() {
-            tracing::warn!(error = ?failure.why, "the inbox cannot be used; trying again");
+        .inc();
+        match kind {
+            Kind::Outage => self.outages.note(why),
+            Kind::Unparkable => tracing::error!(
+                error = ?why,
+                "cannot park a message, so it stays unacknowledged and its aggregate waits"
+            ),
+            _ => tracing::warn!(error = ?why, "handling failed"),
         }
-        *outage = Some((now, logged.unwrap_or(now)));
-    }
-
-    pub(crate) fn span(&self, Delivery { message, metadata, .. }: &Delivery) -> Span {
-        #[cfg(feature = "otel")]
-        if let Some(span) = crate::trace::process_span(self.store.consumer(), message, metadata) {
-            return span;
-        }
-        tracing::info_span!(
-            "outbox.handle",
-            consumer = self.store.consumer(),
-            source = metadata.source,
-            event_id = metadata.id,
-            event_type = metadata.event_type,
-            aggregate_id = metadata.aggregate_id,
-            traceparent = trace_header(message, "traceparent"),
-        )
-    }
-
-    /// Gives one of the inbox's steps a deadline. It may have to wait out another instance's handler.
-    pub(crate) async fn in_time<T>(
-        &self,
-        step: impl Future<Output = Result<T, InboxError>>,
-    ) -> Result<T, InboxError> {
-        let deadline = self.settings.handler_timeout.max(SHORTEST_DEADLINE);
-        timeout(deadline, step).await.unwrap_or_else(|_| {
-            Err(InboxError::Unavailable(format!("the database did not answer within {deadline:?}")))
-        })
-    }
-
-    /// Longer than a handler may take, so that the server never ends a transaction before we do.
-    fn patience(&self) -> Duration {
-        self.settings.handler_timeout.saturating_add(Duration::from_secs(5))
     }
 }
 

@@ -1,7 +1,6 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -9,10 +8,10 @@ use outbox_core::inbox::{AggregateKey, InboxStore};
 use outbox_core::{Event, Incoming};
 use prometheus_client::registry::Registry;
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
 
 use crate::handler::{Closure, Route};
 use crate::metrics::Meter;
+use crate::outage::Outages;
 use crate::{Context, Decoders, Failure, Handler, Metadata, Metrics};
 
 type Extractor = Box<dyn Fn(&Incoming, &mut Metadata) + Send + Sync>;
@@ -26,8 +25,7 @@ pub struct Consumer<S: InboxStore> {
     extractor: Option<Extractor>,
     pub(crate) settings: Settings,
     pub(crate) meter: Meter,
-    /// When the database last failed, and when that was last logged.
-    pub(crate) outage: Mutex<Option<(Instant, Instant)>>,
+    pub(crate) outages: Outages,
 }
 
 #[derive(Debug)]
@@ -55,7 +53,7 @@ impl<S: InboxStore> Consumer<S> {
         let settings = Settings {
             attempts: 10,
             backoff: (Duration::from_millis(100), Duration::from_secs(30)),
-            handler_timeout: Duration::from_secs(30),
+            handler_timeout: Duration::from_secs(15),
             shutdown_timeout: Duration::from_secs(10),
             concurrency: store.concurrency(),
             max_bytes: 64 * 1024 * 1024,
@@ -63,8 +61,8 @@ impl<S: InboxStore> Consumer<S> {
             version_guard: false,
         };
         let meter = Metrics::register(&mut Registry::default()).of(store.consumer());
-        let (routes, outage) = Default::default();
-        Self { store, outbox: None, routes, extractor: None, settings, meter, outage }
+        let (routes, outages) = Default::default();
+        Self { store, outbox: None, routes, extractor: None, settings, meter, outages }
     }
 
     /// The name of its inbox.
@@ -133,7 +131,10 @@ impl<S: InboxStore> Consumer<S> {
         self
     }
 
-    /// Cancels a handler that takes longer than this. The default is 30 s.
+    /// Cancels a handler that takes longer than this. The default is 15 s.
+    ///
+    /// A silent connection or a frozen instance looks like a slow handler, so raising it also
+    /// lengthens the recovery from those.
     pub fn handler_timeout(mut self, timeout: Duration) -> Self {
         self.settings.handler_timeout = timeout;
         self

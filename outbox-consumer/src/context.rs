@@ -6,10 +6,8 @@ use outbox_core::inbox::InboxTransaction;
 use outbox_core::limits::MAX_NAME_CHARS;
 use outbox_core::{EventId, Incoming, IntoMessage, InvalidEvent, Message};
 
+use crate::trace::trace_header;
 use crate::{Failure, Metadata};
-
-/// The W3C trace context allows no more in one header.
-const LONGEST_TRACE_HEADER: usize = 512;
 
 /// A handler's view of its message and its transaction, on a driver's connection `C`.
 pub struct Context<'a, C> {
@@ -83,13 +81,6 @@ impl<'a, C> Context<'a, C> {
         }
         message
     }
-}
-
-/// A malformed one is ignored: passed on, it could make a broker refuse the follow-up event.
-pub(crate) fn trace_header<'a>(message: &'a Incoming, name: &str) -> Option<&'a str> {
-    let value = message.header(name).or_else(|| message.attribute(name))?;
-    let is_printable = value.bytes().all(|byte| (b' '..=b'~').contains(&byte));
-    (is_printable && value.len() <= LONGEST_TRACE_HEADER).then_some(value)
 }
 
 impl<C> fmt::Debug for Context<'_, C> {

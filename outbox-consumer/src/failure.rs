@@ -22,8 +22,19 @@ pub(crate) enum Kind {
     Unavailable,
     /// The inbox's own database is down.
     Outage,
+    /// The database failed while the handler ran, or at its commit. The handler may be the cause.
+    Interrupted,
+    /// The database answers, but will not store this message.
+    Unparkable,
     /// A test has stopped it.
     Crashed,
+}
+
+impl Kind {
+    /// Whether it can spend an attempt.
+    pub fn is_blamed(self) -> bool {
+        matches!(self, Self::Transient | Self::Permanent | Self::TimedOut)
+    }
 }
 
 impl Failure {
@@ -55,8 +66,21 @@ impl Failure {
     /// For a step that the message or its handler can spoil.
     pub(crate) fn of_step(error: InboxError) -> Self {
         match error {
-            InboxError::Unavailable(_) => Self::outage(error),
+            InboxError::Unavailable(why) => Self::new(
+                Kind::Interrupted,
+                format!(
+                    "its transaction was cut off ({why}); if only this message fails so, its \
+                     handler ends its own connection, for instance by too large a statement"
+                ),
+            ),
             InboxError::Refused(why) => Self::transient(why),
+        }
+    }
+
+    pub(crate) fn of_parking(error: InboxError) -> Self {
+        match error {
+            InboxError::Unavailable(_) => Self::outage(error),
+            InboxError::Refused(why) => Self::new(Kind::Unparkable, why),
         }
     }
 }

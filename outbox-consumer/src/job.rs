@@ -10,20 +10,15 @@ use tokio_util::sync::CancellationToken;
 use crate::attempt::Ending;
 use crate::consumer::Delivery;
 use crate::failure::Kind;
+use crate::outage::{delay, outage_delay};
 use crate::{Consumer, Failure, Outcome};
 
 /// How long a lane works on its parked messages before those in memory get a turn.
 const RESUMING_TURN: Duration = Duration::from_secs(1);
 
-/// Exponential backoff: from half to all of `first`, doubled for each failure after the first.
-pub(crate) fn delay((first, longest): (Duration, Duration), failures: u32) -> Duration {
-    let full = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(longest);
-    full / 1000 * fastrand::u32(500..=1000)
-}
-
-pub(crate) fn outage_delay(failures: u32) -> Duration {
-    delay((Duration::from_millis(100), Duration::from_secs(10)), failures)
-}
+/// An outage soon stops a transaction from beginning at all. This many in a row that begin and are
+/// then cut off point at the handler.
+const MOST_INTERRUPTIONS: u32 = 3;
 
 /// What the jobs of one running loop share.
 pub(crate) struct Crew<S: InboxStore> {
@@ -36,8 +31,8 @@ pub(crate) struct Crew<S: InboxStore> {
 /// One message's failures so far.
 #[derive(Default)]
 pub(crate) struct Tries {
-    pub failures: u32,
     attempts: u32,
+    interruptions: u32,
     has_timed_out: bool,
 }
 
@@ -58,25 +53,26 @@ impl<S: InboxStore> Consumer<S> {
             }
         };
         self.note(&failure);
-        tries.failures = tries.failures.saturating_add(1);
-        match failure.kind {
-            // A connection that has gone silent looks just like a handler that hangs. The next try
-            // tells them apart: it reaches the handler only if the database answers.
-            Kind::TimedOut if !tries.has_timed_out => {
-                tries.has_timed_out = true;
-                return Err(failure);
-            }
-            Kind::Unavailable | Kind::Outage => return Err(failure),
-            _ => tries.attempts = tries.attempts.saturating_add(1),
-        }
-        if !self.is_spent(&failure, tries.attempts) {
+        tries.interruptions = match failure.kind {
+            Kind::Interrupted => tries.interruptions.saturating_add(1),
+            _ => 0,
+        };
+        // A connection that has gone silent looks just like a handler that hangs. The next try
+        // tells them apart: it reaches the handler only if the database answers.
+        if failure.kind == Kind::TimedOut && !std::mem::replace(&mut tries.has_timed_out, true) {
             return Err(failure);
         }
-        self.set_aside(
-            delivery,
-            Setback { why: &failure.why, attempts: tries.attempts, retry_in: None },
-        )
-        .await
+        tries.attempts = tries.attempts.saturating_add(failure.kind.is_blamed().into());
+        let retry_in = if self.is_spent(&failure, tries.attempts) {
+            None
+        } else if tries.interruptions >= MOST_INTERRUPTIONS {
+            // It may yet be the database, so an operator can see it, but is not waited for.
+            Some(Duration::ZERO)
+        } else {
+            return Err(failure);
+        };
+        let setback = Setback { why: &failure.why, attempts: tries.attempts, retry_in };
+        self.set_aside(delivery, setback).await
     }
 
     async fn set_aside(
@@ -102,11 +98,12 @@ impl<S: InboxStore> Crew<S> {
         crowding: &CancellationToken,
     ) -> Option<Outcome> {
         let (consumer, mut tries) = (&self.consumer, Tries::default());
+        let (mut failures, mut is_unparkable) = (0_u32, false);
         loop {
             let seat = self.stopping.run_until_cancelled(self.seats.acquire()).await?;
             let is_crowding = crowding.is_cancelled();
             // In the inbox, a type with no handler would hold its aggregate for an operator.
-            let tried = if is_crowding && !consumer.ignores(delivery) {
+            let tried = if is_crowding && !is_unparkable && !consumer.ignores(delivery) {
                 let why = "its aggregate is slow, and was set aside to let others pass";
                 let retry_in = Some(Duration::ZERO);
                 consumer
@@ -116,18 +113,17 @@ impl<S: InboxStore> Crew<S> {
                 consumer.try_once(delivery, &mut tries, Ending::Commit).await
             };
             drop(seat);
-            let wait = match tried {
+            let kind = match tried {
                 Ok(outcome) => return Some(outcome),
-                Err(_) if is_crowding => {
-                    tries.failures = tries.failures.saturating_add(1);
-                    outage_delay(tries.failures)
-                }
-                Err(Failure { kind: Kind::Outage | Kind::Unavailable, .. }) => {
-                    outage_delay(tries.failures)
-                }
-                Err(_) => delay(consumer.settings.backoff, tries.attempts),
+                Err(failure) => failure.kind,
+            };
+            (failures, is_unparkable) = (failures.saturating_add(1), kind == Kind::Unparkable);
+            let wait = match kind.is_blamed() {
+                true => delay(consumer.settings.backoff, tries.attempts),
+                false => outage_delay(failures),
             };
             tokio::select! {
+                biased;
                 () = self.stopping.cancelled() => return None,
                 () = crowding.cancelled(), if !is_crowding => {}
                 () = sleep(wait) => {}

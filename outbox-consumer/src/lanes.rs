@@ -1,6 +1,7 @@
 //! The unacknowledged messages, in one queue for each aggregate. Only a queue's first job runs.
 
 use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use outbox_core::Incoming;
@@ -50,7 +51,8 @@ struct Lane<R> {
 }
 
 pub(crate) struct Lanes<R> {
-    lanes: HashMap<AggregateKey, Lane<R>>,
+    /// Unseeded, so that a simulated run repeats exactly. It is too small for collisions to hurt.
+    lanes: HashMap<AggregateKey, Lane<R>, BuildHasherDefault<DefaultHasher>>,
     pub messages: usize,
     resumes: usize,
     bytes: usize,
@@ -59,7 +61,7 @@ pub(crate) struct Lanes<R> {
 
 impl<R> Lanes<R> {
     pub fn new(max_bytes: usize) -> Self {
-        Self { lanes: HashMap::new(), messages: 0, resumes: 0, bytes: 0, max_bytes }
+        Self { lanes: HashMap::default(), messages: 0, resumes: 0, bytes: 0, max_bytes }
     }
 
     pub fn is_full(&self) -> bool {

@@ -14,9 +14,9 @@ mod job;
 mod lanes;
 mod metadata;
 mod metrics;
+mod outage;
 mod run;
 mod testing;
-#[cfg(feature = "otel")]
 mod trace;
 mod upkeep;
 

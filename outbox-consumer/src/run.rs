@@ -1,7 +1,7 @@
 //! The loop: receiving, starting each aggregate's next job, and acknowledging.
 
 use std::pin::pin;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use outbox_core::inbox::{AggregateKey, InboxStore};
 use outbox_core::{BrokerError, Incoming, Subscriber};
@@ -11,8 +11,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::job::{Crew, outage_delay};
+use crate::job::Crew;
 use crate::lanes::{Job, LONGEST_STALL, Lanes, Turn};
+use crate::outage::outage_delay;
 use crate::{Consumer, Error};
 
 impl<S: InboxStore> Consumer<S> {
@@ -28,6 +29,7 @@ impl<S: InboxStore> Consumer<S> {
     ) -> Result<(), Error> {
         let mut shutdown = pin!(shutdown);
         tokio::select! {
+            biased;
             checked = self.wait_for_inbox() => checked?,
             _ = &mut shutdown => return Ok(()),
         }
@@ -141,9 +143,7 @@ impl<S: InboxStore, B: Subscriber> Running<S, B> {
     /// With memory full, moves slow aggregates to the inbox. Every aggregate is slow in an outage,
     /// and while all seats are busy only a dominant one keeps anybody waiting.
     fn relieve_crowding(&self) {
-        let outage = *self.crew.consumer.outage.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_calm = outage.is_none_or(|(failed, _)| failed.elapsed() > 3 * LONGEST_STALL);
-        if self.lanes.is_full() && is_calm {
+        if self.lanes.is_full() && !self.crew.consumer.outages.any_within(3 * LONGEST_STALL) {
             let has_idle_seats = self.crew.seats.available_permits() > 0;
             self.lanes.signal_crowders(if has_idle_seats { 16 } else { 2 });
         }

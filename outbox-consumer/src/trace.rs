@@ -1,24 +1,50 @@
 //! The span around a handling, in the producer's trace.
 
 use outbox_core::Incoming;
-use tracing::{Span, field};
+use outbox_core::inbox::InboxStore;
+use tracing::Span;
 
-use crate::Metadata;
-use crate::context::trace_header;
+use crate::Consumer;
+use crate::consumer::Delivery;
+
+/// The W3C trace context allows no more in one header.
+const LONGEST_TRACE_HEADER: usize = 512;
+
+impl<S: InboxStore> Consumer<S> {
+    pub(crate) fn span(&self, Delivery { message, metadata, .. }: &Delivery) -> Span {
+        #[cfg(feature = "otel")]
+        if let Some(span) = process_span(self.store.consumer(), message, metadata) {
+            return span;
+        }
+        tracing::info_span!(
+            "outbox.handle",
+            consumer = self.store.consumer(),
+            source = metadata.source,
+            event_id = metadata.id,
+            event_type = metadata.event_type,
+            aggregate_id = metadata.aggregate_id,
+            traceparent = trace_header(message, "traceparent"),
+        )
+    }
+}
+
+/// A malformed one is ignored: passed on, it could make a broker refuse the follow-up event.
+pub(crate) fn trace_header<'a>(message: &'a Incoming, name: &str) -> Option<&'a str> {
+    let value = message.header(name).or_else(|| message.attribute(name))?;
+    let is_printable = value.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    (is_printable && value.len() <= LONGEST_TRACE_HEADER).then_some(value)
+}
 
 /// `None` if the message carries no trace.
-pub(crate) fn process_span(
-    consumer: &str,
-    message: &Incoming,
-    metadata: &Metadata,
-) -> Option<Span> {
+#[cfg(feature = "otel")]
+fn process_span(consumer: &str, message: &Incoming, metadata: &crate::Metadata) -> Option<Span> {
     trace_header(message, "traceparent")?;
     let span = tracing::info_span!(
         parent: None,
         "outbox.handle",
         otel.name = format!("process {}", message.destination),
         otel.kind = "consumer",
-        messaging.system = field::Empty,
+        messaging.system = tracing::field::Empty,
         messaging.operation.name = "process",
         "messaging.operation.type" = "process",
         messaging.consumer.group.name = consumer,

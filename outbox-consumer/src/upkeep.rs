@@ -7,8 +7,8 @@ use outbox_core::inbox::{AggregateKey, InboxError, InboxStore};
 use tokio::sync::mpsc::Sender;
 use tokio::time::sleep;
 
-use crate::job::outage_delay;
 use crate::lanes::MOST_MESSAGES;
+use crate::outage::outage_delay;
 use crate::{Consumer, Failure};
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ impl<S: InboxStore> Consumer<S> {
     pub(crate) async fn wait_for_inbox(&self) -> Result<(), InboxError> {
         let mut failures = 0_u32;
         loop {
-            match self.in_time(self.store.check(self.outbox.as_ref())).await {
+            match self.watching_for_silence(self.store.check(self.outbox.as_ref())).await {
                 Err(error @ InboxError::Unavailable(_)) => self.note(&Failure::outage(error)),
                 checked => return checked,
             }
@@ -33,7 +33,7 @@ impl<S: InboxStore> Consumer<S> {
     /// Keeps reporting the aggregates whose parked head is due.
     pub(crate) async fn survey(&self, due: Sender<Vec<AggregateKey>>) -> Infallible {
         loop {
-            match self.in_time(self.store.survey(MOST_MESSAGES)).await {
+            match self.watching_for_silence(self.store.survey(MOST_MESSAGES)).await {
                 Ok(survey) => {
                     self.meter.stuck.set(survey.stuck.try_into().unwrap_or(i64::MAX));
                     let _ = due.send(survey.due).await;

@@ -1,15 +1,13 @@
-//! Handlers that go wrong, and databases that go away.
+//! Handlers that go wrong.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use outbox_consumer::{Consumer, Crash, Failure, Metrics, Outcome};
+use outbox_consumer::{Crash, Failure, Outcome};
 use outbox_sql::Dialect;
 use outbox_sql::inbox::Key;
-use outbox_testkit::{Outage, Proxy};
-use prometheus_client::registry::Registry;
 use tokio::sync::{Barrier, Semaphore};
 
 use crate::fixture::{Counted, GROUP, Site, until};
@@ -159,54 +157,4 @@ pub async fn a_crash_on_either_side_of_the_commit_leaves_one_effect<V: Variant>(
     assert_eq!(consumer.deliver_until(message(), Crash::AfterCommitBeforeAck).await.unwrap(), None);
     assert_eq!(consumer.deliver(message()).await.unwrap(), Outcome::Duplicate);
     assert_eq!(site.counters().await, [1]);
-}
-
-pub fn metric(registry: &Registry, series: &str) -> u64 {
-    let mut page = String::new();
-    prometheus_client::encoding::text::encode(&mut page, registry).unwrap();
-    let line = page.lines().find(|line| !line.starts_with('#') && line.contains(series));
-    line.map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
-}
-
-/// The outage strikes while a handler is at work, and one failed attempt would park its message.
-async fn outlast<V: Variant>(site: &Site, outage: Outage, failures: u64) {
-    let mut url = url::Url::parse(&site.url).unwrap();
-    let upstream = format!("{}:{}", url.host_str().unwrap(), url.port().unwrap());
-    let proxy = Arc::new(Proxy::start(upstream).await.unwrap());
-    url.set_port(Some(proxy.address().port())).unwrap();
-    let (mut registry, calls, striker) = (Registry::default(), AtomicUsize::new(0), proxy.clone());
-    let consumer = Consumer::new(site.inbox.store(V::pool(url.as_str())))
-        .metrics(&Metrics::register(&mut registry))
-        .park_after(1)
-        .handler_timeout(Duration::from_secs(4))
-        .on_fn(move |cx, event: Counted| {
-            if calls.fetch_add(1, SeqCst) == 3 {
-                striker.interrupt(outage);
-            }
-            Box::pin(async move {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-                event.apply(cx).await
-            })
-        });
-    site.publish(0, 1..=5).await;
-    site.publish(1, 1..=5).await;
-    let running = site.start(consumer);
-    let cause = if outage == Outage::Cut { "cause=\"database\"" } else { "cause=\"handler\"" };
-    until("the outage has told", async || metric(&registry, cause) >= failures).await;
-    assert!(site.broker.unacknowledged(GROUP) > 0);
-    proxy.resume();
-    // Ends the pool's other silent connections too, each of which would cost a deadline.
-    proxy.interrupt(Outage::Cut);
-    proxy.resume();
-    site.acknowledged().await;
-    running.stop().await;
-    assert_eq!((site.counters().await, site.parked_line().await), ([5, 5], String::new()));
-}
-
-pub async fn a_database_restart_parks_nothing<V: Variant>(site: &Site) {
-    outlast::<V>(site, Outage::Cut, 2).await;
-}
-
-pub async fn a_silent_database_parks_nothing<V: Variant>(site: &Site) {
-    outlast::<V>(site, Outage::Silent, 1).await;
 }

@@ -8,6 +8,7 @@ use outbox_sql::driver::{IntoPool, Row};
 use outbox_sql::inbox::{ParkedFilter, ParkedMessage};
 use outbox_store_sqlx::{AnyPool, Dialect, Inbox, InboxAdmin, SqlInbox};
 use outbox_testkit::MemoryBroker;
+use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
@@ -28,6 +29,13 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         sleep(Duration::from_millis(25)).await;
     }
+}
+
+pub fn metric(registry: &Registry, series: &str) -> u64 {
+    let mut page = String::new();
+    prometheus_client::encoding::text::encode(&mut page, registry).unwrap();
+    let line = page.lines().find(|line| !line.starts_with('#') && line.contains(series));
+    line.map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
 }
 
 /// The `step`-th event of a counter, from 1.

@@ -10,8 +10,7 @@ use prometheus_client::registry::Registry;
 use sqlx::SqliteConnection;
 use tokio::sync::Semaphore;
 
-use crate::failing::metric;
-use crate::fixture::{Counted, GROUP, Site, until};
+use crate::fixture::{Counted, GROUP, Site, metric, until};
 use crate::variant::{SqlxPostgres, SqlxSqlite, Variant};
 
 pub async fn a_follow_up_commits_with_the_effect_and_names_its_cause<V: Variant>(site: &Site) {

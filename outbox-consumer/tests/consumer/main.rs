@@ -4,15 +4,18 @@ mod fixture;
 mod guarding;
 mod handling;
 mod killing;
+mod outages;
 mod parking;
+mod simulation;
 #[cfg(feature = "otel")]
 mod tracing_through;
 mod variant;
 
-/// Runs the cases on each variant. Those after `+` need a server.
+/// Runs the cases on each variant. Those in brackets are for that variant alone.
 macro_rules! on_each {
-    ($($module:ident: $variant:ident $(+ $subject:ident::$case:ident)*;)*) => {$(
+    ($($module:ident: $variant:ident $(on a $server:ident)? $([$subject:ident::$case:ident])*;)*) => {$(
         mod $module {
+            $(on_each! { @$server $variant })?
             on_each! { @cases $variant $($subject::$case)*
                 guarding::copies_handled_at_the_same_moment_have_one_effect
                 guarding::a_copy_waits_for_the_first_and_takes_over_if_that_is_dropped
@@ -32,6 +35,14 @@ macro_rules! on_each {
             }
         }
     )*};
+    (@server $variant:ident) => {
+        on_each! { @cases $variant
+            outages::a_database_restart_parks_nothing
+            outages::a_silent_database_parks_nothing
+            outages::the_server_ends_the_transaction_of_a_frozen_instance
+            outages::a_handler_that_ends_its_own_connection_shows_as_retrying
+        }
+    };
     (@cases $variant:ident $($subject:ident::$case:ident)*) => {$(
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
         async fn $case() {
@@ -42,13 +53,11 @@ macro_rules! on_each {
 }
 
 on_each! {
-    sqlx_postgres: SqlxPostgres
-        + failing::a_database_restart_parks_nothing + failing::a_silent_database_parks_nothing;
+    sqlx_postgres: SqlxPostgres on a server;
     sqlx_pgbouncer: SqlxPgBouncer;
-    sqlx_mysql: SqlxMySql
-        + failing::a_database_restart_parks_nothing + failing::a_silent_database_parks_nothing;
+    sqlx_mysql: SqlxMySql on a server [outages::a_message_too_large_to_park_names_the_limit];
     sqlx_sqlite: SqlxSqlite;
-    diesel_postgres: DieselPostgres + failing::a_database_restart_parks_nothing;
-    diesel_mysql: DieselMySql + failing::a_database_restart_parks_nothing;
+    diesel_postgres: DieselPostgres on a server;
+    diesel_mysql: DieselMySql on a server [outages::a_message_too_large_to_park_names_the_limit];
     diesel_sqlite: DieselSqlite;
 }

@@ -12,6 +12,8 @@ use crate::session::scalar;
 use crate::{Dialect, Error};
 
 const LONGEST_REASON: usize = 2_000;
+/// More than a packet needs besides a message's envelope and body.
+const PACKET_OVERHEAD: usize = 1_024;
 
 /// A locked aggregate. Without the lock, a message could join the line just as its last member
 /// leaves, and wait for ever behind nothing.
@@ -71,6 +73,7 @@ impl<'a> Hold<'a> {
             [Some(aggregate.source), id, event_type, Some(aggregate.kind), Some(aggregate.id)]
                 .map(|text| text.map_or("NULL".into(), |text| Name::of(text).to_string()));
         let (envelope, body) = (StoredEnvelope::write(message), message.body.as_bytes());
+        self.check_size(envelope.len() + body.len()).await?;
         let insert = format!(
             "INSERT INTO {} (parked_at, body_bytes, consumer, aggregate_key, source, event_id, \
              event_type, aggregate_type, aggregate_id, envelope, body) \
@@ -88,6 +91,22 @@ impl<'a> Hold<'a> {
             self.set_back(setback).await?;
         }
         Ok(())
+    }
+
+    /// MySQL hangs up on a packet that is too large, which would pass for an outage.
+    async fn check_size(&mut self, bytes: usize) -> Result<(), Error> {
+        if self.dialect() != Dialect::MySql {
+            return Ok(());
+        }
+        let limit = query(self.sql, "SELECT CAST(@@max_allowed_packet AS SIGNED)".into()).await?;
+        let needed = bytes + PACKET_OVERHEAD;
+        match scalar(&limit).filter(|&limit| limit < needed as i64) {
+            Some(limit) => Err(Error::InvalidSetting(format!(
+                "the message needs {needed} bytes and MySQL's max_allowed_packet is {limit}; raise \
+                 that with SET GLOBAL, and the consumer goes on by itself"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Notes why the head was not applied, and when it is due.

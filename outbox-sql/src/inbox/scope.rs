@@ -39,7 +39,8 @@ impl Scope {
     pub async fn claim(&self, sql: &mut dyn Executor, marker: &Marker) -> Result<bool, Error> {
         let insert = self.marker_insert(sql.dialect(), marker);
         if sql.dialect() != Dialect::MySql {
-            return Ok(execute(sql, insert + " ON CONFLICT DO NOTHING").await? == 1);
+            let insert = insert + " ON CONFLICT DO NOTHING";
+            return Ok(sql.execute(&Statement::plain(&insert)).await? == 1);
         }
         // MySQL's upserts count a repeat like a new row, or hide other errors.
         match sql.script(&insert).await {
@@ -128,10 +129,6 @@ impl Scope {
         session.commit().await?;
         Ok(deleted)
     }
-}
-
-pub(super) async fn execute(sql: &mut dyn Executor, statement: String) -> Result<u64, Error> {
-    Ok(sql.execute(&Statement::plain(&statement)).await?)
 }
 
 pub(super) async fn query(sql: &mut dyn Executor, statement: String) -> Result<Vec<Row>, Error> {

@@ -11,10 +11,10 @@ use crate::{Dialect, Error};
 
 /// MySQL rolls a deadlock's victim back whole. With autocommit on, a caller who ignored that error
 /// would have each later statement commit by itself, without the marker.
-const MYSQL_SETTINGS: &str =
-    "SET @inbox_autocommit = @@autocommit, @inbox_wait_timeout = @@wait_timeout, autocommit = 0";
-const MYSQL_RESTORE: &str =
-    "SET autocommit = @inbox_autocommit, wait_timeout = @inbox_wait_timeout";
+const MYSQL_SETTINGS: &str = "SET @inbox_autocommit = @@autocommit, @inbox_wait = @@wait_timeout, \
+    @inbox_lock_wait = @@innodb_lock_wait_timeout, autocommit = 0";
+const MYSQL_RESTORE: &str = "SET autocommit = @inbox_autocommit, wait_timeout = @inbox_wait, \
+    innodb_lock_wait_timeout = @inbox_lock_wait";
 
 /// An open transaction that holds the marker of an event seen for the first time.
 ///
@@ -45,7 +45,7 @@ impl<C: 'static> First<C> {
             ),
             (Dialect::MySql, None) => format!("{MYSQL_SETTINGS}; START TRANSACTION"),
             (Dialect::MySql, Some(seconds)) => format!(
-                "{MYSQL_SETTINGS}, wait_timeout = {seconds}; \
+                "{MYSQL_SETTINGS}, wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}; \
                  SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION"
             ),
             (Dialect::Sqlite, _) => "BEGIN IMMEDIATE".into(),

@@ -1,0 +1,226 @@
+//! The inbox's port, with the locks that the SQL one takes, in the same order.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use outbox_core::inbox::{
+    Aggregate, AggregateKey, Begun, Head, InboxError, InboxStore, InboxTransaction, Key, Parked,
+    Parking, Setback, Survey, Version,
+};
+use outbox_core::{EventId, Message};
+use tokio::time::Instant;
+
+use super::database::{Connection, Line, Lock, Pool, Write};
+use super::handler::Ailment;
+use super::world::World;
+
+const SHORT_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Line {
+    fn is_due(&self) -> bool {
+        self.due.is_some_and(|due| due <= Instant::now())
+    }
+}
+
+fn due(setback: Setback<'_>) -> Option<Instant> {
+    setback.retry_in.map(|wait| Instant::now() + wait)
+}
+
+impl World {
+    fn park(
+        &mut self,
+        aggregate: &str,
+        event: usize,
+        setback: Option<Setback<'_>>,
+    ) -> Result<Parked, InboxError> {
+        if setback.is_none() && !self.database.lines.contains_key(aggregate) {
+            self.tell("released meanwhile", event);
+            return Ok(Parked::Released);
+        } else if self.database.is_parked(event) {
+            return Ok(Parked::Stored);
+        } else if self.database.markers.contains(&event.to_string()) {
+            return Ok(Parked::Duplicate);
+        } else if self.events[event].ailment == Some(Ailment::TooLarge) {
+            self.tell("too large to park", event);
+            return Err(InboxError::Refused("too large".into()));
+        }
+        match (self.database.lines.get_mut(aggregate), setback) {
+            (Some(line), _) => {
+                line.events.push_back(event);
+                self.tell("parked behind", event);
+            }
+            (None, setback) => {
+                let setback = setback.unwrap();
+                let line =
+                    Line { events: [event].into(), attempts: setback.attempts, due: due(setback) };
+                self.database.lines.insert(aggregate.into(), line);
+                self.tell(if setback.retry_in.is_some() { "set aside" } else { "parked" }, event);
+                self.check_setback(event, setback);
+            }
+        }
+        Ok(Parked::Stored)
+    }
+}
+
+impl InboxStore for Pool {
+    type Connection = Transaction;
+    type Outbox = Infallible;
+    type Transaction = Transaction;
+
+    fn consumer(&self) -> &str {
+        "simulated"
+    }
+
+    fn concurrency(&self) -> usize {
+        (self.size * 4 / 5).max(1)
+    }
+
+    fn aggregate_key(&self, aggregate: Aggregate<'_>) -> AggregateKey {
+        AggregateKey(aggregate.id.into())
+    }
+
+    async fn check(&self, _: Option<&Infallible>) -> Result<(), InboxError> {
+        self.connect().await.end(|_, _| ()).await
+    }
+
+    async fn begin(
+        &self,
+        key: Key<'_>,
+        aggregate: &AggregateKey,
+        patience: Duration,
+    ) -> Result<Begun<Transaction>, InboxError> {
+        let mut transaction =
+            Transaction { connection: self.connect().await, patience, is_ruined: false };
+        let is_held = |world: &mut World| world.database.lines.contains_key(&aggregate.0);
+        let found = if !transaction.claim(key).await? {
+            Begun::Duplicate
+        } else if transaction.connection.call(is_held).await? {
+            Begun::Held
+        } else {
+            return Ok(Begun::First(transaction));
+        };
+        transaction.roll_back().await.map(|()| found)
+    }
+
+    async fn park(&self, parking: Parking<'_>) -> Result<Parked, InboxError> {
+        let (connection, aggregate, id) =
+            (self.connect().await, parking.aggregate.id, parking.id.unwrap());
+        connection.lock(Lock::Line(aggregate.into()), SHORT_PATIENCE).await?;
+        connection.lock(Lock::Marker(id.into()), SHORT_PATIENCE).await?;
+        connection
+            .end(|world, _| world.park(aggregate, id.parse().unwrap(), parking.setback))
+            .await?
+    }
+
+    async fn survey(&self, limit: usize) -> Result<Survey, InboxError> {
+        let look = |world: &mut World, _| {
+            let lines = || world.database.lines.iter();
+            let due = lines().filter(|(_, line)| line.is_due()).take(limit);
+            Survey {
+                due: due.map(|(aggregate, _)| AggregateKey(aggregate.clone())).collect(),
+                stuck: lines().filter(|(_, line)| line.due.is_none()).count() as u64,
+            }
+        };
+        self.connect().await.end(look).await
+    }
+
+    async fn resume(
+        &self,
+        AggregateKey(aggregate): &AggregateKey,
+        patience: Duration,
+    ) -> Result<Option<(Transaction, Head)>, InboxError> {
+        let connection = self.connect().await;
+        connection.lock(Lock::Line(aggregate.clone()), patience).await?;
+        let read = |world: &mut World| {
+            let line = world.database.lines.get(aggregate).filter(|line| line.is_due())?;
+            let event = line.events[0];
+            Some(Head { row: event as i64, attempts: line.attempts, message: world.message(event) })
+        };
+        let Some(head) = connection.call(read).await? else {
+            return connection.end(|_, _| None).await;
+        };
+        connection.write(Write::Unpark(aggregate.clone(), head.row as usize)).await?;
+        Ok(Some((Transaction { connection, patience, is_ruined: false }, head)))
+    }
+
+    async fn set_back(
+        &self,
+        AggregateKey(aggregate): &AggregateKey,
+        row: i64,
+        setback: Setback<'_>,
+    ) -> Result<(), InboxError> {
+        let (connection, event) = (self.connect().await, row as usize);
+        connection.lock(Lock::Line(aggregate.clone()), SHORT_PATIENCE).await?;
+        let record = |world: &mut World, _| {
+            let line = world.database.lines.get_mut(aggregate);
+            let Some(line) = line.filter(|line| line.events[0] == event) else { return };
+            (line.attempts, line.due) = (setback.attempts, due(setback));
+            world.tell(if setback.retry_in.is_some() { "set back" } else { "parked again" }, event);
+            world.check_setback(event, setback);
+        };
+        connection.end(record).await
+    }
+
+    async fn clean_up_some(&self) -> Result<bool, InboxError> {
+        self.connect().await.end(|_, _| false).await
+    }
+}
+
+pub struct Transaction {
+    pub connection: Connection,
+    patience: Duration,
+    /// A handler has ignored an error that ended it.
+    pub is_ruined: bool,
+}
+
+impl InboxTransaction for Transaction {
+    type Connection = Self;
+    type Outbox = Infallible;
+
+    fn connection(&mut self) -> &mut Self {
+        self
+    }
+
+    async fn claim(&mut self, key: Key<'_>) -> Result<bool, InboxError> {
+        self.connection.lock(Lock::Marker(key.id().into()), self.patience).await?;
+        let is_new = !self.connection.shared.lock().database.markers.contains(key.id());
+        self.connection.write(Write::Marker(key.id().into())).await.map(|()| is_new)
+    }
+
+    async fn advance(&mut self, _: &AggregateKey, _: i64) -> Result<Version, InboxError> {
+        unreachable!("no simulated event has a version")
+    }
+
+    async fn emit(&mut self, outbox: &Infallible, _: Message) -> Result<EventId, InboxError> {
+        match *outbox {}
+    }
+
+    async fn commit(self) -> Result<(), InboxError> {
+        if self.is_ruined {
+            return self.roll_back().await.and(Err(InboxError::Refused("cannot commit".into())));
+        }
+        let (shared, mut has_committed) = (self.connection.shared.clone(), false);
+        let committing = self.connection.end(|world, writes| {
+            has_committed = true;
+            for write in writes {
+                match write {
+                    Write::Marker(id) => drop(world.database.markers.insert(id)),
+                    Write::Effect(event) => world.apply(event),
+                    Write::Unpark(aggregate, event) => {
+                        world.database.unpark(&aggregate, event);
+                        world.tell("applied from the inbox", event);
+                    }
+                }
+            }
+        });
+        let answer = committing.await;
+        if has_committed && answer.is_err() {
+            shared.lock().tell("commit unanswered", usize::MAX);
+        }
+        answer
+    }
+
+    async fn roll_back(self) -> Result<(), InboxError> {
+        self.connection.end(|_, _| ()).await
+    }
+}

@@ -1,0 +1,151 @@
+//! Everything outside the consumers, and the rules that they must keep.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use fastrand::Rng;
+use outbox_core::inbox::Setback;
+use tokio::time::{Instant, sleep};
+
+use super::broker::Broker;
+use super::database::Database;
+use super::handler::Ailment;
+
+/// When, what, and to which event.
+pub type Happening = (Duration, &'static str, usize);
+
+/// What is known of an event. Its index is its id.
+#[derive(Default)]
+pub struct Record {
+    pub aggregate: usize,
+    pub ailment: Option<Ailment>,
+    /// Runs of its handler that failed by their own fault.
+    pub failed: u32,
+    /// Runs that have not returned.
+    pub unfinished: u32,
+    /// Applied, discarded, or of a type with no handler.
+    pub is_settled: bool,
+}
+
+pub struct World {
+    pub rng: Rng,
+    pub events: Vec<Record>,
+    pub broker: Broker,
+    pub database: Database,
+    /// Instances that nobody hears from.
+    pub frozen: BTreeSet<usize>,
+    /// How many in a thousand packets and acknowledgements are lost.
+    pub losses: u32,
+    pub park_after: u32,
+    pub story: Vec<Happening>,
+    pub violations: Vec<String>,
+    started: Instant,
+}
+
+impl World {
+    pub fn tell(&mut self, what: &'static str, event: usize) {
+        self.story.push((self.started.elapsed(), what, event));
+    }
+
+    /// A panic would only end one of the consumer's tasks, so a violation is kept for the end.
+    pub fn require(&mut self, holds: bool, event: usize, otherwise: &str) {
+        if !holds {
+            let story = Vec::from_iter(self.story.iter().filter(|(.., it)| *it == event));
+            let now = self.started.elapsed();
+            self.violations.push(format!("at {now:?}, event {event} {otherwise}: {story:?}"));
+        }
+    }
+
+    pub fn loses(&mut self) -> bool {
+        self.rng.u32(..1_000) < self.losses
+    }
+
+    pub fn apply(&mut self, event: usize) {
+        let Record { aggregate, is_settled, .. } = self.events[event];
+        let mut earlier = self.events[..event].iter().filter(|it| it.aggregate == aggregate);
+        let is_in_turn = earlier.all(|it| it.is_settled);
+        self.require(!is_settled, event, "has a second effect");
+        self.require(is_in_turn, event, "is applied out of turn");
+        self.events[event].is_settled = true;
+        self.tell("applied", event);
+    }
+
+    pub fn check_acknowledged(&mut self, event: usize) {
+        let is_safe = self.events[event].is_settled || self.database.is_parked(event);
+        self.require(is_safe, event, "is acknowledged, but neither applied nor parked");
+    }
+
+    pub fn check_setback(
+        &mut self,
+        event: usize,
+        Setback { attempts, retry_in, why }: Setback<'_>,
+    ) {
+        let Record { failed, unfinished, .. } = self.events[event];
+        // A run that does not return may hang or be on a silent connection. The first is free.
+        let deserved = failed + unfinished.saturating_sub(1);
+        self.require(attempts <= deserved, event, "spent an attempt on an outage");
+        let is_spent = attempts >= self.park_after || why == Ailment::POISON;
+        self.require(retry_in.is_some() || is_spent, event, "is parked with attempts left");
+    }
+
+    fn first_unsettled(&self) -> Option<usize> {
+        let is_left = |&event: &usize| {
+            !self.events[event].is_settled
+                || self.database.is_parked(event)
+                || self.broker.is_unacknowledged(event)
+        };
+        (0..self.events.len()).find(is_left)
+    }
+}
+
+#[derive(Clone)]
+pub struct Shared(Arc<Mutex<World>>);
+
+impl Shared {
+    pub fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(World {
+            rng: Rng::with_seed(seed),
+            events: Vec::new(),
+            broker: Broker::default(),
+            database: Database::default(),
+            frozen: BTreeSet::new(),
+            losses: 0,
+            park_after: 10,
+            story: Vec::new(),
+            violations: Vec::new(),
+            started: Instant::now(),
+        })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap()
+    }
+
+    pub fn draw<T>(&self, draw: impl FnOnce(&mut Rng) -> T) -> T {
+        draw(&mut self.lock().rng)
+    }
+
+    pub fn millis(&self, range: Range<u64>) -> Duration {
+        Duration::from_millis(self.draw(|rng| rng.u64(range)))
+    }
+
+    pub fn publish(&self, aggregate: usize, ailment: Option<Ailment>) {
+        let mut world = self.lock();
+        let (event, is_settled) = (world.events.len(), ailment == Some(Ailment::Unhandled));
+        world.events.push(Record { aggregate, ailment, is_settled, ..Record::default() });
+        world.broker.store(event);
+    }
+
+    /// Requires that every event is settled, acknowledged and out of the inbox in time.
+    pub async fn settles_by(&self, deadline: Instant) {
+        loop {
+            let Some(event) = self.lock().first_unsettled() else { return };
+            if Instant::now() >= deadline {
+                return self.lock().require(false, event, "has not settled");
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    }
+}
