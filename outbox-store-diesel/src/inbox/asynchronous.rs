@@ -5,12 +5,12 @@ use diesel::QueryResult;
 use diesel::connection::TransactionManagerStatus;
 use diesel_async::pooled_connection::deadpool::{Object, Pool};
 use diesel_async::{AsyncConnection, TransactionManager};
+use outbox_sql::Error;
 use outbox_sql::driver::{DbError, IntoPool};
 use outbox_sql::inbox::lending::{AsLender, Lender, Loan};
 use outbox_sql::inbox::{Aggregate, Inbox, Key, Version};
-use outbox_sql::{Dialect, Error};
 
-use super::{Both, Lends, Managed, Open};
+use super::{Both, Managed, Open};
 use crate::Diesel;
 use crate::asynchronous::pool::not_lent;
 use crate::connection::{AsConnection, CONNECT_TIMEOUT};
@@ -68,15 +68,14 @@ macro_rules! lends {
         }
 
         #[async_trait]
-        impl Lends for Pool<$connection> {
-            type Connection = $connection;
-
+        impl Lender<$connection> for Both<Pool<$connection>> {
             fn max_size(&self) -> usize {
-                self.status().max_size
+                self.1.status().max_size
             }
 
-            async fn lend(&self, dialect: Dialect) -> Result<Box<dyn Loan<$connection>>, DbError> {
-                let lent = tokio::time::timeout(CONNECT_TIMEOUT, self.get()).await;
+            async fn lend(&self) -> Result<Box<dyn Loan<$connection>>, DbError> {
+                let dialect = self.0.dialect();
+                let lent = tokio::time::timeout(CONNECT_TIMEOUT, self.1.get()).await;
                 let object = lent.map_err(|_| connecting_timed_out())?;
                 let object = object.map_err(|error| not_lent(dialect, error))?;
                 Ok(Box::new(Lent::new(dialect, object, |object| drop(Object::take(object)))))

@@ -5,12 +5,12 @@ use diesel::QueryResult;
 use diesel::connection::{AnsiTransactionManager, TransactionManager, TransactionManagerStatus};
 use diesel::r2d2::{self, ConnectionManager, PooledConnection};
 use futures_lite::future::block_on;
+use outbox_sql::Error;
 use outbox_sql::driver::{DbError, IntoPool};
 use outbox_sql::inbox::lending::{AsLender, Lender, Loan};
 use outbox_sql::inbox::{Aggregate, First, Inbox, Key, Version};
-use outbox_sql::{Dialect, Error};
 
-use super::{Both, Lends, Managed, Open};
+use super::{Both, Managed, Open};
 use crate::Diesel;
 use crate::blocking::driver::{BlockingDriver, status};
 use crate::connection::AsConnection;
@@ -108,23 +108,22 @@ where
     type Connection = C;
 
     fn lender(&self) -> Box<dyn Lender<C>> {
-        Box::new(Both(self.0.clone().into_pool(), Self(self.0.clone())))
+        Box::new(Both(self.0.clone().into_pool(), self.0.clone()))
     }
 }
 
 #[async_trait]
-impl<C: BlockingDriver + Managed> Lends for OnThisThread<C>
+impl<C: BlockingDriver + Managed> Lender<C> for Both<r2d2::Pool<ConnectionManager<C>>>
 where
     PooledConnection<ConnectionManager<C>>: AsConnection<Connection = C>,
 {
-    type Connection = C;
-
     fn max_size(&self) -> usize {
-        self.0.max_size() as usize
+        self.1.max_size() as usize
     }
 
-    async fn lend(&self, dialect: Dialect) -> Result<Box<dyn Loan<C>>, DbError> {
-        let pooled = self.0.get().map_err(|error| not_connected(&error.to_string()))?;
+    async fn lend(&self) -> Result<Box<dyn Loan<C>>, DbError> {
+        let dialect = self.0.dialect();
+        let pooled = self.1.get().map_err(|error| not_connected(&error.to_string()))?;
         // r2d2 closes a connection whose transaction manager is broken.
         Ok(Box::new(Lent::new(dialect, pooled, |mut pooled| status(&mut *pooled).set_in_error())))
     }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use diesel::QueryResult;
 use diesel::connection::TransactionManagerStatus;
 use outbox_sql::driver::{Connection, DbError, Executor, Pool, Transaction};
-use outbox_sql::inbox::lending::{Lender, Loan};
+use outbox_sql::inbox::lending::Loan;
 use outbox_sql::{Dialect, Error};
 
 use crate::Diesel;
@@ -61,38 +61,17 @@ impl<P: AsConnection<Connection: Managed> + Send> Loan<P::Connection> for Lent<P
     }
 }
 
-/// A pool that lends diesel's own connections.
-#[async_trait]
-trait Lends: Send + Sync + 'static {
-    type Connection;
-
-    fn max_size(&self) -> usize;
-
-    async fn lend(&self, dialect: Dialect) -> Result<Box<dyn Loan<Self::Connection>>, DbError>;
-}
-
 /// One pool twice: as the store uses it for its own statements, and as the caller does.
 struct Both<P>(Box<dyn Pool>, P);
 
 #[async_trait]
-impl<P: Lends> Pool for Both<P> {
+impl<P: Send + Sync + 'static> Pool for Both<P> {
     fn dialect(&self) -> Dialect {
         self.0.dialect()
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>, DbError> {
         self.0.connect().await
-    }
-}
-
-#[async_trait]
-impl<P: Lends> Lender<P::Connection> for Both<P> {
-    fn max_size(&self) -> usize {
-        self.1.max_size()
-    }
-
-    async fn lend(&self) -> Result<Box<dyn Loan<P::Connection>>, DbError> {
-        self.1.lend(self.dialect()).await
     }
 }
 
