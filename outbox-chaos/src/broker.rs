@@ -111,8 +111,18 @@ impl Broker {
         Ok(())
     }
 
-    /// The node that leads each Kafka partition, if all replicas are in sync.
-    pub fn leaders(&self) -> Result<Option<Vec<&'static str>>> {
+    /// The node that leads each Kafka partition, once all replicas are in sync.
+    pub async fn leaders_once_whole(&self) -> Result<Vec<&'static str>> {
+        let mut leaders = Vec::new();
+        until("Kafka's replicas are in sync", async || {
+            leaders = self.leaders()?.unwrap_or_default();
+            Ok(!leaders.is_empty())
+        })
+        .await?;
+        Ok(leaders)
+    }
+
+    fn leaders(&self) -> Result<Option<Vec<&'static str>>> {
         let client: BaseConsumer = self.kafka()?.create()?;
         let metadata =
             block_in_place(|| client.fetch_metadata(Some(DESTINATION), Duration::from_secs(5)))?;

@@ -9,7 +9,6 @@ use tokio::time::{Instant, sleep};
 
 use crate::broker::Kind;
 use crate::database::Engine;
-use crate::waiting::until;
 use crate::world::{Setting, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -36,6 +35,9 @@ pub enum Fault {
 
 use Fault::*;
 
+/// How soon after any fault new events must be delivered, and have had their effects.
+pub const BAR: Duration = Duration::from_secs(30);
+
 impl Fault {
     pub fn suits(self, setting: Setting) -> bool {
         match self {
@@ -47,8 +49,8 @@ impl Fault {
     }
 
     /// How soon relays must have delivered a new event of every lane.
-    pub fn bar(self) -> Duration {
-        Duration::from_secs(if matches!(self, KillRelay | FreezeRelay) { 10 } else { 30 })
+    pub fn relays_bar(self) -> Duration {
+        if matches!(self, KillRelay | FreezeRelay) { Duration::from_secs(10) } else { BAR }
     }
 
     /// Whether it hits writers directly. No other fault may make a write fail.
@@ -86,7 +88,7 @@ impl World {
                 servers.restart(servers.names).await?;
             }
             KillKafkaLeader => {
-                let leaders = broker.leaders()?.context("the cluster is not whole")?;
+                let leaders = broker.leaders_once_whole().await?;
                 let leader = leaders[self.rng.usize(..leaders.len())];
                 broker.servers.crash(&[leader]).await?;
                 self.lost_leader = Some(leader);
@@ -136,8 +138,7 @@ impl World {
             self.broker.servers.restart(&[leader]).await?;
         }
         if self.broker.kind == Kind::Kafka {
-            until("Kafka's replicas are in sync", async || Ok(self.broker.leaders()?.is_some()))
-                .await?;
+            self.broker.leaders_once_whole().await?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use outbox_chaos::{Verdict, Violations};
 
-use crate::faults::Fault;
+use crate::faults::{BAR, Fault};
 use crate::world::Setting;
 
 pub struct Report {
@@ -26,6 +26,12 @@ pub struct Recovery {
     pub fault: Fault,
     pub relays: Duration,
     pub consumers: Duration,
+}
+
+impl Recovery {
+    fn is_late(&self) -> bool {
+        self.relays > self.fault.relays_bar() || self.consumers > BAR
+    }
 }
 
 impl fmt::Display for Recovery {
@@ -49,7 +55,7 @@ impl Report {
         let violations = self.verdict.violations;
         let broken = (violations != Violations::default()).then(|| format!("{violations:?}"));
         let stuck = self.stuck.iter().map(|error| format!("{error:#}"));
-        let late = self.recoveries.iter().filter(|it| timed && it.relays > it.fault.bar());
+        let late = self.recoveries.iter().filter(|it| timed && it.is_late());
         let all = stuck.chain(broken).chain(late.map(|it| format!("too slow: {it}")));
         all.map(|problem| format!("{}: {problem}", name(self.setting))).collect()
     }

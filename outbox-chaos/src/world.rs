@@ -11,7 +11,7 @@ use fastrand::Rng;
 use outbox_chaos::{Evidence, check};
 use tokio::process::Command;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::Options;
 use crate::broker::{Broker, DESTINATION, Kind};
@@ -138,7 +138,6 @@ impl World {
         let chosen = |fault: &&Fault| options.only.is_empty() || options.only.contains(fault);
         let kinds: Vec<_> =
             Fault::value_variants().iter().filter(chosen).filter(|it| it.suits(setting)).collect();
-        self.resumes(Instant::now()).await?;
         // Dealt like cards, so that every kind has its turn before any has another.
         let mut deck = Vec::new();
         for round in 0..options.faults {
@@ -163,7 +162,8 @@ impl World {
 
     async fn survive(&mut self, fault: Fault) -> Result<Recovery> {
         self.both_relays_work().await?;
-        sleep(Duration::from_secs(1)).await;
+        // The backlog of one fault must not count in the times of the next.
+        self.resumes(Instant::now()).await?;
         let failures = self.writers.failures.load(Relaxed);
         let due = self.strike(fault).await?;
         let resumed = self.resumes(due).await;
