@@ -140,6 +140,9 @@ impl From<Failure> for BrokerError {
             Failure::Unanswered { why, .. } => {
                 matches!(why, Unanswered::Denied | Unanswered::InboxDenied)
             }
+            // These two pass: temporary consumers expire, and a server that is down comes back.
+            _ if failure.is(ErrorCode::MAXIMUM_CONSUMERS_LIMIT) => false,
+            _ if failure.is(ErrorCode::CLUSTER_NO_PEERS) => false,
             Failure::Refused(error) => {
                 error.code() == 400
                     || failure.is(ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT)

@@ -73,8 +73,8 @@ impl Nats {
 
     /// Sets an option, such as `token`, `credentials_file` or `tls_ca_file`. An unknown one is
     /// refused, with a list of them all.
-    pub fn set(self, key: &str, value: impl AsRef<str>) -> Result<Self, BrokerError> {
-        self.change(|settings| settings.set(key, value.as_ref()))
+    pub fn set(self, key: &str, value: &str) -> Result<Self, BrokerError> {
+        self.change(|settings| settings.set(key, value))
     }
 
     /// Takes `user`, `password`, `token`, `nkey` or `credentials` from a file, which is read now

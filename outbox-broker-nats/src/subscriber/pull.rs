@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::ledger::Position;
+use super::ledger::{Position, read_reply};
 use crate::api::Api;
 use crate::session::ANSWER_TIMEOUT;
 use crate::wire;
@@ -26,6 +26,7 @@ pub(super) struct Puller<'a> {
     subject: String,
     inbox: String,
     messages: async_nats::Subscriber,
+    batch: usize,
     /// How many pulls were sent. Each has a reply subject of its own.
     pulls: u64,
     /// How many messages the latest pull may still bring.
@@ -44,6 +45,12 @@ impl<'a> Puller<'a> {
         #[derive(Deserialize)]
         struct Created {
             name: String,
+            config: Limits,
+        }
+        #[derive(Deserialize)]
+        struct Limits {
+            /// The server's `max_request_batch`. It refuses a larger pull.
+            max_batch: Option<usize>,
         }
         let config = json!({
             "deliver_policy": "by_start_sequence",
@@ -63,7 +70,8 @@ impl<'a> Puller<'a> {
         let inbox = api.session.client.new_inbox();
         let messages = api.session.client.subscribe(format!("{inbox}.*")).await;
         let messages = messages.map_err(|error| Unavailable(error.to_string()))?;
-        Ok(Self { api, subject, inbox, messages, pulls: 0, expected: 0, delivered: 0 })
+        let batch = created.config.max_batch.unwrap_or(usize::MAX).min(BATCH_MESSAGES);
+        Ok(Self { api, subject, inbox, messages, batch, pulls: 0, expected: 0, delivered: 0 })
     }
 
     /// The next message, or `None` once this consumer is gone or has lost one on the way.
@@ -93,12 +101,12 @@ impl<'a> Puller<'a> {
         if self.expected == 0 {
             let client = &self.api.session.client;
             let pull = json!({
-                "batch": BATCH_MESSAGES,
+                "batch": self.batch,
                 // A message larger than the batch would never come.
                 "max_bytes": BATCH_BYTES.max(2 * client.max_payload()),
                 "expires": PULL_LASTS.as_nanos(),
             });
-            (self.pulls, self.expected) = (self.pulls + 1, BATCH_MESSAGES);
+            (self.pulls, self.expected) = (self.pulls + 1, self.batch);
             let (subject, pull) = (self.subject.clone(), pull.to_string().into());
             client.publish_with_reply(subject, self.reply_subject(), pull).await.ok()?;
         }
@@ -119,13 +127,4 @@ impl<'a> Puller<'a> {
         let full = message.description.as_deref() == Some("Message Size Exceeds MaxBytes");
         (full || message.status == Some(StatusCode::TIMEOUT)).then_some(())
     }
-}
-
-/// A delivery's number within its consumer, and its position, from its reply subject:
-/// `$JS.ACK.[domain.account.]stream.consumer.attempt.sequence.number.time.pending`.
-fn read_reply(reply: &str) -> Option<(u64, Position)> {
-    let skipped = if reply.split('.').count() == 9 { 5 } else { 7 };
-    let mut numbers = reply.split('.').skip(skipped).map(|token| token.parse().ok());
-    let (sequence, number, time) = (numbers.next()??, numbers.next()??, numbers.next()??);
-    Some((number, Position { sequence, time }))
 }

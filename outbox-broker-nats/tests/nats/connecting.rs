@@ -53,7 +53,7 @@ async fn tls_needs_the_right_authority_certificate_and_password() {
     let (url, directory) = (variable("TEST_NATS_TLS_URL"), variable("TEST_TLS_DIR"));
     let with = |files: &[(&str, &str)]| {
         files.iter().fold(Nats::from_url(&url).unwrap(), |nats, (key, file)| {
-            nats.set(key, format!("{directory}/{file}")).unwrap()
+            nats.set(key, &format!("{directory}/{file}")).unwrap()
         })
     };
     let right = [

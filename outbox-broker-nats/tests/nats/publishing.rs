@@ -1,13 +1,14 @@
 use std::process::Command;
 
-use async_nats::jetstream::stream::{Config, DiscardPolicy, StorageType};
+use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, StorageType};
 use futures_util::future::join_all;
 use outbox_broker_nats::Nats;
+use outbox_core::limits::MAX_PAYLOAD_BYTES;
 use outbox_core::{Broker, Outcome, Outgoing, Payload};
 use outbox_testkit::conformance::broker::{Fixture, deliver, message, run, within_a_minute};
 use serde_json::json;
 
-use crate::support::{Corner, Server, misconfigured, pause, variable, verdict};
+use crate::support::{Corner, Server, misconfigured, next, pause, variable, verdict};
 
 /// The first outcome that says something about the message.
 async fn outcome(nats: &Nats, message: &Outgoing) -> Outcome {
@@ -81,6 +82,55 @@ async fn a_streams_size_limit_rejects_and_a_full_stream_is_unusable_until_it_has
         stream.purge().await.unwrap();
         deliver(&nats, &message(&subject, 2)).await;
         assert_eq!(corner.stored(&subject).await[0].attribute("id"), Some("e2"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_full_account_is_unusable_and_never_acknowledges_a_resend() {
+    let server = Server::with_jetstream(
+        "accounts { shop { jetstream { max_file: 1KB }, users: [{ user: u, password: p }] } }",
+    )
+    .await;
+    let nats = server.nats("u:p@").provision(&"orders".parse().unwrap()).unwrap();
+    deliver(&nats, &message("orders", 0)).await;
+    let mut sent = message("orders", 1);
+    sent.envelope.payload = Payload::Bytes(vec![0; 2_000]);
+    for _ in 0..2 {
+        assert_unusable(outcome(&nats, &sent).await, "make room");
+    }
+}
+
+/// NATS 2.9 would acknowledge the larger one, and later versions answer as if the stream were full.
+#[tokio::test]
+async fn a_body_is_acknowledged_only_if_the_file_store_can_read_it_back() {
+    let server = Server::with_jetstream("max_payload: 48MB").await;
+    let nats = server.nats("").provision(&"orders".parse().unwrap()).unwrap();
+    let mut sent = message("orders", 1);
+    sent.envelope.payload = Payload::Bytes(vec![0; MAX_PAYLOAD_BYTES]);
+    let refused = outcome(&nats, &sent).await;
+    assert!(matches!(refused, Outcome::Rejected { permanent: true, .. }), "{refused:?}");
+
+    sent.envelope.payload = Payload::Bytes(vec![0; 31 << 20]);
+    deliver(&nats, &sent).await;
+    let mut subscriber = nats.subscribe("billing", "orders").unwrap();
+    assert!(next(&mut subscriber).await.1.body == sent.envelope.payload);
+}
+
+#[tokio::test]
+async fn a_diagnosis_names_each_setting_under_which_a_stream_drops_or_ignores_events() {
+    run(async |corner: &Corner| {
+        let plain = Config::default;
+        for (token, config, seen) in [
+            ("interest", Config { retention: RetentionPolicy::Interest, ..plain() }, "no consumer"),
+            ("latest", Config { max_messages_per_subject: 5, ..plain() }, "only the latest"),
+            ("mute", Config { no_ack: true, ..plain() }, "acknowledges nothing"),
+        ] {
+            corner.create(token, config).await;
+            let mut findings = corner.direct().diagnose(&[corner.subject(token)]).await.unwrap();
+            findings.retain(|found| !found.seen.contains("num_replicas=1"));
+            assert!(matches!(&findings[..], [found] if found.seen.contains(seen)), "{findings:?}");
+        }
     })
     .await;
 }

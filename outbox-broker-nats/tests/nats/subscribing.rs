@@ -1,9 +1,10 @@
 use std::time::Duration;
 
+use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::stream::{Config, RetentionPolicy};
 use futures_util::StreamExt;
 use outbox_broker_nats::NatsSubscriber;
-use outbox_core::{Payload, Subscriber};
+use outbox_core::{BrokerError, Payload, Subscriber};
 use outbox_testkit::Outage;
 use outbox_testkit::conformance::broker::{Fixture, deliver, message, run, within_a_minute};
 use tokio::io::AsyncWriteExt;
@@ -221,4 +222,35 @@ async fn the_documented_permissions_suffice_and_a_missing_one_is_named() {
         };
         assert!(why.contains("may not publish") && why.contains(cause), "{why}");
     }
+}
+
+#[tokio::test]
+async fn a_stream_with_no_room_for_a_consumer_is_waited_for() {
+    run(async |corner: &Corner| {
+        let stream = corner.create("busy", Config { max_consumers: 1, ..Config::default() }).await;
+        let other = pull::Config { durable_name: Some("other".into()), ..Default::default() };
+        stream.create_consumer(other).await.unwrap();
+        publish(corner, "busy", 0..2).await;
+        let mut subscriber = join(corner, "busy");
+        let refused = within_a_minute("a refusal", subscriber.receive()).await;
+        assert!(matches!(refused, Err(BrokerError::Unavailable(_))), "{refused:?}");
+        stream.delete_consumer("other").await.unwrap();
+        finish(&mut subscriber, 0..2).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn pulls_keep_within_the_servers_batch_limit() {
+    let config = "jetstream { store_dir: $DIRECTORY, limits { max_request_batch: 4 } }";
+    let server = Server::start(config).await;
+    let nats = server.nats("").provision(&"orders".parse().unwrap()).unwrap();
+    for number in 0..20 {
+        deliver(&nats, &message("orders", number)).await;
+    }
+    finish(&mut nats.subscribe("billing", "orders").unwrap(), 0..20).await;
+    // A refused pull makes it start again, with a new consumer for each message.
+    let admin = async_nats::jetstream::new(async_nats::connect(&server.address).await.unwrap());
+    let consumers = admin.get_stream("ORDERS").await.unwrap().cached_info().state.consumer_count;
+    assert!(consumers < 10, "{consumers}");
 }
