@@ -68,20 +68,22 @@ impl Target {
             "{} {SESSION_OPTIONS}",
             setting(&["options"], None, "PGOPTIONS").unwrap_or_default()
         ));
+        let file = |keys, variable| setting(keys, None, variable).map(Into::into);
+        config.tls.ca_pem_path = file(&["sslrootcert", "ssl-root-cert", "ssl-ca"], "PGSSLROOTCERT");
+        config.tls.client_cert_pem_path = file(&["sslcert", "ssl-cert"], "PGSSLCERT");
+        config.tls.client_key_pem_path = file(&["sslkey", "ssl-key"], "PGSSLKEY");
         let mode = setting(&["sslmode", "ssl-mode"], None, "PGSSLMODE").unwrap_or_default();
         config.tls.mode = match mode.to_ascii_lowercase().as_str() {
             _ if config.is_unix_socket() => SslMode::Disable,
             "disable" => SslMode::Disable,
             "" | "allow" | "prefer" => SslMode::Prefer,
+            // As in libpq, naming an authority is asking for it to be checked.
+            "require" if config.tls.ca_pem_path.is_some() => SslMode::VerifyCa,
             "require" => SslMode::Require,
             "verify-ca" => SslMode::VerifyCa,
             "verify-full" => SslMode::VerifyFull,
             _ => return Err(invalid("its sslmode is not one of Postgres's")),
         };
-        let file = |keys, variable| setting(keys, None, variable).map(Into::into);
-        config.tls.ca_pem_path = file(&["sslrootcert", "ssl-root-cert", "ssl-ca"], "PGSSLROOTCERT");
-        config.tls.client_cert_pem_path = file(&["sslcert", "ssl-cert"], "PGSSLCERT");
-        config.tls.client_key_pem_path = file(&["sslkey", "ssl-key"], "PGSSLKEY");
         config.tls.sni_hostname = Some(host);
         Ok(Self(config))
     }
@@ -147,7 +149,10 @@ fn classify(error: &PgWireError, user: &str) -> StoreError {
     let code = text.rsplit_once("(SQLSTATE ").map_or("", |(_, code)| code.trim_end_matches(')'));
     let advice = match (code, error) {
         ("42501", _) => format!("run `ALTER ROLE {} REPLICATION`", quote(user)),
-        ("53300", _) => "each relay takes two; raise max_wal_senders and restart Postgres".into(),
+        // The same code stands for a server or role with too many connections, which passes.
+        ("53300", _) if text.contains("max_wal_senders") => {
+            "each relay takes two; raise max_wal_senders and restart Postgres".into()
+        }
         ("08P01", _) => "connect to Postgres itself, not through a pooler".into(),
         ("28000" | "28P01" | "3D000", _) | (_, PgWireError::Auth(_) | PgWireError::Tls(_)) => {
             "check the URL's user, password, database name and TLS options".into()

@@ -23,6 +23,11 @@ async fn running_what_each_refusal_says_makes_capture_work() {
         assert!(command.starts_with(expected), "{why}");
         server.run(command).await;
     }
+    // Too many connections is no reason to refuse: it passes.
+    server.run("ALTER ROLE relay CONNECTION LIMIT 0").await;
+    drop(Capture::start(url.as_str(), "outbox", Ear::default()).await.unwrap());
+    server.run("ALTER ROLE relay CONNECTION LIMIT -1").await;
+
     let (ear, _capture) = Ear::listening_at(&url).await;
     server.run("CREATE TABLE other (n int); INSERT INTO other VALUES (1)").await;
     server
@@ -52,7 +57,10 @@ async fn it_streams_over_tls_with_a_client_certificate_and_refuses_a_wrong_autho
         )
     };
     assert!(Ear::listening_at(&url("ca.pem").parse().unwrap()).await.0.commits() == 0);
-    assert!(refusal(&url("wrong-ca.pem")).await.contains("certificate"));
+    for mode in ["verify-full", "require"] {
+        let why = refusal(&url("wrong-ca.pem").replace("verify-full", mode)).await;
+        assert!(why.contains("certificate"), "{why}");
+    }
 }
 
 #[tokio::test]
