@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use outbox_sql::driver::{Connection, IntoPool, Pool};
+use outbox_sql::driver::{Connection, IntoPool, Pool, Row};
 use outbox_sql::{Configure, Outbox};
 use outbox_store_sqlx::AnyPool;
 use url::Url;
@@ -13,8 +13,7 @@ use crate::lab::{Lab, server_url, unique_name, until};
 use crate::options::Database;
 
 /// Every contender's table is named `outbox` and has these columns.
-pub(crate) const INSERT: &str =
-    "INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)";
+pub(crate) const COLUMNS: &str = "aggregate_type, aggregate_id, event_type, payload";
 
 #[derive(Clone)]
 pub(crate) struct Db {
@@ -93,30 +92,45 @@ impl Db {
         self.hold(sql).await.map(Connection::recycle)
     }
 
-    pub async fn int(&self, sql: &str) -> Result<usize> {
+    pub async fn rows(&self, sql: &str) -> Result<Vec<Row>> {
         let mut connection = self.pool.connect().await?;
         let rows = connection.batch(&[sql.into()]).await?.concat();
         connection.recycle();
+        Ok(rows)
+    }
+
+    pub async fn int(&self, sql: &str) -> Result<usize> {
+        let rows = self.rows(sql).await?;
         Ok(rows.first().and_then(|row| row.int(0)).context("no number")?.try_into()?)
     }
 
-    /// Fills `outbox` inside the server, a few thousand events to a transaction, and leaves the
-    /// server nothing to catch up on while it is timed.
+    /// Fills `outbox`, and leaves the server nothing to catch up on while it is timed.
     pub async fn load(&self, events: &Events) -> Result<()> {
+        self.fill("outbox", events, "", |_| String::new()).await
+    }
+
+    /// Fills `table` inside the server, a few thousand events to a transaction. `values` makes the
+    /// further `columns` from an event's number, in SQL. Both lists end with a comma.
+    pub async fn fill(
+        &self,
+        table: &str,
+        events: &Events,
+        columns: &str,
+        values: impl Fn(&str) -> String,
+    ) -> Result<()> {
         let tails = events.tails.iter().enumerate().map(|(k, tail)| format!("({k}, '{tail}')"));
         let text = self.kind.pick("text", "longtext", "text");
         self.run(&format!("CREATE TABLE tails (k integer PRIMARY KEY, tail {text})")).await?;
         self.run(&format!("INSERT INTO tails VALUES {}", Vec::from_iter(tails).join(","))).await?;
         for first in (0..events.count).step_by(events.tails.len()) {
-            self.run(&format!("{INSERT} {}", events.select(self.kind, first))).await?;
+            let (more, rows) = (values(&format!("({first} + k)")), events.select(self.kind, first));
+            self.run(&format!("INSERT INTO {table} ({columns} {COLUMNS}) SELECT {more} {rows}"))
+                .await?;
         }
         self.run("DROP TABLE tails").await?;
-        self.run(self.kind.pick(
-            "VACUUM ANALYZE outbox",
-            "ANALYZE TABLE outbox",
-            "PRAGMA optimize",
-        ))
-        .await?;
+        let (postgres, mysql) =
+            (format!("VACUUM ANALYZE {table}"), format!("ANALYZE TABLE {table}"));
+        self.run(self.kind.pick(&postgres, &mysql, "PRAGMA optimize")).await?;
         self.rest().await
     }
 

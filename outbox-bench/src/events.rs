@@ -20,8 +20,6 @@ pub struct Events {
     pub(crate) bytes: usize,
     pub(crate) aggregates: usize,
     pub(crate) aggregate_type: String,
-    /// Every event but the last belongs to one aggregate.
-    pub(crate) hot: bool,
     /// What follows the number. They are random, and repeat only a megabyte or more apart.
     pub(crate) tails: Arc<[String]>,
 }
@@ -33,11 +31,7 @@ impl Events {
         let mut random = fastrand::Rng::with_seed(1);
         let tails = (0..tails).map(|_| tail(&mut random, bytes - HEAD)).collect();
         let aggregates = aggregates.min(count);
-        Self { count, bytes, aggregates, aggregate_type: "order".into(), hot: false, tails }
-    }
-
-    pub(crate) fn hot(self) -> Self {
-        Self { hot: true, aggregates: 2, ..self }
+        Self { count, bytes, aggregates, aggregate_type: "order".into(), tails }
     }
 
     /// The body of event `n`.
@@ -56,7 +50,7 @@ impl Events {
     }
 
     pub(crate) fn aggregate(&self, n: usize) -> usize {
-        if self.hot { (n + 1) / self.count } else { n % self.aggregates }
+        n % self.aggregates
     }
 
     pub(crate) fn aggregate_id(&self, n: usize) -> String {
@@ -80,22 +74,17 @@ impl Events {
         }
     }
 
-    /// A query over the table `tails` that makes one event for each tail, from `first` on.
+    /// What follows `SELECT` in a query that makes an event of each row of `tails`, from `first` on.
     pub(crate) fn select(&self, database: Database, first: usize) -> String {
         let Self { count, aggregates, aggregate_type, .. } = self;
         let join = |parts: &[&str]| match database {
             Database::Mysql => format!("CONCAT({})", parts.join(", ")),
             _ => format!("({})", parts.join(" || ")),
         };
-        let aggregate = if self.hot {
-            format!("(CASE WHEN {first} + k + 1 = {count} THEN 1 ELSE 0 END)")
-        } else {
-            format!("(({first} + k) % {aggregates})")
-        };
-        let id = join(&["'order-'", &aggregate]);
+        let id = join(&["'order-'", &format!("(({first} + k) % {aggregates})")]);
         let body = join(&[&format!("'{OPENING}'"), &format!("({} + k)", BASE + first), "tail"]);
         format!(
-            "SELECT '{aggregate_type}', {id}, '{EVENT_TYPE}', {body}{} FROM tails \
+            "'{aggregate_type}', {id}, '{EVENT_TYPE}', {body}{} FROM tails \
              WHERE {first} + k < {count} ORDER BY k",
             database.pick("::json", "", "")
         )

@@ -17,6 +17,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 /// One run of the benchmark.
 pub struct Lab {
     pub(crate) options: Options,
+    start: Instant,
     report: RefCell<Report>,
     cleanups: RefCell<Vec<LocalBoxFuture<'static, Result<()>>>>,
 }
@@ -24,7 +25,12 @@ pub struct Lab {
 impl Lab {
     /// Touches nothing yet.
     pub fn new(options: Options) -> Self {
-        Self { options, report: RefCell::default(), cleanups: RefCell::default() }
+        Self {
+            options,
+            start: Instant::now(),
+            report: RefCell::default(),
+            cleanups: RefCell::default(),
+        }
     }
 
     /// Runs `work`, and then removes from the servers what it created, even if it failed.
@@ -72,11 +78,7 @@ impl Lab {
             }
             let start = Instant::now();
             let result = self.scope(work).await;
-            let summary = self.report().record(scenario, contender, result);
-            eprintln!(
-                "[{:5.1} s] {scenario}: {contender}: {summary}",
-                start.elapsed().as_secs_f64()
-            );
+            self.record(scenario, contender, start, result);
         }
     }
 
@@ -89,13 +91,23 @@ impl Lab {
     ) -> impl Future<Output = ()> {
         let trials = Box::pin(trials);
         async move {
+            let start = Instant::now();
             if let Err(error) = self.scope(trials).await {
-                eprintln!(
-                    "{scenario}: {what}: {}",
-                    self.report().record(scenario, what, Err(error))
-                );
+                self.record(scenario, what, start, Err(error));
             }
         }
+    }
+
+    fn record(&self, scenario: &str, contender: &str, start: Instant, result: Result<Figures>) {
+        let summary = self.report().record(scenario, contender, result);
+        let (all, own) = (self.start.elapsed().as_secs(), start.elapsed().as_secs_f64());
+        eprintln!(
+            "[{:2}:{:02}, {own:5.1} s] {scenario}: {contender}: {summary}",
+            all / 60,
+            all % 60
+        );
+        // So a run that is killed keeps its figures. The save that ends each case reports a failure.
+        let _ = self.save();
     }
 
     pub(crate) fn report(&self) -> RefMut<'_, Report> {

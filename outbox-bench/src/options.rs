@@ -10,7 +10,12 @@ use clap::{Parser, ValueEnum};
 ///
 /// Each case has defaults of its own for what is not given here.
 #[derive(Clone, Debug, Parser)]
-#[command(name = "outbox-bench")]
+#[command(
+    name = "outbox-bench",
+    after_help = "\
+Example:
+  scripts/bench limits --only usual,held --database mysql"
+)]
 pub struct Options {
     /// What to run [default: all but soak]
     pub(crate) cases: Vec<Case>,
@@ -29,7 +34,7 @@ pub struct Options {
     /// Trials of each contender [default: 3 in most cases, 1 in the minor or slow ones]
     #[arg(long, value_parser = within(1, 1000))]
     pub(crate) repeats: Option<usize>,
-    /// Events in a trial
+    /// Events in a trial; shapes, limits and history scale their other sizes by it
     #[arg(long, value_parser = within(2, 50_000_000))]
     pub(crate) events: Option<usize>,
     /// Bytes in a payload
@@ -50,7 +55,7 @@ pub struct Options {
     /// Length of a trial of latency, idle or soak
     #[arg(long, value_parser = humantime::parse_duration)]
     pub(crate) duration: Option<Duration>,
-    /// What the delay case adds to each round trip
+    /// What the conditions case adds to each round trip
     #[arg(long, default_value = "5ms", value_parser = humantime::parse_duration)]
     pub(crate) delay: Duration,
     /// Concurrent writers
@@ -93,18 +98,8 @@ pub(crate) enum Case {
     Drain,
     /// Each driver drains into a sink that counts, beside the textbook loop
     Sink,
-    /// A drain of ten times the backlog, beside the usual one
-    Backlog,
-    /// A drain while an old snapshot is open
-    Snapshot,
-    /// A drain while a writer's transaction is left open
-    OpenWriter,
-    /// A drain with --delay between the relay and both servers
-    Delay,
-    /// A drain of events that were held because their destination was missing
-    Held,
-    /// A drain of one aggregate, with one event of another behind it
-    Hot,
+    /// Drains with an old snapshot open, and with --delay between the relay and both servers
+    Conditions,
     /// From commit to a consumer: polling, log capture, embedded, and Debezium
     Latency,
     /// What a relay with nothing to do costs, in each mode
@@ -117,6 +112,13 @@ pub(crate) enum Case {
     Guard,
     /// The consumer loop works through a backlog on each broker
     Consumer,
+    /// Drains of 10 kB and 1 MB payloads, of 1, 100 and a million aggregates, and in 4 lanes
+    Shapes,
+    /// The binary replays and cleans up a small and a large history
+    History,
+    /// Memory, and the wait of a fresh event: 5 million pending, a million held, 1 MB payloads, a
+    /// hot aggregate of 300,000, and a writer left open
+    Limits,
     /// Steady load, sampling memory, connections, latency and the table's size
     Soak,
 }

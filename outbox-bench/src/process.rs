@@ -2,10 +2,12 @@
 
 use std::fs::{self, File};
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
 /// A child that is killed when this is dropped.
 pub(crate) struct Process {
@@ -37,6 +39,18 @@ impl Process {
             bail!("the process ended with {status}: {}", last.join(" "));
         }
         Ok(())
+    }
+
+    /// Waits for it to succeed, and returns its peak memory in megabytes, as last seen.
+    pub async fn finish(mut self) -> Result<f64> {
+        let mut peak = 0.0;
+        let status = loop {
+            peak = self.usage().map_or(peak, |usage| usage.peak_megabytes);
+            if let Ok(status) = timeout(Duration::from_millis(20), self.child.wait()).await {
+                break status?;
+            }
+        };
+        if status.success() { Ok(peak) } else { self.check_alive().map(|()| peak) }
     }
 
     pub async fn signal(&mut self, name: &str) -> Result<()> {

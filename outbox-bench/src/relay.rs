@@ -59,6 +59,18 @@ impl Route {
     }
 }
 
+/// The `outbox` binary, pointed at `database`.
+pub(crate) fn outbox_command(lab: &Lab, database: &Url) -> Result<Command> {
+    let program = match &lab.options.outbox {
+        Some(path) => path.canonicalize().with_context(|| format!("cannot find {path:?}"))?,
+        None => std::env::current_exe()?.with_file_name("outbox"),
+    };
+    let mut command = Command::new(program);
+    // The caller's own OUTBOX_* settings would change what is measured.
+    command.env_clear().env("OUTBOX_DATABASE", database.as_str());
+    Ok(command)
+}
+
 /// A relay that stops when this is dropped.
 pub(crate) enum Running {
     Child(Box<Process>),
@@ -76,13 +88,7 @@ impl Running {
                 Broker::Amqp => Self::embed(store, Amqp::from_url(url)?, name).await,
             };
         }
-        let program = match &lab.options.outbox {
-            Some(path) => path.canonicalize().with_context(|| format!("cannot find {path:?}"))?,
-            None => std::env::current_exe()?.with_file_name("outbox"),
-        };
-        let mut command = Command::new(program);
-        // The caller's own OUTBOX_* settings would change what is measured.
-        command.env_clear().env("OUTBOX_DATABASE", route.database.as_str());
+        let mut command = outbox_command(lab, &route.database)?;
         command.env("OUTBOX_BROKER", route.broker.as_str());
         command.args(["relay", "--destination", &route.destination]);
         if mode == Mode::Log {

@@ -1,5 +1,6 @@
 //! Services that commit one event at a time.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -13,12 +14,14 @@ use tokio::time::sleep_until;
 use crate::database::{Db, with_pool};
 use crate::events::Events;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Writers {
     pub count: usize,
     /// Events a second from all of them together, or as fast as they can.
     pub rate: Option<usize>,
     pub nudger: Option<Nudger>,
+    /// Once set, they leave the rest of the events unwritten.
+    pub stop: Arc<AtomicBool>,
 }
 
 pub(crate) struct Commit {
@@ -40,7 +43,7 @@ impl Writers {
         let mut writers: JoinSet<_> = (0..self.count)
             .map(|index| self.clone().write_share(index, db.clone(), events.clone(), gate.clone()))
             .collect();
-        let mut commits = Vec::with_capacity(events.count);
+        let mut commits = Vec::new();
         while let Some(share) = writers.join_next().await {
             commits.extend(share??);
         }
@@ -63,7 +66,7 @@ impl Writers {
             let mut connection = pool.acquire().await?;
             gate.connected.wait().await;
             let start = *gate.start.get_or_init(Instant::now);
-            for n in share {
+            for n in share.take_while(|_| !self.stop.load(Relaxed)) {
                 if let Some(rate) = self.rate {
                     // Without jitter the commits could fall in step with a relay's polling.
                     let due = Duration::from_secs_f64((n as f64 + fastrand::f64()) / rate as f64);

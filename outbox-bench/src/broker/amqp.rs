@@ -1,4 +1,4 @@
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
@@ -12,9 +12,10 @@ use crate::ledger::Ledger;
 
 const PERSISTENT: u8 = 2;
 
-/// A queue, an exchange and a routing key of one name.
+/// A queue and a routing key of one name, on the exchange that the URL names.
 pub(super) struct Queue {
     name: ShortString,
+    exchange: ShortString,
     url: String,
     connection: Connection,
     channel: Channel,
@@ -22,12 +23,14 @@ pub(super) struct Queue {
 
 impl Queue {
     pub async fn new(url: &Url, name: &str) -> Result<Self> {
+        let exchange = url.query_pairs().find(|(key, _)| key == "exchange");
+        let exchange = ShortString::from(&*exchange.context("the URL names no exchange")?.1);
         let connection = Connection::connect(url.as_str(), Default::default()).await?;
         let channel = connection.create_channel().await?;
         let durable =
             lapin::options::ExchangeDeclareOptions { durable: true, ..Default::default() };
-        channel.exchange_declare(name.into(), ExchangeKind::Topic, durable, none()).await?;
-        Ok(Self { name: name.into(), url: url.to_string(), connection, channel })
+        channel.exchange_declare(exchange.clone(), ExchangeKind::Topic, durable, none()).await?;
+        Ok(Self { name: name.into(), exchange, url: url.to_string(), connection, channel })
     }
 
     async fn declare(&self, passive: bool) -> Result<usize> {
@@ -45,14 +48,14 @@ fn none() -> FieldTable {
 impl Client for Queue {
     async fn create(&self) -> Result<()> {
         self.declare(false).await?;
-        let name = || self.name.clone();
-        Ok(self.channel.queue_bind(name(), name(), name(), Default::default(), none()).await?)
+        let (name, exchange) = (|| self.name.clone(), self.exchange.clone());
+        Ok(self.channel.queue_bind(name(), exchange, name(), Default::default(), none()).await?)
     }
 
     async fn delete(&self) -> Result<()> {
         let channel = self.connection.create_channel().await?;
         channel.queue_delete(self.name.clone(), Default::default()).await?;
-        Ok(channel.exchange_delete(self.name.clone(), Default::default()).await?)
+        Ok(channel.exchange_delete(self.exchange.clone(), Default::default()).await?)
     }
 
     async fn stored(&self) -> Result<usize> {
@@ -71,11 +74,11 @@ impl Client for Queue {
         channel.confirm_select(Default::default()).await?;
         let (channel, batch) = (&channel, &batch);
         let publish = |n| async move {
-            let (name, body) = (|| self.name.clone(), batch.events.body(n));
+            let body = batch.events.body(n);
             let options = BasicPublishOptions { mandatory: true, ..Default::default() };
             let sent = channel.basic_publish(
-                name(),
-                name(),
+                self.exchange.clone(),
+                self.name.clone(),
                 options,
                 body.as_bytes(),
                 properties(batch, n),

@@ -92,14 +92,25 @@ impl Destination {
     pub(crate) async fn missing(lab: &Lab, kind: Broker) -> Result<Self> {
         let mut url = server_url(kind.pick("TEST_KAFKA_URL", "TEST_NATS_URL", "TEST_AMQP_URL"))?;
         let name = unique_name();
+        if kind == Broker::Amqp {
+            url.query_pairs_mut().append_pair("exchange", &name);
+        }
+        Self::named(lab, kind, url, name).await
+    }
+
+    /// Creates another, which the same relay can reach.
+    pub(crate) async fn sibling(&self, lab: &Lab) -> Result<Self> {
+        let sibling = Self::named(lab, self.kind, self.url.clone(), unique_name()).await?;
+        sibling.appear().await?;
+        Ok(sibling)
+    }
+
+    async fn named(lab: &Lab, kind: Broker, url: Url, name: String) -> Result<Self> {
         let client: Arc<dyn Client> = match kind {
             Broker::Kafka => Arc::new(kafka::Topic::new(&url, &name)?),
             Broker::Nats => Arc::new(patiently(nats::Stream::new(&url, &name)).await?),
             Broker::Amqp => Arc::new(patiently(amqp::Queue::new(&url, &name)).await?),
         };
-        if kind == Broker::Amqp {
-            url.query_pairs_mut().append_pair("exchange", &name);
-        }
         let owner = client.clone();
         lab.defer(async move { owner.delete().await });
         Ok(Self { kind, name, url, client })

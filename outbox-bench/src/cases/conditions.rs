@@ -1,149 +1,112 @@
-//! Drains under conditions that slow an outbox down, beside the usual one.
+//! Drains that differ from the usual one in one way each, beside the usual one.
 
-use std::time::Instant;
-
-use anyhow::{Result, ensure};
-use tokio::time::{Duration, sleep};
-
-use super::drain::{backlog, measure, ours};
-use super::{milliseconds, pairs};
-use crate::broker::Destination;
-use crate::database::{Db, INSERT};
+use super::backlog::{Backlog, Condition};
+use super::pairs;
 use crate::events::Events;
-use crate::lab::{Lab, watch};
-use crate::options::{Broker, Case, Database};
-use crate::proxy::Proxy;
-use crate::relay::{self, Mode, Route, Running};
-use crate::report::{Figures, Goal, Metric};
+use crate::lab::Lab;
+use crate::options::Database;
+use crate::report::{Goal, Metric};
 
 const USUAL: &str = "usual";
+const MEGABYTE: usize = 1_000_000;
 
-/// A case, its name, and the share of the usual rate that it must reach.
-type Condition = (Case, &'static str, Option<f64>);
+/// What differs, and the share of the usual rate that it must reach.
+type Variant = (&'static str, Backlog, Option<f64>);
 
-pub(super) fn among(cases: &[Case]) -> Vec<Condition> {
-    let all = [
-        (Case::Backlog, "10 times the backlog", Some(0.9)),
-        (Case::Snapshot, "old snapshot open", Some(0.7)),
-        (Case::OpenWriter, "writer left open", None),
-        (Case::Delay, "delay to both servers", Some(0.7)),
-        (Case::Held, "held backlog", Some(0.5)),
-    ];
-    all.into_iter().filter(|(case, ..)| cases.contains(case)).collect()
+fn under(condition: Condition, events: &Events) -> Backlog {
+    Backlog { condition, ..Backlog::of(events.clone()) }
 }
 
-pub(super) async fn run(lab: &Lab, conditions: &[Condition]) {
-    for (database, broker, pair) in pairs(lab) {
-        let events = &lab.events(broker.pick(200_000, 200_000, 30_000));
-        let scenario = &format!("Conditions, {pair} ({})", events.describe());
-        for _ in lab.repeats(3) {
-            lab.trial(scenario, USUAL, ours(lab, database, broker, events)).await;
-            for &(case, name, _) in conditions {
-                lab.trial(scenario, name, under(lab, case, database, broker, events)).await;
-            }
-        }
-        for &(_, name, share) in conditions {
-            if let Some(share) = share {
-                lab.report().judge(scenario, name, Metric::Rate, Goal::AtLeast(share, USUAL));
-            }
-            lab.report().judge(scenario, name, Metric::Memory, Goal::Under(64.0));
-        }
-    }
+/// `count` events like `usual`, of another size or over another number of aggregates.
+fn like(usual: &Events, count: usize, bytes: Option<usize>, aggregates: Option<usize>) -> Backlog {
+    let (bytes, aggregates) =
+        (bytes.unwrap_or(usual.bytes), aggregates.unwrap_or(usual.aggregates));
+    Backlog::of(Events::new(count.max(2), bytes, aggregates))
 }
 
-async fn under(
-    lab: &Lab,
-    case: Case,
-    database: Database,
-    broker: Broker,
-    events: &Events,
-) -> Result<Figures> {
-    match case {
-        Case::Backlog => ours(lab, database, broker, &lab.exactly(10 * events.count)).await,
-        Case::Delay => delayed(lab, database, broker, events).await,
-        Case::Held => held(lab, database, broker, events).await,
-        Case::OpenWriter => {
-            ensure!(database != Database::Sqlite, "on SQLite an open writer stops all others");
-            let write = format!("BEGIN; {INSERT} VALUES ('order', 'open', 'order.paid', '{{}}')");
-            beside(lab, &write, database, broker, events).await
-        }
-        _ => {
-            let begin = database.pick("BEGIN ISOLATION LEVEL REPEATABLE READ", "BEGIN", "BEGIN");
-            let read = format!("{begin}; SELECT count(*) FROM outbox_settings");
-            beside(lab, &read, database, broker, events).await
-        }
-    }
-}
-
-/// Drains while `transaction` stays open.
-async fn beside(
-    lab: &Lab,
-    transaction: &str,
-    database: Database,
-    broker: Broker,
-    events: &Events,
-) -> Result<Figures> {
-    let (db, destination) = backlog(lab, database, broker, events).await?;
-    let _open = db.hold(transaction).await?;
-    let relay = Running::start(lab, Mode::Polling, &Route::new(&db, &destination)).await?;
-    measure(relay, &db, &destination, events).await
-}
-
-async fn delayed(
-    lab: &Lab,
-    database: Database,
-    broker: Broker,
-    events: &Events,
-) -> Result<Figures> {
-    let (db, destination) = backlog(lab, database, broker, events).await?;
-    let (mut route, delay) = (Route::new(&db, &destination), lab.options.delay);
-    let to_broker = Proxy::intercept(&mut route.broker, delay).await?;
-    let _to_database = match database {
-        Database::Sqlite => None,
-        _ => Some(Proxy::intercept(&mut route.database, delay).await?),
-    };
-    let relay = Running::start(lab, Mode::Polling, &route).await?;
-    let figures = measure(relay, &db, &destination, events).await?;
-    ensure!(to_broker.bytes() >= events.count * events.bytes, "the relay went round the proxy");
-    Ok(figures)
-}
-
-/// The destination appears only once the whole backlog is held.
-async fn held(lab: &Lab, database: Database, broker: Broker, events: &Events) -> Result<Figures> {
-    let destination = Destination::missing(lab, broker).await?;
-    let db = Db::with_outbox(lab, database).await?;
-    db.load(events).await?;
-    let mut relay = Running::start(lab, Mode::Polling, &Route::new(&db, &destination)).await?;
-    watch(events.count, async || {
-        // Counting reads the whole table.
-        sleep(Duration::from_millis(250)).await;
-        relay.check_alive().and(db.int("SELECT count(*) FROM outbox_held").await)
+pub(super) async fn conditions(lab: &Lab) {
+    let plan = Plan { title: "Conditions", events: 200_000, repeats: (3, 3), fresh: false };
+    plan.run(lab, |usual| {
+        vec![
+            ("old snapshot open", under(Condition::OldSnapshot, usual), Some(0.7)),
+            ("delay to both servers", under(Condition::Delay, usual), Some(0.7)),
+        ]
     })
-    .await?;
-    destination.appear().await?;
-    measure(relay, &db, &destination, events).await
+    .await;
 }
 
-pub(super) async fn hot(lab: &Lab) {
-    for (database, broker, pair) in pairs(lab) {
-        let events = lab.events(20_000).hot();
-        let scenario = &format!("One hot aggregate, {pair} ({})", events.describe());
-        for _ in lab.repeats(1) {
-            let trial = async {
-                let (db, destination) = backlog(lab, database, broker, &events).await?;
-                let observer = destination.observe(&events).await?;
-                let (route, start) = (Route::new(&db, &destination), Instant::now());
-                let mut relay = Running::start(lab, Mode::Polling, &route).await?;
-                let ledger = observer.complete(|| relay.check_alive()).await?;
-                Ok(vec![
-                    (Metric::Rate, ledger.rate(start)),
-                    (Metric::First, milliseconds(ledger.wait(0, start))),
-                    (Metric::Fresh, milliseconds(ledger.wait(events.count - 1, start))),
-                    (Metric::Memory, relay.usage()?.peak_megabytes),
-                ])
-            };
-            lab.trial(scenario, relay::NAME, trial).await;
+pub(super) async fn shapes(lab: &Lab) {
+    let plan = Plan { title: "Shapes", events: 200_000, repeats: (1, 1), fresh: false };
+    plan.run(lab, |usual| {
+        let count = usual.count;
+        vec![
+            ("10 kB payloads", like(usual, count / 20, Some(10_000), None), None),
+            ("1 MB payloads", like(usual, count / 2000, Some(MEGABYTE), None), None),
+            ("one aggregate", like(usual, count / 20, None, Some(1)), None),
+            ("100 aggregates", like(usual, count, None, Some(100)), None),
+            ("an aggregate each", like(usual, 5 * count, None, Some(5 * count)), None),
+            ("4 lanes", under(Condition::Lanes(4), usual), None),
+        ]
+    })
+    .await;
+}
+
+pub(super) async fn limits(lab: &Lab) {
+    let plan = Plan { title: "Limits", events: 500_000, repeats: (3, 1), fresh: true };
+    plan.run(lab, |usual| {
+        let count = usual.count;
+        vec![
+            ("1 MB payloads", like(usual, count / 2000, Some(MEGABYTE), None), None),
+            ("writer left open", under(Condition::OpenWriter, &lab.exactly(2 * count)), None),
+            ("held", under(Condition::Held, &lab.exactly(2 * count)), Some(0.5)),
+            ("hot aggregate", like(usual, count * 3 / 5, None, Some(1)), None),
+            ("pending", Backlog::of(lab.exactly(10 * count)), Some(0.9)),
+        ]
+    })
+    .await;
+}
+
+struct Plan {
+    title: &'static str,
+    /// The size of the usual backlog, by which the others are scaled.
+    events: usize,
+    /// Trials of the usual backlog, and of each other.
+    repeats: (usize, usize),
+    fresh: bool,
+}
+
+impl Plan {
+    async fn run(self, lab: &Lab, variants: impl Fn(&Events) -> Vec<Variant>) {
+        for (database, broker, pair) in pairs(lab) {
+            let usual = lab.events(broker.pick(self.events, self.events, self.events / 8));
+            let scenario = &format!("{}, {pair} ({})", self.title, usual.describe());
+            let mut rows = vec![(USUAL.to_owned(), Backlog::of(usual.clone()), None)];
+            for (name, backlog, share) in variants(&usual) {
+                let name = match backlog.events.count {
+                    count if count == usual.count => name.into(),
+                    count => format!("{name}, {count} events"),
+                };
+                // There an open writer stops all others.
+                if (database, backlog.condition) != (Database::Sqlite, Condition::OpenWriter) {
+                    rows.push((name, backlog, share));
+                }
+            }
+            for round in lab.repeats(self.repeats.0) {
+                let all = lab.repeats(self.repeats.1).contains(&round);
+                for (name, backlog, _) in &rows[..if all { rows.len() } else { 1 }] {
+                    let backlog = Backlog { fresh: self.fresh, ..backlog.clone() };
+                    lab.trial(scenario, name, backlog.drain(lab, database, broker)).await;
+                }
+            }
+            for (name, backlog, share) in &rows {
+                if let Some(share) = share {
+                    lab.report().judge(scenario, name, Metric::Rate, Goal::AtLeast(*share, USUAL));
+                }
+                // The bound is for each lane.
+                if !matches!(backlog.condition, Condition::Lanes(_)) {
+                    lab.report().judge(scenario, name, Metric::Memory, Goal::Under(64.0));
+                }
+            }
         }
-        lab.report().judge(scenario, relay::NAME, Metric::Memory, Goal::Under(64.0));
     }
 }

@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 
-use super::{milliseconds, product};
+use super::backlog::Backlog;
+use super::product;
 use crate::broker::{Destination, Headers};
-use crate::database::Db;
 use crate::debezium::{self, Debezium, Tuning};
 use crate::events::Events;
-use crate::lab::{Lab, watch};
+use crate::lab::Lab;
 use crate::options::{Broker, Database, chosen_or_all};
-use crate::relay::{self, Mode, Route, Running};
+use crate::relay;
 use crate::report::{Figures, Goal, Metric};
 
 const BARE: &str = "bare publisher";
@@ -26,9 +26,11 @@ pub(super) async fn run(lab: &Lab) {
         });
         let scenario =
             &format!("Drain, {} to {} ({})", database.name(), broker.name(), events.describe());
-        for _ in lab.repeats(if headline { 3 } else { 1 }) {
-            lab.trial(scenario, relay::NAME, ours(lab, database, broker, &events)).await;
-            if headline {
+        let backlog = Backlog::of(events.clone());
+        for round in lab.repeats(if headline { 3 } else { 1 }) {
+            lab.trial(scenario, relay::NAME, backlog.drain(lab, database, broker)).await;
+            // No target rests on Kafka's bare publisher.
+            if headline && (broker != Broker::Kafka || lab.repeats(1).contains(&round)) {
                 for (name, headers) in [(BARE, Headers::None), (BARE_WITH_HEADERS, Headers::Ours)] {
                     lab.trial(scenario, name, bare(lab, broker, &events, headers)).await;
                 }
@@ -62,51 +64,6 @@ pub(super) async fn run(lab: &Lab) {
         report.judge(scenario, relay::NAME, Metric::Memory, Goal::AtMost(0.25, debezium::NAME));
         report.judge(scenario, relay::NAME, Metric::Memory, Goal::Under(64.0));
     }
-}
-
-pub(super) async fn ours(
-    lab: &Lab,
-    database: Database,
-    broker: Broker,
-    events: &Events,
-) -> Result<Figures> {
-    let (db, destination) = backlog(lab, database, broker, events).await?;
-    let relay = Running::start(lab, Mode::Polling, &Route::new(&db, &destination)).await?;
-    measure(relay, &db, &destination, events).await
-}
-
-pub(super) async fn backlog(
-    lab: &Lab,
-    database: Database,
-    broker: Broker,
-    events: &Events,
-) -> Result<(Db, Destination)> {
-    let destination = Destination::create(lab, broker).await?;
-    let db = Db::with_outbox(lab, database).await?;
-    db.load(events).await?;
-    Ok((db, destination))
-}
-
-/// Times a drain by the broker's own count. Only then does it read the messages back, so that the
-/// check takes no CPU from the relay.
-pub(super) async fn measure(
-    mut relay: Running,
-    db: &Db,
-    destination: &Destination,
-    events: &Events,
-) -> Result<Figures> {
-    let stored = async || relay.check_alive().and(destination.stored().await);
-    let progress = watch(events.count, stored).await?;
-    db.settled().await?;
-    let usage = relay.usage()?;
-    drop(relay);
-    Ok(vec![
-        (Metric::Rate, progress.rate),
-        (Metric::Memory, usage.peak_megabytes),
-        (Metric::Cpu, usage.cpu_seconds),
-        (Metric::First, milliseconds(progress.first)),
-        (Metric::Duplicates, destination.verify(events).await? as f64),
-    ])
 }
 
 async fn bare(lab: &Lab, broker: Broker, events: &Events, headers: Headers) -> Result<Figures> {

@@ -31,7 +31,7 @@ impl Load {
         let events = lab.exactly(rate + (timed as usize).max(1));
         // Each writer has prepared its statement within the first second.
         let count = lab.options.writers.min(rate);
-        Self { rate, events, writers: Writers { count, rate: Some(rate), nudger: None } }
+        Self { rate, events, writers: Writers { count, rate: Some(rate), ..Writers::default() } }
     }
 
     fn timed<'a>(&self, commits: &'a [Commit]) -> &'a [Commit] {
@@ -158,7 +158,8 @@ async fn rest(
     // Polling slows down first.
     sleep(Duration::from_secs(1)).await;
     let (before, start) = (total()?, Instant::now());
-    sleep(lab.options.duration.unwrap_or(Duration::from_secs(4))).await;
+    // CPU time comes in ticks of 10 ms, and needs longer to show.
+    sleep(lab.options.duration.unwrap_or(Duration::from_secs(if counted { 2 } else { 4 }))).await;
     Ok(vec![(metric, (total()? - before) / start.elapsed().as_secs_f64())])
 }
 

@@ -1,9 +1,11 @@
 //! The cases. Each runs its contenders in turn, and then judges its targets.
 
+mod backlog;
 mod conditions;
 mod consuming;
 mod drain;
 mod enqueue;
+mod history;
 mod live;
 mod sink;
 
@@ -16,19 +18,14 @@ use crate::options::{Broker, Case, Database, chosen};
 pub(crate) async fn run(lab: &Lab) -> Result<()> {
     let mut usual = Case::value_variants().to_vec();
     usual.retain(|&case| case != Case::Soak);
-    let cases = chosen(&lab.options.cases, &usual);
-    let mut conditions = Some(conditions::among(&cases));
-    for case in cases {
+    for case in chosen(&lab.options.cases, &usual) {
         match case {
             Case::Drain => drain::run(lab).await,
             Case::Sink => sink::drain(lab).await,
-            // These share one baseline, so they run together.
-            Case::Backlog | Case::Snapshot | Case::OpenWriter | Case::Delay | Case::Held => {
-                if let Some(conditions) = conditions.take() {
-                    conditions::run(lab, &conditions).await;
-                }
-            }
-            Case::Hot => conditions::hot(lab).await,
+            Case::Conditions => conditions::conditions(lab).await,
+            Case::Shapes => conditions::shapes(lab).await,
+            Case::Limits => conditions::limits(lab).await,
+            Case::History => history::run(lab).await,
             Case::Latency => live::latency(lab).await,
             Case::Idle => live::idle(lab).await,
             Case::Writers => sink::writers(lab).await,

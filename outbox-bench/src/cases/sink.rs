@@ -117,7 +117,7 @@ async fn write(
     let (db, sink) = (contender.create(lab, database).await?, Ledger::new(events));
     db.rest().await?;
     let write = async {
-        let writers = Writers { count: lab.options.writers, rate: None, nudger: None };
+        let writers = Writers { count: lab.options.writers, ..Writers::default() };
         let commits = writers.write(&db, events).await?;
         // A relay that falls behind leaves the writers more of the machine.
         let behind = events.count - sink.distinct();
