@@ -1,6 +1,7 @@
 //! The tokio driver, on the in-memory ports. The state machine has its own simulation.
 
 mod settling;
+mod stalling;
 
 use std::future::pending;
 use std::sync::{Arc, Mutex};

@@ -64,3 +64,30 @@ async fn a_url_that_cannot_work_is_refused_without_showing_its_password() {
         assert!(error.contains("; use ") && !error.contains("hunter2"), "{url}: {error}");
     }
 }
+
+#[tokio::test]
+async fn punctuation_in_a_password_works_when_escaped_and_never_shows_the_rest_when_not() {
+    let shown = |password: &str| match AnyPool::open(&format!("postgres://app:{password}@db/shop"))
+    {
+        Ok(AnyPool::Postgres(pool)) => {
+            let options = pool.connect_options();
+            format!(
+                "{} {} {:?}",
+                options.get_username(),
+                options.get_host(),
+                options.get_database()
+            )
+        }
+        other => other.err().unwrap().to_string(),
+    };
+    let marks = || "1:/?#@%&=[ é".chars();
+    for (a, b, c) in
+        marks().flat_map(|a| marks().flat_map(move |b| marks().map(move |c| (a, b, c))))
+    {
+        let start = String::from_iter([a, b, c]);
+        let raw = shown(&format!("{start}hunter2"));
+        assert!(!raw.contains("hunter2"), "{start:?}: {raw}");
+        let escaped = String::from_iter(start.bytes().map(|byte| format!("%{byte:02X}")));
+        assert_eq!(shown(&escaped), r#"app db Some("shop")"#);
+    }
+}

@@ -120,6 +120,11 @@ impl Database {
         Ok(results.pop().unwrap_or_default())
     }
 
+    /// A pool whose calls all share one session.
+    pub async fn one_session<DB: sqlx::Database>(&self) -> sqlx::Pool<DB> {
+        sqlx::pool::PoolOptions::new().max_connections(1).connect(&self.url).await.unwrap()
+    }
+
     /// Takes the only lane.
     pub async fn lease(&self, relay: &str, ttl: Duration) -> Option<Lease> {
         let claim = Claim { relay: relay.into(), ttl, working: Vec::new() };

@@ -1,5 +1,7 @@
 //! The sqlx store against real Postgres, MySQL and SQLite.
 
+mod classing;
+mod clocks;
 mod connecting;
 mod enqueue;
 mod fixture;
@@ -7,6 +9,7 @@ mod migrating;
 mod neighbours;
 mod operate;
 mod plain_sql;
+mod scaling;
 mod stalls;
 
 mod postgres {

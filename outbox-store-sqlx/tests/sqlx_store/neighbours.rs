@@ -138,8 +138,7 @@ async fn writers_that_straddle_the_floor_in_odd_ways_are_not_missed(db: &Databas
 
 on!(mysql: a_borrowed_connection_goes_back_as_it_came);
 async fn a_borrowed_connection_goes_back_as_it_came(db: &Database) {
-    let pool =
-        sqlx::mysql::MySqlPoolOptions::new().max_connections(1).connect(&db.url).await.unwrap();
+    let pool: sqlx::MySqlPool = db.one_session().await;
     let timeout = async || -> i64 {
         sqlx::query_scalar("SELECT CAST(@@wait_timeout AS SIGNED)").fetch_one(&pool).await.unwrap()
     };

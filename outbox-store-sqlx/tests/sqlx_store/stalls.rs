@@ -4,14 +4,9 @@ use outbox_core::Store;
 use outbox_core::store::{Claim, Failures, Hold, RowKey, Setback, Step, Until};
 use outbox_sql::DrainState;
 use outbox_testkit::conformance::store::StoreFixture;
-use sqlx::mysql::{MySqlPool, MySqlPoolOptions};
+use sqlx::MySqlPool;
 
 use crate::fixture::{Database, MINUTE, on};
-
-/// A pool whose calls all share one session.
-async fn one_session(db: &Database) -> MySqlPool {
-    MySqlPoolOptions::new().max_connections(1).connect(&db.url).await.unwrap()
-}
 
 /// Lets a fetch move the pending events to the scheduled table, and then makes them due.
 async fn schedule_and_fetch(db: &Database) -> usize {
@@ -41,7 +36,7 @@ async fn a_zero_date_is_settled_where_the_server_forbids_them(db: &Database) {
          VALUES ('1', 'a', '0000-00-00', '0000-00-00')",
     )
     .await;
-    let pool = one_session(db).await;
+    let pool: MySqlPool = db.one_session().await;
     // MySQL's default, though not MariaDB's.
     sqlx::raw_sql("SET sql_mode = 'STRICT_TRANS_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE'")
         .execute(&pool)
@@ -69,7 +64,7 @@ async fn scheduled_events_that_together_exceed_a_packet_come_due(db: &Database) 
 on!(mysql: a_claim_takes_no_round_trip_for_each_lane);
 async fn a_claim_takes_no_round_trip_for_each_lane(db: &Database) {
     db.set_lanes(256).await;
-    let pool = one_session(db).await;
+    let pool: MySqlPool = db.one_session().await;
     let claim = Claim { relay: "relay".into(), ttl: MINUTE, working: Vec::new() };
     let claimed = db.outbox.store(pool.clone()).claim(&claim).await.unwrap();
     assert_eq!(claimed.acquired.len(), 256);
