@@ -109,6 +109,8 @@ fn a_silent_destination_is_forgotten_only_once_every_timer_has_run_out() {
     for (seconds, sent) in [(50, 1), (70, 2)] {
         let mut bench = silent_on(32);
         bench.discard_all();
+        // As in life, the lane is a little late for its first wake.
+        bench.freeze(500 * MS);
         bench.run(seconds * SECOND);
         assert_eq!(sent_of_two(&mut bench), sent);
     }
