@@ -13,6 +13,15 @@ pub(super) struct Position {
     pub time: u64,
 }
 
+/// A delivery's number within its consumer, and its position, from its reply subject:
+/// `$JS.ACK.[domain.account.]stream.consumer.attempt.sequence.number.time.pending`.
+pub(super) fn read_reply(reply: &str) -> Option<(u64, Position)> {
+    let skipped = if reply.split('.').count() == 9 { 5 } else { 7 };
+    let mut numbers = reply.split('.').skip(skipped).map(|token| token.parse().ok());
+    let (sequence, number, time) = (numbers.next()??, numbers.next()??, numbers.next()??);
+    Some((number, Position { sequence, time }))
+}
+
 /// The stream being read, as it is now.
 pub(super) struct Stream {
     pub name: String,
