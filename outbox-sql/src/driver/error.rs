@@ -24,48 +24,65 @@ impl DbErrorKind {
     /// Classes a server's error by its code: an SQLSTATE on Postgres, the error number on MySQL,
     /// and the extended result code on SQLite.
     pub fn of(dialect: Dialect, code: &str, message: &str) -> Self {
-        let number: u32 = code.parse().unwrap_or(0);
         match dialect {
-            Dialect::Postgres => match (code, code.get(..2).unwrap_or_default()) {
-                ("23505", _) => Self::Duplicate,
-                ("42501", _) => Self::Denied,
-                ("42P01" | "42703" | "3F000", _) => Self::MissingTable,
-                ("3D000", _) | (_, "28") => Self::Login,
-                // PgBouncer reports every failure of its own under one code.
-                ("08P01", _) if message.contains("authentication failed") => Self::Login,
-                ("25006" | "25P03" | "55P03", _) | (_, "08" | "53" | "57" | "58") => {
-                    Self::Unavailable
-                }
-                _ => Self::Other,
-            },
-            Dialect::MySql => match number {
-                1062 => Self::Duplicate,
-                1142 | 1143 | 1227 => Self::Denied,
-                1054 | 1146 => Self::MissingTable,
-                1044..=1046 | 1049 | 1130 | 1698 | 3159 => Self::Login,
-                1040
-                | 1047
-                | 1053
-                | 1114
-                | 1203
-                | 1205
-                | 1290
-                | 1317
-                | 1792
-                | 1836
-                | 1927
-                | 2002..=2013
-                | 4031 => Self::Unavailable,
-                _ => Self::Other,
-            },
-            Dialect::Sqlite => match (number, number & 0xff) {
-                (1555 | 2067, _) => Self::Duplicate,
-                (_, 3 | 8) => Self::Denied,
-                (_, 14 | 26) => Self::Login,
-                (_, 5 | 6 | 10 | 13) => Self::Unavailable,
-                _ if message.starts_with("no such table") => Self::MissingTable,
-                _ => Self::Other,
-            },
+            Dialect::Postgres => Self::of_postgres(code, message),
+            Dialect::MySql => Self::of_mysql(code.parse().unwrap_or(0)),
+            Dialect::Sqlite => Self::of_sqlite(code.parse().unwrap_or(0), message),
+        }
+    }
+
+    fn of_postgres(code: &str, message: &str) -> Self {
+        let says = |phrase| message.contains(phrase);
+        match (code, code.get(..2).unwrap_or_default()) {
+            ("23505", _) => Self::Duplicate,
+            ("42501", _) => Self::Denied,
+            ("42P01" | "42703" | "3F000", _) => Self::MissingTable,
+            ("3D000", _) | (_, "28") => Self::Login,
+            // PgBouncer reports every failure of its own under one code.
+            ("08P01", _) if says("authentication failed") || says("no such ") => Self::Login,
+            // Closed to writes by wraparound, or to connections by its owner.
+            ("54000" | "55000", _) if says(" accepting ") => Self::Unavailable,
+            // Read-only, and three timeouts.
+            ("25006" | "25P03" | "25P04" | "55P03", _) => Self::Unavailable,
+            (_, "08" | "53" | "57" | "58") => Self::Unavailable,
+            _ => Self::Other,
+        }
+    }
+
+    fn of_mysql(number: u32) -> Self {
+        match number {
+            1062 => Self::Duplicate,
+            1142 | 1143 | 1227 | 1370 => Self::Denied,
+            1054 | 1146 => Self::MissingTable,
+            1044..=1046 | 1049 | 1130 | 1251 | 1698 | 3159 => Self::Login,
+            // The password has expired, or the account is locked.
+            1820 | 1862 | 3118 | 4151 => Self::Login,
+            // Out of disk, memory or threads.
+            1021 | 1030 | 1037 | 1041 | 1114 | 1135 => Self::Unavailable,
+            // Over a limit on connections, queries or prepared statements.
+            1040 | 1203 | 1226 | 1461 => Self::Unavailable,
+            // Stopping, offline, or cut off from its cluster.
+            1047 | 1053 | 1180 | 3032 | 3100 | 3168 => Self::Unavailable,
+            // Read-only.
+            1290 | 1792 | 1836 | 1874 => Self::Unavailable,
+            // Timed out, or killed.
+            1205 | 1317 | 1927 | 1969 | 3024 | 3169 | 4031 => Self::Unavailable,
+            // The connection failed, or its host is blocked for failing too often.
+            1129 | 1152 | 1158..=1161 | 1184 | 2002..=2013 => Self::Unavailable,
+            _ => Self::Other,
+        }
+    }
+
+    fn of_sqlite(extended: u32, message: &str) -> Self {
+        let missing = ["no such table", "no such column", "has no column named"];
+        match (extended, extended & 0xff) {
+            (1555 | 2067, _) => Self::Duplicate,
+            (_, 3 | 8) => Self::Denied,
+            (_, 14 | 26) => Self::Login,
+            // Busy, locked, out of memory, an I/O error, a full disk, a lost race for a lock.
+            (_, 5 | 6 | 7 | 10 | 13 | 15) => Self::Unavailable,
+            (_, 1) if missing.iter().any(|phrase| message.contains(phrase)) => Self::MissingTable,
+            _ => Self::Other,
         }
     }
 }
