@@ -12,6 +12,9 @@ use crate::support::{
     BROKERS, Database, Engine, Kind, Topic, Traffic, behind_proxy, event, eventually,
 };
 
+#[path = "../../../outbox-broker-kafka/tests/kafka/detour.rs"]
+mod kafka_detour;
+
 const SHORT_LEASE: [&str; 2] = ["--lease", "1s"];
 
 #[tokio::test]
@@ -104,11 +107,14 @@ async fn a_rolling_restart_of_three_relays_repeats_nothing() {
 
 #[tokio::test]
 async fn an_oversized_event_holds_only_its_aggregate() {
-    for kind in [Kind::Nats, Kind::Kafka] {
+    for kind in BROKERS {
         let (database, topic) =
             (Database::migrated(Engine::Postgres).await, Topic::open(kind).await);
-        let oversized =
-            Message::bytes("order", "big", "order.changed", vec![0; 2 << 20]).id("oversized");
+        let oversized = Message::bytes("order", "big", "order.changed", vec![0; 2 << 20]);
+        // RabbitMQ 3 takes any body that the outbox does, so there it is the headers that are over.
+        let oversized = oversized.id("oversized").header("note", "x".repeat(10_000));
+        let limit: &[&str] =
+            if kind == Kind::Amqp { &["--broker-option", "frame_max=8192"] } else { &[] };
         database
             .enqueue([
                 event("big", 0),
@@ -118,8 +124,8 @@ async fn an_oversized_event_holds_only_its_aggregate() {
                 event("other", 1),
             ])
             .await;
-        let drain =
-            topic.relay(&database).args(["--drain", "--max-attempts", "1"]).run().await.exited(3);
+        let drain = topic.relay(&database).args(limit).args(["--drain", "--max-attempts", "1"]);
+        let drain = drain.run().await.exited(3);
         assert!(drain.stderr.contains("events=2 dead=1"), "{}", drain.stderr);
         topic.receives(3).await;
         let mut ids = topic.ids();
@@ -179,10 +185,17 @@ async fn unroutable_events_wait_beside_routable_ones_and_arrive_in_order_once_a_
 
 #[tokio::test]
 async fn a_broker_that_is_down_at_the_start_or_later_is_waited_out() {
-    for kind in [Kind::Nats, Kind::Amqp] {
+    for kind in BROKERS {
         let (database, mut topic) =
             (Database::migrated(Engine::Postgres).await, Topic::open(kind).await);
-        let (proxy, url) = behind_proxy(&topic.url).await;
+        let (proxy, url) = match topic.url.strip_prefix("kafka://") {
+            Some(server) => {
+                let proxy = kafka_detour::proxy(server.into()).await;
+                let url = format!("kafka://{}", proxy.address());
+                (proxy, url)
+            }
+            None => behind_proxy(&topic.url).await,
+        };
         topic.url = url;
         proxy.interrupt(Outage::Cut);
         let relay = topic.relay(&database).args(["--max-attempts", "1"]).start();
