@@ -17,7 +17,7 @@ pub(super) fn expand(text: &str) -> Option<(String, String)> {
     let node = Node::parse(Some(text).filter(|text| text.starts_with('{'))?, 0)?;
     let shape = node.shape().ok()??;
     let (mut schema, mut json) = (String::new(), String::new());
-    shape.describe("payload", None, &mut schema);
+    shape.describe("payload", None, &mut schema)?;
     node.write(&shape, &mut json)?;
     Some((schema, json))
 }
@@ -195,12 +195,16 @@ impl Shape {
     }
 
     /// Writes Kafka Connect's schema. A structure is named after its `path`.
-    fn describe(&self, path: &str, field: Option<&str>, out: &mut String) {
+    fn describe(&self, path: &str, field: Option<&str>, out: &mut String) -> Option<()> {
+        // Each structure repeats the names above it, which can square the size.
+        if out.len() > outbox_core::limits::MAX_PAYLOAD_BYTES {
+            return None;
+        }
         match self {
             Self::Scalar(kind) => out.extend([r#"{"type":""#, kind, r#"","optional":true"#]),
             Self::Array(item) => {
                 out.push_str(r#"{"type":"array","items":"#);
-                item.describe(path, None, out);
+                item.describe(path, None, out)?;
                 out.push_str(r#","optional":true"#);
             }
             Self::Object(fields, optional) => {
@@ -208,8 +212,8 @@ impl Shape {
                 for (index, (name, shape)) in fields.list.iter().enumerate() {
                     out.push_str(comma(index));
                     match shape {
-                        Self::Scalar(_) => shape.describe(path, Some(name), out),
-                        _ => shape.describe(&format!("{path}.{name}"), Some(name), out),
+                        Self::Scalar(_) => shape.describe(path, Some(name), out)?,
+                        _ => shape.describe(&format!("{path}.{name}"), Some(name), out)?,
                     }
                 }
                 out.push_str(&format!(r#"],"optional":{optional},"name":{}"#, quoted(path)));
@@ -219,6 +223,7 @@ impl Shape {
             out.extend([r#","field":"#, &quoted(field)]);
         }
         out.push('}');
+        Some(())
     }
 }
 
