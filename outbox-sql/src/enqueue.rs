@@ -6,7 +6,7 @@ use outbox_core::{Envelope, IntoMessage, Payload, Schedule};
 use uuid::Uuid;
 
 use crate::dialect::span_micros;
-use crate::driver::{Executor, Param, Statement};
+use crate::driver::{DbError, DbErrorKind, Executor, Param, Statement};
 use crate::tables::TableName;
 use crate::{Dialect, Error};
 
@@ -22,6 +22,16 @@ pub(crate) fn seal(event: impl IntoMessage) -> Result<Sealed, Error> {
     Ok(event.into_message()?.seal(|| Uuid::now_v7().to_string().into())?)
 }
 
+pub(crate) fn seal_all(events: impl IntoIterator<Item: IntoMessage>) -> Result<Vec<Sealed>, Error> {
+    // Collecting into a `Result` would forget the length, and move these large rows as it grows.
+    let events = events.into_iter();
+    let mut sealed = Vec::with_capacity(events.size_hint().0.min(ROWS_IN_A_STATEMENT));
+    for event in events {
+        sealed.push(seal(event)?);
+    }
+    Ok(sealed)
+}
+
 pub(crate) async fn insert(
     executor: &mut dyn Executor,
     name: &TableName,
@@ -29,7 +39,7 @@ pub(crate) async fn insert(
 ) -> Result<(), Error> {
     let dialect = executor.dialect();
     for chunk in statement_chunks(events, size) {
-        executor.execute(&statement(dialect, name, chunk)).await?;
+        executor.execute(&statement(dialect, name, chunk)).await.map_err(explain)?;
     }
     Ok(())
 }
@@ -57,82 +67,91 @@ pub(crate) fn statement_chunks<T>(mut rows: &[T], size: fn(&T) -> usize) -> Vec<
 
 /// Names only the columns that some event uses, as a person would: each costs the server time.
 fn statement<'a>(dialect: Dialect, name: &TableName, events: &'a [Sealed]) -> Statement<'a> {
-    let rows: Vec<_> = events.iter().map(values).collect();
-    let used: [bool; COLUMNS.len()] = std::array::from_fn(|column| {
-        let is_null = |value: &Param| {
-            matches!(value, Param::Int(None) | Param::Text(None) | Param::Bytes(None))
-        };
-        rows.iter().any(|row| !is_null(&row[column]))
-    });
-    let columns: Vec<&str> = only(used, COLUMNS).collect();
-    let mut sql =
-        format!("INSERT INTO {} ({}) VALUES ", name.table(dialect, ""), columns.join(", "));
-    for (index, (_, schedule)) in events.iter().enumerate() {
-        sql.push_str(if index == 0 { "(" } else { ", (" });
-        for (index, column) in columns.iter().enumerate() {
-            sql.push_str(if index == 0 { "" } else { ", " });
-            match (*column, schedule) {
-                ("payload" | "headers", _) => sql.push_str(dialect.pick("?::json", "?", "?")),
-                ("deliver_at", Some(Schedule::After(_))) => {
-                    sql.push_str(&dialect.timestamp(&format!("{} + ?", dialect.now())));
-                }
-                ("deliver_at", _) => sql.push_str(&dialect.timestamp("?")),
-                _ => sql.push('?'),
-            }
-        }
-        sql.push(')');
-    }
-    Statement::new(dialect, sql, rows.into_iter().flat_map(|row| only(used, row)).collect())
-}
-
-fn only<T, const N: usize>(used: [bool; N], all: [T; N]) -> impl Iterator<Item = T> {
-    all.into_iter().zip(used).filter_map(|(item, used)| used.then_some(item))
-}
-
-const COLUMNS: [&str; 15] = [
-    "event_id",
-    "aggregate_type",
-    "aggregate_id",
-    "event_type",
-    "payload",
-    "payload_bytes",
-    "content_type",
-    "schema_version",
-    "aggregate_version",
-    "correlation_id",
-    "causation_id",
-    "headers",
-    "destination",
-    "message_key",
-    "deliver_at",
-];
-
-fn values((event, schedule): &Sealed) -> [Param<'_>; COLUMNS.len()] {
-    let (json, bytes) = match &event.payload {
-        Payload::None => (None, None),
-        Payload::Json(json) => (Some(json.as_str()), None),
-        Payload::Bytes(bytes) => (None, Some(bytes.as_slice())),
+    let is_used = |(_, value): &&Column| {
+        events.iter().any(|event| {
+            !matches!(value(event), Param::Int(None) | Param::Text(None) | Param::Bytes(None))
+        })
     };
-    let headers: BTreeMap<_, _> = event.headers.iter().map(|(name, value)| (name, value)).collect();
-    let headers = (!headers.is_empty()).then(|| serde_json::json!(headers).to_string().into());
-    [
-        event.id.as_str().into(),
-        event.aggregate_type.as_str().into(),
-        event.aggregate_id.as_str().into(),
-        event.event_type.as_str().into(),
-        json.into(),
-        Param::Bytes(bytes),
-        event.content_type.as_deref().into(),
-        Param::Int(event.schema_version.map(i64::from)),
-        Param::Int(event.aggregate_version),
-        event.correlation_id.as_deref().into(),
-        event.causation_id.as_deref().into(),
-        Param::Text(headers),
-        event.destination.as_deref().into(),
-        event.key.as_deref().into(),
+    let columns: Vec<&Column> = COLUMNS.iter().filter(is_used).collect();
+
+    // A row's text between `event_id` and `deliver_at` is the same for all.
+    let (mut sql, mut middle) = (String::with_capacity(256), String::with_capacity(64));
+    sql.extend(["INSERT INTO ", &name.table(dialect, ""), " (event_id"]);
+    for (column, _) in &columns {
+        sql.extend([", ", column]);
+        middle.push_str(match *column {
+            "payload" | "headers" => dialect.pick(", ?::json", ", ?", ", ?"),
+            "deliver_at" => ", ",
+            _ => ", ?",
+        });
+    }
+    let schedules = events.iter().any(|(_, schedule)| schedule.is_some());
+    let mut opening = dialect.pick(") VALUES (?", MYSQL_FIRST_ROW, ") VALUES (?");
+    let mut params = Vec::with_capacity(events.len() * (1 + columns.len()));
+    for event @ (envelope, schedule) in events {
+        sql.extend([std::mem::replace(&mut opening, "), (?"), &middle]);
+        match schedule {
+            Some(Schedule::After(_)) => {
+                sql += &dialect.timestamp(&format!("{} + ?", dialect.now()));
+            }
+            _ if schedules => sql += &dialect.timestamp("?"),
+            _ => {}
+        }
+        params.push(envelope.id.as_str().into());
+        params.extend(columns.iter().map(|(_, value)| value(event)));
+    }
+    sql.push(')');
+    Statement::new(dialect, sql, params)
+}
+
+/// A deadlock rolls its victim back whole and returns to autocommit, so after an ignored error the
+/// insert would commit without the business write. On MariaDB the sum then overflows, which is an
+/// error in every SQL mode. MySQL has no such variable, and skips these comments.
+const MYSQL_FIRST_ROW: &str = ") VALUES (/*M! IF(~0 + (@@in_transaction = 0), */ ? /*M! , '') */";
+
+fn explain(error: DbError) -> DbError {
+    if !error.to_string().contains("@@in_transaction") {
+        return error;
+    }
+    let why = "an earlier statement ended this transaction, so the event would commit alone; \
+               return every SQL error, and retry the whole transaction";
+    DbError::new(DbErrorKind::Other, why)
+}
+
+type Column = (&'static str, fn(&Sealed) -> Param<'_>);
+
+/// Those after `event_id`. `deliver_at` must be the last.
+const COLUMNS: &[Column] = &[
+    ("aggregate_type", |(event, _)| event.aggregate_type.as_str().into()),
+    ("aggregate_id", |(event, _)| event.aggregate_id.as_str().into()),
+    ("event_type", |(event, _)| event.event_type.as_str().into()),
+    ("payload", |(event, _)| match &event.payload {
+        Payload::Json(json) => json.as_str().into(),
+        _ => Param::Text(None),
+    }),
+    ("payload_bytes", |(event, _)| match &event.payload {
+        Payload::Bytes(bytes) => Param::Bytes(Some(bytes)),
+        _ => Param::Bytes(None),
+    }),
+    ("content_type", |(event, _)| event.content_type.as_deref().into()),
+    ("schema_version", |(event, _)| Param::Int(event.schema_version.map(i64::from))),
+    ("aggregate_version", |(event, _)| Param::Int(event.aggregate_version)),
+    ("correlation_id", |(event, _)| event.correlation_id.as_deref().into()),
+    ("causation_id", |(event, _)| event.causation_id.as_deref().into()),
+    ("headers", |(event, _)| {
+        Param::Text((!event.headers.is_empty()).then(|| headers(event).into()))
+    }),
+    ("destination", |(event, _)| event.destination.as_deref().into()),
+    ("message_key", |(event, _)| event.key.as_deref().into()),
+    ("deliver_at", |(_, schedule)| {
         Param::Int(schedule.map(|schedule| match schedule {
             Schedule::At(time) => time.as_micros(),
             Schedule::After(delay) => span_micros(delay),
-        })),
-    ]
+        }))
+    }),
+];
+
+fn headers(event: &Envelope) -> String {
+    let headers: BTreeMap<_, _> = event.headers.iter().map(|(name, value)| (name, value)).collect();
+    serde_json::to_string(&headers).expect("a map of strings is always JSON")
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use outbox_core::{EventId, IntoMessage};
 
 use crate::driver::{IntoPool, Transaction};
-use crate::enqueue::{insert, seal};
+use crate::enqueue::{insert, seal, seal_all};
 use crate::migrate::OUTBOX_SCHEMA;
 use crate::tables::TableName;
 use crate::{Dialect, Error, SqlStore};
@@ -38,7 +38,9 @@ impl Outbox {
 
     /// Writes an event in the caller's transaction, and returns its id. It is one `INSERT`.
     ///
-    /// Update or lock the aggregate's row first: that lock is what orders its events.
+    /// Update or lock the aggregate's row first: that lock is what orders its events. Never call
+    /// this after ignoring a statement's error: if that ended the transaction, MySQL and SQLite
+    /// would commit the event alone. Postgres and MariaDB refuse.
     pub fn enqueue<'a, Driver, T: Transaction<Driver>, M: IntoMessage>(
         &'a self,
         transaction: &'a mut T,
@@ -60,8 +62,7 @@ impl Outbox {
         transaction: &'a mut T,
         events: I,
     ) -> impl Future<Output = Result<Vec<EventId>, Error>> + Send + use<'a, Driver, T, I> {
-        let mut executor = transaction.executor();
-        let events: Result<Vec<_>, Error> = events.into_iter().map(seal).collect();
+        let (mut executor, events) = (transaction.executor(), seal_all(events));
         async move {
             let events = events?;
             insert(&mut *executor, &self.name, &events).await?;
