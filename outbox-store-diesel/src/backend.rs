@@ -8,15 +8,19 @@ use diesel::sql_types::{BigInt, Binary, Nullable, Text};
 use outbox_sql::Dialect;
 use outbox_sql::driver::{DbError, Param, Row, Statement, Value};
 
-/// A statement that owns its values, so that it can cross to another thread. diesel never caches
-/// it, so it leaves no named prepared statement for a pooler to hand to another client.
-pub type Query<DB> = BoxedSqlQuery<'static, DB, SqlQuery>;
+/// diesel never caches such a statement, so it leaves no named one for a pooler to hand to another
+/// client.
+pub type Query<'a, DB> = BoxedSqlQuery<'a, DB, SqlQuery>;
 
 /// A backend that the outbox runs on.
 pub trait Database: Backend + 'static {
     const DIALECT: Dialect;
 
-    fn query(statement: &Statement<'_>) -> Result<Query<Self>, DbError>;
+    fn query<'a>(statement: &'a Statement<'_>) -> Result<Query<'a, Self>, DbError>;
+
+    /// Copies the values, so that it can cross to another thread.
+    #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+    fn owned_query(statement: &Statement<'_>) -> Result<Query<'static, Self>, DbError>;
 
     fn value(raw: Self::RawValue<'_>) -> deserialize::Result<Value>;
 }
@@ -41,20 +45,35 @@ impl<DB: Database> QueryableByName<DB> for AnyRow {
 /// Reads the same for each backend, but its trait bounds would fill a page.
 macro_rules! query {
     ($texts:expr) => {
-        fn query(statement: &Statement<'_>) -> Result<Query<Self>, DbError> {
-            let query = diesel::sql_query(&*statement.sql).into_boxed();
-            statement.params.iter().try_fold(query, |query: Query<Self>, param| match param {
-                Param::Int(value) => Ok(query.bind::<Nullable<BigInt>, _>(*value)),
-                Param::Text(value) => {
-                    Ok(query.bind::<Nullable<Text>, _>(value.as_deref().map(str::to_owned)))
-                }
-                Param::Bytes(value) => {
-                    Ok(query.bind::<Nullable<Binary>, _>(value.map(<[u8]>::to_vec)))
-                }
-                Param::Texts(values) => $texts(query, values),
-            })
+        fn query<'a>(statement: &'a Statement<'_>) -> Result<Query<'a, Self>, DbError> {
+            query!(statement, std::convert::identity, $texts)
+        }
+
+        #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+        fn owned_query(statement: &Statement<'_>) -> Result<Query<'static, Self>, DbError> {
+            query!(statement, ToOwned::to_owned, $texts)
         }
     };
+    ($statement:ident, $hold:path, $texts:expr) => {{
+        let mut query: Query<Self> = diesel::sql_query(&*$statement.sql).into_boxed();
+        for param in &$statement.params {
+            query = match param {
+                Param::Int(value) => query.bind::<Nullable<BigInt>, _>(*value),
+                Param::Text(value) => query.bind::<Nullable<Text>, _>(value.as_deref().map($hold)),
+                Param::Bytes(value) => query.bind::<Nullable<Binary>, _>(value.map($hold)),
+                Param::Texts(values) => $texts(query, values)?,
+            };
+        }
+        Ok(query)
+    }};
+}
+
+#[cfg(any(feature = "postgres", feature = "async-postgres"))]
+fn bind_array<'a>(
+    query: Query<'a, diesel::pg::Pg>,
+    values: &[String],
+) -> Result<Query<'a, diesel::pg::Pg>, DbError> {
+    Ok(query.bind::<diesel::sql_types::Array<Text>, _>(values.to_vec()))
 }
 
 #[cfg(any(feature = "mysql", feature = "async-mysql", feature = "sqlite"))]
@@ -66,9 +85,7 @@ fn no_arrays<Q>(_: Q, _: &[String]) -> Result<Q, DbError> {
 impl Database for diesel::pg::Pg {
     const DIALECT: Dialect = Dialect::Postgres;
 
-    query!(|query: Query<Self>, values: &[String]| {
-        Ok(query.bind::<diesel::sql_types::Array<Text>, _>(values.to_vec()))
-    });
+    query!(bind_array);
 
     fn value(raw: diesel::pg::PgValue<'_>) -> deserialize::Result<Value> {
         const INT8: u32 = 20;

@@ -6,7 +6,7 @@
 
 use diesel::QueryResult;
 use diesel::result::DatabaseErrorKind;
-use outbox_core::{EventId, IntoMessage, Message};
+use outbox_core::{EventId, IntoMessage};
 use outbox_sql::driver::{DbError, DbErrorKind, Executor, Transaction};
 use outbox_sql::{Dialect, Error, Outbox};
 
@@ -43,14 +43,17 @@ impl<'a, C: Driver> Writer<'a, C> {
         self.connection
     }
 
-    pub async fn enqueue_all(&mut self, messages: Vec<Message>) -> Result<Vec<EventId>, Error> {
+    pub async fn enqueue_all(
+        &mut self,
+        events: impl IntoIterator<Item: IntoMessage>,
+    ) -> Result<Vec<EventId>, Error> {
         let before = std::mem::replace(&mut self.state, State::Failed);
         // Only on MySQL would the insert itself succeed in a transaction that has failed.
         if before == State::Failed || self.executor().dialect() == Dialect::MySql {
             self.verify(before).await?;
         }
         let outbox = self.outbox;
-        let result = outbox.enqueue_all(self, messages).await;
+        let result = outbox.enqueue_all(self, events).await;
         self.state = match &result {
             Ok(ids) if !ids.is_empty() => State::Sound,
             Err(Error::Database(_)) => State::Failed,
@@ -93,10 +96,4 @@ impl<C: Driver> Transaction<Diesel> for Writer<'_, C> {
     fn executor(&mut self) -> Box<dyn Executor + '_> {
         self.connection.executor()
     }
-}
-
-pub(crate) fn messages(
-    events: impl IntoIterator<Item: IntoMessage>,
-) -> Result<Vec<Message>, Error> {
-    Ok(events.into_iter().map(IntoMessage::into_message).collect::<Result<_, _>>()?)
 }

@@ -7,7 +7,7 @@ use outbox_sql::{Error, Outbox};
 
 use super::driver::AsyncDriver;
 use crate::connection::AsConnection;
-use crate::writer::{Writer, messages};
+use crate::writer::Writer;
 
 /// Adds [`transaction_async`](Self::transaction_async) to [`Outbox`].
 pub trait AsyncOutboxExt {
@@ -98,8 +98,7 @@ impl<C: AsyncDriver> AsyncTx<'_, C> {
     ///
     /// Update or lock the aggregate's row first: that lock is what orders its events.
     pub async fn enqueue(&mut self, event: impl IntoMessage) -> Result<EventId, Error> {
-        let messages = messages([event])?;
-        Ok(self.0.enqueue_all(messages).await?.swap_remove(0))
+        Ok(self.0.enqueue_all([event]).await?.swap_remove(0))
     }
 
     /// Writes many events, in order and with few statements, and returns their ids. If one of them
@@ -108,7 +107,6 @@ impl<C: AsyncDriver> AsyncTx<'_, C> {
         &mut self,
         events: impl IntoIterator<Item: IntoMessage>,
     ) -> Result<Vec<EventId>, Error> {
-        let messages = messages(events)?;
-        self.0.enqueue_all(messages).await
+        self.0.enqueue_all(events).await
     }
 }

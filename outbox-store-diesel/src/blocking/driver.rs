@@ -18,9 +18,9 @@ pub trait BlockingDriver:
 {
     const DIALECT: Dialect = <Self::Backend as Database>::DIALECT;
 
-    fn count(&mut self, query: Query<Self::Backend>) -> QueryResult<u64>;
+    fn count(&mut self, query: Query<'_, Self::Backend>) -> QueryResult<u64>;
 
-    fn rows(&mut self, query: Query<Self::Backend>) -> QueryResult<Vec<Row>>;
+    fn rows(&mut self, query: Query<'_, Self::Backend>) -> QueryResult<Vec<Row>>;
 
     /// Readies it for sharing a database with other writers.
     fn prepare(&mut self) -> QueryResult<()> {
@@ -41,11 +41,11 @@ macro_rules! blocking_driver {
         driver!($connection, Borrowed, PooledConnection<ConnectionManager<$connection>>);
 
         impl BlockingDriver for $connection {
-            fn count(&mut self, query: Query<Self::Backend>) -> QueryResult<u64> {
+            fn count(&mut self, query: Query<'_, Self::Backend>) -> QueryResult<u64> {
                 query.execute(self).map(|count| count as u64)
             }
 
-            fn rows(&mut self, query: Query<Self::Backend>) -> QueryResult<Vec<Row>> {
+            fn rows(&mut self, query: Query<'_, Self::Backend>) -> QueryResult<Vec<Row>> {
                 query.load(self).map(rows)
             }
 

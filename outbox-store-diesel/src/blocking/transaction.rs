@@ -6,7 +6,7 @@ use outbox_sql::{Error, Outbox};
 
 use super::driver::BlockingDriver;
 use crate::connection::AsConnection;
-use crate::writer::{Writer, messages};
+use crate::writer::Writer;
 
 /// Adds [`transaction`](Self::transaction) to [`Outbox`].
 pub trait OutboxExt {
@@ -66,6 +66,6 @@ impl<C: BlockingDriver> Tx<'_, C> {
         &mut self,
         events: impl IntoIterator<Item: IntoMessage>,
     ) -> Result<Vec<EventId>, Error> {
-        block_on(self.0.enqueue_all(messages(events)?))
+        block_on(self.0.enqueue_all(events))
     }
 }

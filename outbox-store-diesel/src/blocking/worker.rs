@@ -93,12 +93,12 @@ impl<C: BlockingDriver> Executor for Worker<C> {
     }
 
     async fn execute(&mut self, statement: &Statement<'_>) -> Result<u64, DbError> {
-        let query = C::Backend::query(statement)?;
+        let query = C::Backend::owned_query(statement)?;
         self.try_run(move |connection| connection.count(query)).await
     }
 
     async fn query(&mut self, statement: &Statement<'_>) -> Result<Vec<Row>, DbError> {
-        let query = C::Backend::query(statement)?;
+        let query = C::Backend::owned_query(statement)?;
         self.try_run(move |connection| connection.rows(query)).await
     }
 
