@@ -16,7 +16,7 @@ pub trait Driver: Send + 'static {
 /// A connection, bare or from a pool.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a diesel connection that the outbox knows",
-    note = "turn on this crate's feature for the database; pass `&mut *conn` for another pool's connection"
+    note = "turn on the outbox's diesel feature for this database; pass `&mut *conn` for another pool's connection"
 )]
 pub trait AsConnection {
     type Connection: Driver;

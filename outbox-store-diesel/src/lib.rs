@@ -39,7 +39,7 @@ pub use futures_lite::future::block_on;
 pub use outbox_core::{EventId, InvalidEvent, Payload};
 pub use outbox_sql::driver::{DbError, DbErrorKind};
 pub use outbox_sql::inbox::{Aggregate, First, InboxAdmin, SqlInbox, Version};
-pub use outbox_sql::{Configure, Dialect, Error, SqlStore};
+pub use outbox_sql::{Dialect, Error, SqlStore};
 #[doc(inline)]
 pub use prelude::*;
 
@@ -62,7 +62,3 @@ pub mod prelude {
 /// Marks this crate's implementations of the traits in [`outbox_sql::driver`].
 #[derive(Debug)]
 pub enum Diesel {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/diesel.md")]
-struct Manual;

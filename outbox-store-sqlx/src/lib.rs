@@ -53,7 +53,8 @@ mod pool;
 
 pub use backend::Backend;
 pub use open::AnyPool;
-pub use outbox_core::{Event, EventId, Message, Payload};
+pub use outbox_core::{Event, EventId, InvalidEvent, Message, Payload};
+pub use outbox_sql::driver::{DbError, DbErrorKind};
 pub use outbox_sql::inbox::{Aggregate, First, Inbox, InboxAdmin, Key, SqlInbox, Version};
 pub use outbox_sql::{Dialect, Error, Outbox, SqlStore};
 

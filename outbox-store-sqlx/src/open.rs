@@ -58,7 +58,8 @@ impl AnyPool {
             }
             #[allow(unreachable_patterns)]
             _ => Err(Error::InvalidSetting(format!(
-                "this build has no {dialect} driver; turn on the `{dialect}` feature"
+                "this build has no {dialect} driver; turn on outbox's feature `sqlx-{dialect}`, \
+                 or outbox-store-sqlx's `{dialect}`"
             ))),
         }
     }

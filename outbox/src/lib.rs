@@ -4,6 +4,7 @@
 //! | To | Start at | Features |
 //! |---|---|---|
 //! | Write events | [`Outbox`], [`Event`], [`Message`] | A store |
+//! | Write them with diesel | `OutboxExt`, `AsyncOutboxExt` | A diesel store |
 //! | Drop repeats from any producer | [`Inbox`] | A store |
 //! | Deliver events from your own process | `Relay` | A store, a broker and `relay` |
 //! | Run handlers | `Consumer` | A store, a broker and `consumer` |
@@ -28,6 +29,7 @@
 //! add `outbox-testkit` as a dev-dependency.
 
 pub use outbox_core::{Event, EventId, IntoMessage, InvalidEvent, Message, Payload};
+pub use outbox_sql::driver::{DbError, DbErrorKind};
 pub use outbox_sql::inbox::{Inbox, Key};
 pub use outbox_sql::{Dialect, Error, Outbox, SqlStore};
 #[doc(inline)]
@@ -35,7 +37,7 @@ pub use {outbox_core as ports, outbox_sql as sql, outbox_sql::inbox};
 
 #[cfg(any(feature = "sqlx-mysql", feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
 #[doc(inline)]
-pub use outbox_store_sqlx::{self as store_sqlx, AnyPool};
+pub use outbox_store_sqlx::{AnyPool, Backend as SqlxBackend};
 
 #[cfg(any(
     feature = "diesel-mysql",
@@ -45,7 +47,7 @@ pub use outbox_store_sqlx::{self as store_sqlx, AnyPool};
     feature = "diesel-async-postgres"
 ))]
 #[doc(inline)]
-pub use outbox_store_diesel::{self as store_diesel, block_on, prelude::*};
+pub use outbox_store_diesel::{block_on, prelude::*};
 
 #[cfg(feature = "amqp")]
 #[doc(inline)]

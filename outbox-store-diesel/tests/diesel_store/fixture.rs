@@ -1,7 +1,8 @@
 //! A private outbox on a real database.
 
+use outbox_sql::Configure;
 use outbox_sql::driver::Row;
-use outbox_store_diesel::{Configure, DbError, Dialect, EventId, Message, Outbox, SqlStore};
+use outbox_store_diesel::{DbError, Dialect, EventId, Message, Outbox, SqlStore};
 use outbox_testkit::EventState;
 use outbox_testkit::conformance::store::{Capabilities, StoreFixture, run};
 use tokio::sync::oneshot;

@@ -61,9 +61,9 @@ impl<S> Rig<S> {
 
     /// Gives your own code, such as a guard with no consumer loop, everything that the broker
     /// holds, and counts it. A second call should leave your tables as they are.
-    pub async fn redeliver_with<E: Display>(
+    pub async fn redeliver_with<T, E: Display>(
         &mut self,
-        mut handle: impl AsyncFnMut(Incoming) -> Result<(), E>,
+        mut handle: impl AsyncFnMut(Incoming) -> Result<T, E>,
     ) -> Result<usize, RigError> {
         let messages = self.broker.messages();
         for sent in &messages {
