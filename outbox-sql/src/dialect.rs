@@ -99,9 +99,19 @@ impl Dialect {
         }
     }
 
-    /// A condition that `column` is none of `ids`.
+    /// A condition that `column` is none of `ids`. Long runs of them become ranges, which are much
+    /// cheaper to parse and plan.
     pub(crate) fn not_among(self, column: &str, ids: &[i64]) -> String {
-        format!("NOT ({})", self.among(column, ids))
+        let (mut ranges, mut singles) = (String::new(), Vec::new());
+        for run in ids.chunk_by(|id, next| id.checked_add(1) == Some(*next)) {
+            match run {
+                [first, .., last] if run.len() > 8 + ids.len() / 16 => {
+                    ranges += &format!("{column} BETWEEN {first} AND {last} OR ");
+                }
+                _ => singles.extend(run),
+            }
+        }
+        format!("NOT ({ranges}{})", self.among(column, &singles))
     }
 
     /// A number from 0 for the row `o`, the same for all rows of an aggregate.

@@ -53,7 +53,14 @@ impl<'a> Selection<'a> {
                 // A join on the pairs invites a plan that scans the table.
                 let pairs = keys.iter().map(|key| format!("{} {}", key.row, key.event));
                 rows.params.push(Param::Texts(pairs.collect()));
-                rows.and("o.id::text || ' ' || o.event_id = ANY(?)")
+                // The pairs are exact, so where ids lie close together one walk along them will do.
+                if let [first, .., last] = ids[..]
+                    && last.abs_diff(first) < 3 * ids.len() as u64
+                {
+                    rows.condition = format!("o.id BETWEEN {first} AND {last}");
+                }
+                // The `CASE` spares the planner an estimate for each pair.
+                rows.and("CASE WHEN o.id::text || ' ' || o.event_id = ANY(?) THEN true END")
             }
             Dialect::MySql => {
                 let pairs: Vec<_> = keys.iter().map(|key| (key.row, key.event.as_str())).collect();
@@ -103,6 +110,18 @@ impl<'a> Selection<'a> {
         format!("{delete} FROM {} WHERE {}", self.source, self.condition)
     }
 
+    /// Moves the rows to `target` if there is one, and otherwise deletes them.
+    pub async fn remove(
+        self,
+        session: &mut Session,
+        target: Option<Target<'_>>,
+    ) -> Result<u64, Error> {
+        match target {
+            Some(target) => self.move_to(session, target).await,
+            None => self.delete(session).await,
+        }
+    }
+
     /// Moves the rows inside the database, keeping their ids, and counts them.
     pub async fn move_to(self, session: &mut Session, target: Target<'_>) -> Result<u64, Error> {
         let Target { table, columns, values, params } = target;
@@ -113,7 +132,7 @@ impl<'a> Selection<'a> {
             let sql = format!(
                 "WITH moved AS ({delete} RETURNING o.*) {insert} SELECT {values} FROM moved o"
             );
-            return session.execute(sql, [self.params, params].concat()).await;
+            return session.execute(sql, self.params.into_iter().chain(params).collect()).await;
         }
         // Both statements meet the same rows: they are committed, and ours while we hold the lock.
         let copy = format!("{insert} {}", self.select_sql(&values));

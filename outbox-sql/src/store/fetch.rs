@@ -1,62 +1,54 @@
 //! The reading half of a step.
 
-use outbox_core::store::{Batch, Fetched, Room, Step, StepError};
+use outbox_core::store::{Batch, Room, Step, StepError};
 
-use super::Lease;
 use super::decode::{EVENT_WIDTH, decode, event_columns};
+use super::floor::Floor;
+use super::lanes::Lane;
 use crate::driver::Row;
 use crate::session::{first_column, snapshot};
 use crate::tables::Tables;
-use crate::{Dialect, Error, SqlStore};
+use crate::{Dialect, SqlStore};
 
 /// What the fetch itself decides about each pending row, in the snapshot that returns it.
 const PUBLISH: i64 = 0;
 const BEHIND_HEAD: i64 = 1;
 const NOT_YET: i64 = 2;
 
-/// One snapshot of a lane.
-pub(super) struct Seen {
-    /// `None` if the lease is no longer good.
-    paused: Option<bool>,
-    /// The id of each pending row that it returned, unless those had no room.
-    pending: Option<Vec<i64>>,
-    rows: Vec<Fetched>,
-    more: bool,
-    misplaced: Misplaced,
-    heads: Vec<i64>,
-    for_floor: [Vec<Row>; 3],
+/// What one fetch passes on to the next.
+#[derive(Debug)]
+pub(super) struct Scan {
+    pub floor: Option<Floor>,
+    /// Whether the last fetch saw due heads, and how many rows each then brought.
+    pub saw_heads: bool,
+    pub rows_per_head: usize,
+    /// More heads were due than the last fetch asked for.
+    pub heads_are_left: bool,
+    /// Pending rows took all the room of the last fetch, so due heads get all of the next.
+    pub heads_are_owed: bool,
 }
 
-impl Seen {
-    /// `room` is the pending rows' part of `whole`.
-    fn read(results: [Vec<Row>; 7], room: Room, whole: Room) -> Self {
-        let [lane, mut pending, heads, due, ended, highest, holders] = results;
-        pending.sort_by_key(|row| row.int(0));
-        let (ids, size) =
-            (first_column(&pending), |row: &Row| row.int(1).unwrap_or_default() as usize);
-        let now_due =
-            within(whole.bytes, due.iter().filter_map(|row| Some((row.int(0)?, size(row)))));
-        let is_full =
-            pending.len() >= room.rows || pending.iter().map(size).sum::<usize>() >= room.bytes;
-        let more = is_full || !now_due.is_empty();
-        let mut misplaced = Misplaced { now_due, ..Misplaced::default() };
-        let mut rows = Vec::with_capacity(pending.len());
-        for row in pending {
-            match row.int(EVENT_WIDTH) {
-                Some(BEHIND_HEAD) => misplaced.behind_head.extend(row.int(0)),
-                Some(NOT_YET) => misplaced.not_yet.extend(row.int(0)),
-                _ => rows.push(decode(row, false)),
-            }
-        }
+impl Scan {
+    pub fn new(tables: &Tables) -> Self {
         Self {
-            paused: lane.first().map(|row| row.int(0) != Some(0)),
-            pending: (room.rows > 0).then_some(ids),
-            rows,
-            more,
-            misplaced,
-            heads: first_column(&heads),
-            for_floor: [ended, highest, holders],
+            floor: (tables.dialect == Dialect::Postgres).then(|| Floor::new(tables)),
+            saw_heads: false,
+            rows_per_head: 1,
+            heads_are_left: false,
+            heads_are_owed: false,
         }
+    }
+
+    /// The pending rows' part of the room. While heads are due they get half, so that neither table
+    /// starves the other. Where one row fills the room, the tables take turns.
+    fn pending_share(&mut self, room: Room) -> Room {
+        let heads_are_owed = std::mem::take(&mut self.heads_are_owed);
+        let share = |room: usize| match (heads_are_owed, self.saw_heads) {
+            (true, _) => 0,
+            (false, false) => room,
+            (false, true) => room.div_ceil(2),
+        };
+        Room { rows: share(room.rows), bytes: share(room.bytes).max(1), ..room }
     }
 }
 
@@ -69,73 +61,79 @@ struct Misplaced {
 }
 
 impl SqlStore {
-    /// Plans a fetch. The future borrows nothing of the lease, so a write can run beside it.
-    pub(super) fn look<'a>(
-        &'a self,
-        lease: &mut Lease,
+    /// `step.in_memory` is in ascending order.
+    pub(super) async fn fetch(
+        &self,
+        lane: &Lane,
+        scan: &mut Scan,
         step: &Step,
-    ) -> impl Future<Output = Result<Seen, Error>> + Send + use<'a> {
+    ) -> Result<Batch, StepError> {
+        if step.room.rows == 0 {
+            return Ok(Batch::default());
+        }
         let Tables { lanes, settings, .. } = &*self.tables;
-        // While heads are due they get half the room, so that neither table starves the other.
-        // Where one row fills the room, the tables take turns.
-        let heads_are_owed = std::mem::take(&mut lease.heads_are_owed);
-        let share = |room: usize| match (heads_are_owed, lease.due_heads) {
-            (true, _) => 0,
-            (false, 0) => room,
-            (false, _) => room.div_ceil(2),
-        };
-        let room =
-            Room { rows: share(step.room.rows), bytes: share(step.room.bytes).max(1), ..step.room };
+        let room = scan.pending_share(step.room);
         let [ended, highest, holders] =
-            lease.floor.as_mut().map(|floor| floor.queries(&step.in_memory)).unwrap_or_default();
+            scan.floor.as_mut().map(|floor| floor.queries(&step.in_memory)).unwrap_or_default();
         let queries = [
-            format!("SELECT paused FROM {settings}, {lanes} WHERE {}", lease.is_ours),
-            self.pending_query(lease, &step.in_memory, room),
-            self.due_heads(lease, step),
-            self.due_scheduled(lease, step.room.rows),
+            format!("SELECT paused FROM {settings}, {lanes} WHERE {}", lane.is_ours),
+            self.pending_query(lane, scan.floor.as_ref(), &step.in_memory, room),
+            self.due_heads(lane, scan, step),
+            self.due_scheduled(lane, step.room.rows),
             ended,
             highest,
             holders,
         ];
-        let whole = step.room;
-        async move { Ok(Seen::read(snapshot(&*self.pool, queries).await?, room, whole)) }
-    }
+        let [ours, mut pending, heads, due, ended, highest, holders] =
+            snapshot(&*self.pool, queries).await?;
+        scan.heads_are_left = false;
+        if ours.first().ok_or(StepError::Fenced)?.int(0) != Some(0) {
+            return Ok(Batch { paused: true, ..Batch::default() });
+        }
+        pending.sort_by_key(|row| row.int(0));
+        if let Some(floor) = scan.floor.as_mut().filter(|_| room.rows > 0) {
+            floor.advance(&first_column(&pending), &step.in_memory, [ended, highest, holders])?;
+        }
 
-    /// Fills `batch` from what a [`look`](Self::look) saw, and from the held table.
-    pub(super) async fn fetch(
-        &self,
-        lease: &mut Lease,
-        step: &Step,
-        seen: Seen,
-        batch: &mut Batch,
-    ) -> Result<(), StepError> {
-        let Seen { paused, pending, rows, more, misplaced, heads, for_floor } = seen;
-        batch.paused = paused.ok_or(StepError::Fenced)?;
-        if batch.paused {
-            return Ok(());
+        let size = |row: &Row| row.int(1).unwrap_or_default() as usize;
+        let now_due =
+            within(step.room.bytes, due.iter().filter_map(|row| Some((row.int(0)?, size(row)))));
+        let is_full =
+            pending.len() >= room.rows || pending.iter().map(size).sum::<usize>() >= room.bytes;
+        let (rows, more) = (Vec::with_capacity(pending.len()), is_full || !now_due.is_empty());
+        let mut batch = Batch { rows, more, ..Batch::default() };
+        let mut misplaced = Misplaced { now_due, ..Misplaced::default() };
+        for row in pending {
+            match row.int(EVENT_WIDTH) {
+                Some(BEHIND_HEAD) => misplaced.behind_head.extend(row.int(0)),
+                Some(NOT_YET) => misplaced.not_yet.extend(row.int(0)),
+                _ => batch.rows.push(decode(row, false)),
+            }
         }
-        if let (Some(floor), Some(pending)) = (&mut lease.floor, pending) {
-            floor.advance(&pending, &step.in_memory, for_floor)?;
-        }
-        (batch.rows, batch.more) = (rows, more);
-        self.put_in_place(lease, &misplaced, batch).await?;
+        self.put_in_place(lane, &misplaced, &mut batch).await?;
 
-        lease.due_heads = heads.len();
-        if !heads.is_empty() {
-            self.fetch_runs(lease, step, &heads, batch).await?;
+        scan.saw_heads = !heads.is_empty();
+        if scan.saw_heads {
+            self.fetch_runs(scan, step, &first_column(&heads), &mut batch).await?;
         }
-        Ok(())
+        Ok(batch)
     }
 
     /// Always from the floor, skipping what is in memory. Simply paging on from the last id would
     /// pass a lower id that commits later, and let its aggregate's next event overtake it.
-    fn pending_query(&self, lease: &Lease, in_memory: &[i64], room: Room) -> String {
+    fn pending_query(
+        &self,
+        lane: &Lane,
+        floor: Option<&Floor>,
+        in_memory: &[i64],
+        room: Room,
+    ) -> String {
         let Tables { dialect, pending, .. } = &*self.tables;
         let Room { rows, bytes, .. } = room;
-        let in_memory = lease.floor.as_ref().map_or(in_memory, |floor| floor.in_reach(in_memory));
+        let in_memory = floor.map_or(in_memory, |floor| floor.in_reach(in_memory));
         // The first test is made once, and spares each row its lookup while nothing is held.
         let fate = format!(
-            "CASE WHEN {} > {} THEN {NOT_YET} \
+            "CASE WHEN o.deliver_at IS NOT NULL AND {} > {} THEN {NOT_YET} \
              WHEN (SELECT 1 FROM {} WHERE h.state <> 'waiting' \
              ORDER BY h.aggregate_type, h.aggregate_id, h.state LIMIT 1) IS NULL THEN {PUBLISH} \
              WHEN {} THEN {BEHIND_HEAD} ELSE {PUBLISH} END AS fate",
@@ -147,8 +145,8 @@ impl SqlStore {
         let candidates = format!(
             "FROM {pending} o {} WHERE {} AND {} AND {} ORDER BY o.id LIMIT {rows}",
             dialect.pick("", "FORCE INDEX (PRIMARY)", ""),
-            lease.floor.as_ref().map_or("1 = 1".into(), |floor| floor.condition()),
-            lease.in_lane,
+            floor.map_or("1 = 1".into(), |floor| floor.condition()),
+            lane.has_row,
             dialect.not_among("o.id", in_memory)
         );
         let before = "sum(size_bytes) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - size_bytes AS bytes_before";
@@ -170,7 +168,7 @@ impl SqlStore {
 
     async fn put_in_place(
         &self,
-        lease: &Lease,
+        lane: &Lane,
         rows: &Misplaced,
         batch: &mut Batch,
     ) -> Result<(), StepError> {
@@ -178,7 +176,7 @@ impl SqlStore {
         if behind_head.is_empty() && not_yet.is_empty() && now_due.is_empty() {
             return Ok(());
         }
-        let mut session = self.lock_lane(lease).await?.session;
+        let mut session = self.lock_lane(lane).await?.session;
         if !behind_head.is_empty() {
             // Should an operator have discarded the head since the fetch, these get one of their own.
             batch.more |= self.move_to_held(&mut session, behind_head).await? > 0;

@@ -65,11 +65,13 @@ impl SqlStore {
         Ok(heads.len())
     }
 
-    /// Moves held rows to `target`, or deletes them, and promotes the successor of each head.
+    /// Moves held rows to `target`, or deletes them, and promotes the successors of the `heads`
+    /// among them.
     pub(super) async fn remove_held(
         &self,
         session: &mut Session,
         ids: &[i64],
+        heads: &[i64],
         target: Option<Target<'_>>,
     ) -> Result<u64, Error> {
         if ids.is_empty() {
@@ -82,14 +84,10 @@ impl SqlStore {
             dialect.not_among("f.id", ids),
             self.tables.held_order()
         );
-        let heads = Selection::by_id(*dialect, held, ids).and(IS_HEAD);
+        let heads = Selection::by_id(*dialect, held, heads);
         let successors = first_column(&heads.select(session, &successor).await?);
         self.make_due(session, &successors, "state = 'ready'").await?;
-        let rows = Selection::by_id(*dialect, held, ids);
-        match target {
-            Some(target) => rows.move_to(session, target).await,
-            None => rows.delete(session).await,
-        }
+        Selection::by_id(*dialect, held, ids).remove(session, target).await
     }
 
     /// Makes rows due at once, with further `assignments`.
@@ -127,7 +125,8 @@ impl SqlStore {
             values: "'discarded', o.attempts, coalesce(?, o.last_error)".into(),
             params: vec![Param::Text(reason.map(|reason| storable(reason, 2000).into()))],
         };
-        self.remove_held(session, &first_column(&heads), Some(target)).await
+        let heads = first_column(&heads);
+        self.remove_held(session, &heads, &heads, Some(target)).await
     }
 }
 

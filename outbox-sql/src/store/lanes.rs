@@ -4,29 +4,30 @@ use std::sync::Arc;
 
 use outbox_core::store::{Acquired, Claim, Claimed, StepError, fair_share};
 
-use super::floor::Floor;
+use super::fetch::Scan;
 use crate::dialect::span_micros;
 use crate::migrate::{OUTBOX_SCHEMA, Schema};
 use crate::session::{Session, scalar};
 use crate::tables::Tables;
-use crate::{Dialect, Error, SqlStore};
+use crate::{Error, SqlStore};
 
 /// A relay's right to step one lane of a [`SqlStore`].
 #[derive(Debug)]
 pub struct Lease {
-    /// Matches the lane's row while the lease is good.
-    pub(super) is_ours: String,
-    /// Matches a row `o` of an aggregate in this lane.
-    pub(super) in_lane: String,
-    ttl_micros: i64,
-    pub(super) floor: Option<Floor>,
-    /// How many due heads the last fetch saw, and how many rows each head then brought.
-    pub(super) due_heads: usize,
-    pub(super) rows_per_head: usize,
-    /// Pending rows took all the room of the last fetch, so due heads get all of the next.
-    pub(super) heads_are_owed: bool,
+    pub(super) lane: Lane,
+    pub(super) scan: Scan,
     /// The last settle reached into the held table, and the next probably will.
     pub(super) settles_held: bool,
+}
+
+/// What stays the same for as long as a lease lasts.
+#[derive(Debug)]
+pub(super) struct Lane {
+    /// Matches the lane's row while the lease is good.
+    pub is_ours: String,
+    /// Matches a row `o` of an aggregate in this lane.
+    pub has_row: String,
+    ttl_micros: i64,
 }
 
 /// A write transaction that holds the lock on its lane's lease.
@@ -37,9 +38,9 @@ pub(super) struct Locked {
 
 impl SqlStore {
     /// Begins a write for a lane, and renews its lease.
-    pub(super) async fn lock_lane(&self, lease: &Lease) -> Result<Locked, StepError> {
+    pub(super) async fn lock_lane(&self, lane: &Lane) -> Result<Locked, StepError> {
         let Tables { dialect, lanes, settings, .. } = &*self.tables;
-        let Lease { is_ours, ttl_micros, .. } = lease;
+        let Lane { is_ours, ttl_micros, .. } = lane;
         // A stalled relay can wake after losing its lane, and hold an event that the new owner has
         // already fetched. The fence turns it away. The lock keeps a takeover or an operator from
         // coming between this check and our commit.
@@ -166,19 +167,15 @@ impl SqlStore {
         for row in session.query(read, vec![]).await? {
             let [lane, fence, count, identity] =
                 [0, 1, 2, 3].map(|column| row.int(column).unwrap_or(1));
-            let lease = Lease {
+            let leased = Lane {
                 is_ours: format!("lane = {lane} AND fence = {fence} AND {server} = {identity}"),
-                in_lane: match count {
+                has_row: match count {
                     1 => "1 = 1".into(),
                     _ => format!("{} % {count} = {lane}", dialect.aggregate_hash()),
                 },
                 ttl_micros,
-                floor: (*dialect == Dialect::Postgres).then(|| Floor::new(&self.tables)),
-                due_heads: 0,
-                rows_per_head: 1,
-                heads_are_owed: false,
-                settles_held: false,
             };
+            let lease = Lease { lane: leased, scan: Scan::new(&self.tables), settles_held: false };
             acquired.push(Acquired {
                 lane: u32::try_from(lane).unwrap_or_default(),
                 lease,
@@ -190,7 +187,7 @@ impl SqlStore {
     }
 
     pub(super) async fn release_lane(&self, lease: &Lease) -> Result<(), Error> {
-        let free = format!("{} WHERE {}", self.free_lanes(), lease.is_ours);
+        let free = format!("{} WHERE {}", self.free_lanes(), lease.lane.is_ours);
         Session::begin_with(&*self.pool, [free]).await?.0.commit().await
     }
 

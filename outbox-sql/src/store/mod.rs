@@ -14,11 +14,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::future::{OptionFuture, join};
 use outbox_core::store::{Batch, Claim, Claimed, Step, StepError, Sweep};
 use outbox_core::{Store, StoreError};
 
 pub use self::lanes::Lease;
+use self::write::Written;
 use crate::driver::Pool;
 use crate::migrate::OUTBOX_SCHEMA;
 use crate::tables::{TableName, Tables};
@@ -48,13 +49,15 @@ impl SqlStore {
         OUTBOX_SCHEMA.migrate(&*self.pool, &self.tables.name).await
     }
 
-    /// A write that only settles pending rows changes nothing for a fetch that skips them, so the
-    /// two can run at once. On SQLite a reader can hold up a commit.
+    /// Settling changes nothing for a fetch that skips the settled rows, so the two can run at
+    /// once. That fetch may miss the heads that the write makes due, which matters only if it has
+    /// room for them. On SQLite a reader can hold up a commit.
     fn can_overlap(&self, lease: &Lease, step: &Step) -> bool {
-        let only_settles = !step.settle.is_empty() && step.hold.is_empty() && step.wake.is_empty();
-        only_settles
+        let makes_heads_due = lease.settles_held || !step.wake.is_empty();
+        !step.settle.is_empty()
+            && step.hold.is_empty()
             && step.room.rows > 0
-            && !lease.settles_held
+            && (lease.scan.heads_are_left || !makes_heads_due)
             && self.dialect() != Dialect::Sqlite
     }
 
@@ -84,41 +87,37 @@ impl Store for SqlStore {
     async fn step(&self, lease: &mut Lease, mut step: Step) -> Result<Batch, StepError> {
         // The fetch is never part of the write's transaction. A relay frozen halfway through
         // receiving it is not idle to the server, and would keep the lease's lock.
-        let (mut batch, mut seen) = (Batch::default(), None);
-        if step.writes() {
-            let written = if self.can_overlap(lease, &step) {
-                step.in_memory.extend(step.settle.iter().map(|key| key.row));
-                step.in_memory.sort_unstable();
-                let look = self.look(lease, &step);
-                // A failed fetch must not cancel the write, or its events would be sent again.
-                let (written, looked) = join(self.write(lease, &step), look).await;
-                seen = Some(looked);
-                written?
-            } else {
-                self.write(lease, &step).await?
-            };
-            if !step.settle.is_empty() {
-                lease.settles_held = written.settled_held;
-            }
-            if let Some(floor) = &mut lease.floor {
-                floor.removed(step.hold.iter().flat_map(|hold| hold.rows.iter().copied()));
-                // If some were not there to settle, we cannot tell which are still pending.
-                let settled = step.settle.iter().filter(|_| !written.settled_held);
-                floor.removed(settled.map(|key| key.row));
-            }
-            // The snapshot may be from before a head was promoted, or its aggregate set free.
-            seen.take_if(|_| written.settled_held);
-            batch.unawaited = written.unawaited;
+        let overlaps = self.can_overlap(lease, &step);
+        let Lease { lane, scan, settles_held } = lease;
+        if overlaps {
+            step.in_memory.extend(step.settle.iter().map(|key| key.row));
         }
-        if step.room.rows > 0 {
-            step.in_memory.sort_unstable();
-            let seen = match seen {
-                Some(seen) => seen?,
-                None => self.look(lease, &step).await?,
-            };
-            self.fetch(lease, &step, seen, &mut batch).await?;
+        step.in_memory.sort_unstable();
+        if !step.writes() {
+            return self.fetch(lane, scan, &step).await;
         }
-        Ok(batch)
+
+        let heads_were_left = scan.heads_are_left;
+        let early = overlaps.then(|| self.fetch(lane, scan, &step));
+        // A failed fetch must not cancel the write, or its events would be sent again.
+        let write = self.write(lane, &step, *settles_held);
+        let (written, early) = join(write, OptionFuture::from(early)).await;
+        let Written { settled_held, unawaited } = written?;
+        if !step.settle.is_empty() {
+            *settles_held = settled_held;
+        }
+        if let Some(floor) = &mut scan.floor {
+            floor.removed(step.hold.iter().flat_map(|hold| hold.rows.iter().copied()));
+            // If some were not there to settle, we cannot tell which are still pending.
+            floor.removed(step.settle.iter().filter(|_| !settled_held).map(|key| key.row));
+        }
+        let batch = match early {
+            Some(early) if heads_were_left => Batch { more: true, ..early? },
+            Some(early) if !settled_held => early?,
+            // An early snapshot may be from before a head was promoted, or its aggregate set free.
+            _ => self.fetch(lane, scan, &step).await?,
+        };
+        Ok(Batch { unawaited, ..batch })
     }
 
     async fn release(&self, lease: Lease) -> Result<(), StoreError> {

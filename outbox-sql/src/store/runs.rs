@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use outbox_core::store::{Batch, Step};
 
-use super::Lease;
 use super::decode::{decode, event_columns};
-use super::fetch::within;
+use super::fetch::{Scan, within};
+use super::lanes::Lane;
 use crate::selection::Selection;
 use crate::session::snapshot;
 use crate::tables::Tables;
@@ -17,36 +17,37 @@ const SHORTEST_RUN: usize = 16;
 
 impl SqlStore {
     /// A query for about as many of the lane's due heads as will fill the room, longest due first.
-    pub(super) fn due_heads(&self, lease: &Lease, step: &Step) -> String {
+    pub(super) fn due_heads(&self, lane: &Lane, scan: &Scan, step: &Step) -> String {
         let dialect = self.dialect();
         format!(
             "SELECT o.id FROM {} WHERE o.due_at <= {} AND {} AND {} ORDER BY o.due_at LIMIT {}",
             self.tables.held_by("due", "o"),
             dialect.now(),
-            lease.in_lane,
+            lane.has_row,
             // Most steps have no head due, and need not send a window of ids to learn that.
-            dialect.not_among("o.id", if lease.due_heads > 0 { &step.in_memory } else { &[] }),
-            step.room.rows.div_ceil(lease.rows_per_head)
+            dialect.not_among("o.id", if scan.saw_heads { &step.in_memory } else { &[] }),
+            step.room.rows.div_ceil(scan.rows_per_head)
         )
     }
 
     /// Fills what is left of the room with runs behind `heads`.
     pub(super) async fn fetch_runs(
         &self,
-        lease: &mut Lease,
+        scan: &mut Scan,
         step: &Step,
         heads: &[i64],
         batch: &mut Batch,
     ) -> Result<(), Error> {
         let Tables { dialect, held, .. } = &*self.tables;
-        batch.more |= heads.len() >= step.room.rows.div_ceil(lease.rows_per_head);
+        scan.heads_are_left = heads.len() >= step.room.rows.div_ceil(scan.rows_per_head);
+        batch.more |= scan.heads_are_left;
         let is_new = |id: &i64| step.in_memory.binary_search(id).is_err();
         let heads: Vec<i64> = heads.iter().copied().filter(is_new).collect();
         let rows = step.room.rows.saturating_sub(batch.rows.len());
         let bytes = step.room.bytes.saturating_sub(batch.rows.iter().map(|row| row.size).sum());
         if heads.is_empty() || rows == 0 || (bytes == 0 && !batch.rows.is_empty()) {
-            lease.heads_are_owed = !heads.is_empty();
-            batch.more |= lease.heads_are_owed;
+            scan.heads_are_owed = !heads.is_empty();
+            batch.more |= scan.heads_are_owed;
             return Ok(());
         }
 
@@ -63,7 +64,7 @@ impl SqlStore {
             .filter(|(_, _, id, _)| is_new(id))
             .collect();
         members.sort_unstable();
-        lease.rows_per_head = (members.len() / heads.len()).clamp(1, SHORTEST_RUN);
+        scan.rows_per_head = (members.len() / heads.len()).clamp(1, SHORTEST_RUN);
         let ids = within(bytes, members.iter().take(rows).map(|&(_, _, id, size)| (id, size)));
         batch.more |= ids.len() < members.len();
         if ids.is_empty() {

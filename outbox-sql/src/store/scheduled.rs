@@ -1,6 +1,6 @@
 //! Events whose `deliver_at` is ahead wait in a table of their own, out of every fetch's way.
 
-use super::Lease;
+use super::lanes::Lane;
 use crate::driver::{Param, Row, Value};
 use crate::enqueue::statement_chunks;
 use crate::selection::{Selection, Target};
@@ -21,13 +21,13 @@ impl SqlStore {
     }
 
     /// A query for the id and size of the lane's due events, earliest first.
-    pub(super) fn due_scheduled(&self, lease: &Lease, limit: usize) -> String {
+    pub(super) fn due_scheduled(&self, lane: &Lane, limit: usize) -> String {
         let Tables { dialect, scheduled, .. } = &*self.tables;
         format!(
             "SELECT o.id, o.size_bytes FROM {scheduled} o WHERE o.due_at <= {} AND {} \
              ORDER BY o.due_at, o.id LIMIT {limit}",
             dialect.now(),
-            lease.in_lane
+            lane.has_row
         )
     }
 

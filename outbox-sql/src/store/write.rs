@@ -4,9 +4,8 @@ use std::collections::HashMap;
 
 use outbox_core::store::{Hold, RowKey, Setback, Step, StepError, Until, Wake};
 
-use super::Lease;
 use super::held::{IS_HEAD, storable};
-use super::lanes::Locked;
+use super::lanes::{Lane, Locked};
 use crate::dialect::span_micros;
 use crate::driver::Param;
 use crate::selection::{Selection, Target};
@@ -24,17 +23,23 @@ pub(super) struct Written {
 }
 
 impl SqlStore {
-    pub(super) async fn write(&self, lease: &Lease, step: &Step) -> Result<Written, StepError> {
-        let Locked { mut session, keeps_history } = self.lock_lane(lease).await?;
+    /// `expects_held` says in which table to look first for the rows to settle.
+    pub(super) async fn write(
+        &self,
+        lane: &Lane,
+        step: &Step,
+        expects_held: bool,
+    ) -> Result<Written, StepError> {
+        let Locked { mut session, keeps_history } = self.lock_lane(lane).await?;
         // Settling comes first: an aggregate's head must be gone before its next row is held.
         let settled_held = !step.settle.is_empty()
-            && self.settle(&mut session, &step.settle, keeps_history).await?;
+            && self.settle(&mut session, &step.settle, keeps_history, expects_held).await?;
         if !step.hold.is_empty() {
             self.hold(&mut session, &step.hold).await?;
         }
         let mut unawaited = Vec::new();
         for wake in &step.wake {
-            if self.wake(&mut session, lease, wake).await? < wake.heads {
+            if self.wake(&mut session, lane, wake).await? < wake.heads {
                 unawaited.push(wake.destination.clone());
             }
         }
@@ -48,26 +53,41 @@ impl SqlStore {
         session: &mut Session,
         keys: &[RowKey],
         keep: bool,
+        expects_held: bool,
     ) -> Result<bool, Error> {
-        let Tables { dialect, pending, held, history, .. } = &*self.tables;
-        let published = |attempts: &str| Target {
-            table: history,
+        let all = keys.len() as u64;
+        if expects_held && self.settle_held(session, keys, keep).await? == all {
+            return Ok(true);
+        }
+        let rows = Selection::by_key(self.dialect(), &self.tables.pending, keys);
+        let some_were_not = rows.remove(session, keep.then(|| self.published("1"))).await? < all;
+        if some_were_not && !expects_held {
+            self.settle_held(session, keys, keep).await?;
+        }
+        Ok(some_were_not)
+    }
+
+    async fn settle_held(
+        &self,
+        session: &mut Session,
+        keys: &[RowKey],
+        keep: bool,
+    ) -> Result<u64, Error> {
+        let columns = format!("o.id, CASE WHEN {IS_HEAD} THEN o.id END");
+        let rows = Selection::by_key(self.dialect(), &self.tables.held, keys);
+        let rows = rows.select(session, &columns).await?;
+        let heads: Vec<i64> = rows.iter().filter_map(|row| row.int(1)).collect();
+        let target = keep.then(|| self.published("o.attempts + 1"));
+        self.remove_held(session, &first_column(&rows), &heads, target).await
+    }
+
+    fn published(&self, attempts: &str) -> Target<'_> {
+        Target {
+            table: &self.tables.history,
             columns: "state, attempts",
             values: format!("'published', {attempts}"),
             params: Vec::new(),
-        };
-        let rows = Selection::by_key(*dialect, pending, keys);
-        let settled = match keep {
-            true => rows.move_to(session, published("1")).await?,
-            false => rows.delete(session).await?,
-        };
-        let some_are_held = settled < keys.len() as u64;
-        if some_are_held {
-            let rows = Selection::by_key(*dialect, held, keys).select(session, "o.id").await?;
-            let target = keep.then(|| published("o.attempts + 1"));
-            self.remove_held(session, &first_column(&rows), target).await?;
         }
-        Ok(some_are_held)
     }
 
     async fn hold(&self, session: &mut Session, holds: &[Hold]) -> Result<(), Error> {
@@ -114,18 +134,13 @@ impl SqlStore {
         heads.update(session, &assignments, params).await.map(drop)
     }
 
-    async fn wake(
-        &self,
-        session: &mut Session,
-        lease: &Lease,
-        wake: &Wake,
-    ) -> Result<usize, Error> {
+    async fn wake(&self, session: &mut Session, lane: &Lane, wake: &Wake) -> Result<usize, Error> {
         // The longest-waiting head goes first, so that probes take turns and one bad event cannot
         // keep its destination closed.
         let waiting = format!(
             "SELECT o.id FROM {} WHERE o.awaits = ? AND {} ORDER BY o.changed_at LIMIT {}",
             self.tables.held_by("awaits", "o"),
-            lease.in_lane,
+            lane.has_row,
             wake.heads
         );
         let heads = session.ids(waiting, vec![wake.destination.as_str().into()]).await?;
