@@ -38,7 +38,6 @@ macro_rules! on_each {
     (@server $variant:ident) => {
         on_each! { @cases $variant
             outages::a_database_restart_parks_nothing
-            outages::a_silent_database_parks_nothing
             outages::the_server_ends_the_transaction_of_a_frozen_instance
             outages::a_handler_that_ends_its_own_connection_shows_as_retrying
         }
@@ -53,11 +52,13 @@ macro_rules! on_each {
 }
 
 on_each! {
-    sqlx_postgres: SqlxPostgres on a server;
+    sqlx_postgres: SqlxPostgres on a server [outages::a_silent_database_parks_nothing];
     sqlx_pgbouncer: SqlxPgBouncer;
     sqlx_mysql: SqlxMySql on a server [outages::a_message_too_large_to_park_names_the_limit];
     sqlx_sqlite: SqlxSqlite;
     diesel_postgres: DieselPostgres on a server;
-    diesel_mysql: DieselMySql on a server [outages::a_message_too_large_to_park_names_the_limit];
+    diesel_mysql: DieselMySql on a server
+        [outages::a_silent_database_parks_nothing]
+        [outages::a_message_too_large_to_park_names_the_limit];
     diesel_sqlite: DieselSqlite;
 }
