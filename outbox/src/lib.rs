@@ -49,9 +49,19 @@ pub use outbox_store_sqlx::{AnyPool, Backend as SqlxBackend};
 #[doc(inline)]
 pub use outbox_store_diesel::{block_on, prelude::*};
 
+// Re-exporting this crate or NATS's whole would copy its client's documentation into ours.
 #[cfg(feature = "amqp")]
 #[doc(inline)]
-pub use outbox_broker_amqp::{self as amqp, Amqp};
+pub use outbox_broker_amqp::Amqp;
+
+/// RabbitMQ's subscriber, and its client library.
+#[cfg(feature = "amqp")]
+pub mod amqp {
+    #[doc(no_inline)]
+    pub use outbox_broker_amqp::lapin;
+    #[doc(inline)]
+    pub use outbox_broker_amqp::{Amqp, AmqpReceipt, AmqpSubscriber};
+}
 
 #[cfg(feature = "kafka")]
 #[doc(inline)]
@@ -59,7 +69,16 @@ pub use outbox_broker_kafka::{self as kafka, Kafka};
 
 #[cfg(feature = "nats")]
 #[doc(inline)]
-pub use outbox_broker_nats::{self as nats, Nats};
+pub use outbox_broker_nats::Nats;
+
+/// NATS JetStream's subscriber, and its client library.
+#[cfg(feature = "nats")]
+pub mod nats {
+    #[doc(no_inline)]
+    pub use outbox_broker_nats::async_nats;
+    #[doc(inline)]
+    pub use outbox_broker_nats::{Nats, NatsReceipt, NatsSubscriber};
+}
 
 #[cfg(feature = "relay")]
 #[doc(inline)]
