@@ -14,7 +14,6 @@ use serde_json::{Map, Value as Json};
 
 use super::history::Entry;
 use crate::driver::{Row, Value};
-use crate::session::snapshot;
 use crate::tables::{EVENT_COLUMNS, Tables};
 use crate::{Error, SqlStore};
 
@@ -38,7 +37,7 @@ impl SqlStore {
         });
         let (read, wanted) = (read.collect::<Vec<_>>().join(", "), self.tables.is_among(entries));
         let query = format!("SELECT {read} FROM {history} o WHERE {wanted} ORDER BY o.id");
-        let [rows] = snapshot(&*self.pool, [query]).await?;
+        let rows = self.rows(query).await?;
 
         let time = Timestamp::from(SystemTime::now()).to_string().replace(['-', ':'], "");
         let file = format!("{name}-{time}-{:08x}.jsonl.gz", uuid::Uuid::new_v4().as_fields().0);

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::heads::Shelf;
+use super::query::number;
 use crate::driver::Row;
 use crate::session::{scalar, snapshot};
 use crate::tables::Tables;
@@ -166,9 +167,8 @@ impl SqlStore {
              FROM (SELECT o.state FROM {} LIMIT {EXACT_ROWS}) s",
             Shelf::Dead.candidates(&self.tables)
         );
-        let [mut rows] = snapshot(&*self.pool, [query]).await?;
-        let row = rows.pop().unwrap_or_default();
-        let [read, dead] = [0, 1].map(|column| row.int(column).unwrap_or(0).unsigned_abs());
+        let row = self.row(query).await?;
+        let (read, dead) = (number(&row, 0), number(&row, 1));
         let estimated = read == EXACT_ROWS;
         Ok(Count { value: if estimated { dead.max(estimate.value) } else { dead }, estimated })
     }

@@ -10,16 +10,15 @@ use super::history::{Entry, Place, Quest};
 use super::job::leading;
 use super::retention::Retention;
 use super::{Configure, Job};
-use crate::driver::DbErrorKind;
+use crate::driver::{DbErrorKind, Row};
 use crate::session::{Session, scalar};
 use crate::tables::Tables;
 use crate::{Error, SqlStore};
 
-const ROWS_IN_A_STEP: i64 = 1000;
 /// Each step of an archiving cleanup makes a file.
-const ROWS_IN_A_FILE: i64 = 5000;
+const ROWS_IN_A_STEP: i64 = 5000;
 const BYTES_IN_A_STEP: i64 = 16 << 20;
-/// Cleanup rests this many times as long as it works, which leaves writers over nine tenths.
+/// Unless it would fall behind, cleanup rests this many times as long as it works.
 const REST: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(10);
 /// How soon a relay notices new settings.
@@ -135,7 +134,8 @@ impl SqlStore {
             // A row may have come in before we had the lock. TRUNCATE would take it unseen.
             expired = session.query(recent, vec![]).await?.is_empty();
             if expired {
-                retention.confirm(&session.query(self.settings_query(), vec![]).await?)?;
+                let settings = session.query(self.settings_query(), vec![]).await?;
+                retention.confirm(&self.read_settings(&settings)?)?;
                 session.script(&format!("TRUNCATE {partition}")).await?;
             }
         }
@@ -176,19 +176,22 @@ impl Cleanup {
         }
         let (expired, recent) = retention.conditions(from.part);
         let wanted = if self.counting_whole { "1 = 1" } else { &expired };
-        let rows = if self.mode == Mode::Delete { ROWS_IN_A_STEP } else { ROWS_IN_A_FILE };
-        let stretch = self.store.stretch(from, Quest { wanted, notable: &recent, rows }).await?;
-        let found: Vec<Entry> = stretch.found.into_iter().map(|(entry, _)| entry).collect();
+        let detail = &self.store.dialect().micros("o.settled_at");
+        let quest = Quest { wanted, notable: &recent, detail, rows: ROWS_IN_A_STEP };
+        let stretch = self.store.stretch(from, quest, Row::int).await?;
+        let (found, mut settled): (Vec<Entry>, Vec<i64>) = stretch.found.into_iter().unzip();
         let (batch, left) =
             found.split_at(leading(found.iter().map(|it| it.size), BYTES_IN_A_STEP));
-        if !batch.is_empty() {
-            self.done += self.remove(batch, &expired, retention).await?;
-        }
+        self.done += self.remove(batch, &expired, retention).await?;
         let caught_up = found.is_empty() && stretch.has_notable && retention.lies_in_order();
         let onward = left.first().map(|entry| entry.place).or(stretch.next.filter(|_| !caught_up));
         self.next = onward.or(next_part);
         let rests = onward.is_some() && !matches!(self.mode, Mode::Count { .. });
-        Ok(if rests { (REST * started.elapsed()).min(LONGEST_REST) } else { Duration::ZERO })
+        Ok(if rests {
+            rest(started.elapsed(), &mut settled[..batch.len()])
+        } else {
+            Duration::ZERO
+        })
     }
 
     /// Deals with a part as a whole if it can, and tells whether it did.
@@ -211,21 +214,42 @@ impl Cleanup {
         retention: &Retention,
     ) -> Result<u64, Error> {
         let Tables { dialect, history, .. } = &*self.store.tables;
-        match &self.mode {
+        let (Some(first), Some(last)) = (batch.first(), batch.last()) else { return Ok(0) };
+        let rows = match &self.mode {
             Mode::Count { .. } => return Ok(batch.len() as u64),
-            Mode::Delete => {}
-            Mode::Archive(to) => self.store.archive(batch, &retention.settings.source, to).await?,
-        }
+            // A range costs the database less than a list, and any expired row in it may go.
+            Mode::Delete => {
+                let end = Place { position: last.place.position + 1, ..last.place };
+                self.store.tables.is_between(first.place, end)
+            }
+            Mode::Archive(to) => {
+                self.store.archive(batch, &retention.settings.source, to).await?;
+                self.store.tables.is_among(batch)
+            }
+        };
         let (mut session, [settings]) =
             Session::begin_with(&*self.store.pool, [self.store.settings_query()]).await?;
-        retention.confirm(&settings)?;
+        retention.confirm(&self.store.read_settings(&settings)?)?;
         let delete = dialect.pick("DELETE", "DELETE o", "DELETE");
-        let rows = self.store.tables.is_among(batch);
         let delete = format!("{delete} FROM {history} AS o WHERE {rows} AND {expired}");
         let deleted = session.execute(delete, vec![]).await?;
         session.commit().await?;
         Ok(deleted)
     }
+}
+
+/// How long to rest after it took `work` to remove events that were settled at these times.
+///
+/// Cleanup must go through history faster than relays wrote it, or history grows for ever. So it
+/// shortens its rest to go twice as fast as they did, but always leaves writers half the time.
+fn rest(work: Duration, settled: &mut [i64]) -> Duration {
+    // The middle half, because Postgres fills gaps, and so mixes in rows of quite another time.
+    settled.sort_unstable();
+    let allowed = match settled.len() / 4 {
+        0 => Duration::MAX,
+        quarter => Duration::from_micros(settled[3 * quarter].abs_diff(settled[quarter])),
+    };
+    allowed.saturating_sub(work).clamp(work, REST * work).min(LONGEST_REST)
 }
 
 impl Job for Cleanup {

@@ -66,8 +66,7 @@ impl DrainWatch {
         let SqlStore { pool, tables } = &self.store;
         let Tables { dialect, held, lanes, .. } = &**tables;
         // While there is work, this cheap question is the only one asked.
-        let [glance] = snapshot(&**pool, [tables.drain_glance()]).await?;
-        if let Some(state) = plain_state(&glance) {
+        if let Some(state) = plain_state(&self.store.rows(tables.drain_glance()).await?) {
             return Ok(state);
         }
         // Events move between tables, so the verdict rests on one snapshot, which asks again.

@@ -1,9 +1,10 @@
 //! Which events an operator means.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use outbox_core::Timestamp;
 
+use super::query::text_literal;
 use crate::Dialect;
 
 /// Picks events by their envelope. Every field that is set must match, byte for byte.
@@ -116,20 +117,5 @@ impl HeldFilter {
         let contains = |text| format!("{find}(o.last_error, {}) > 0", text_literal(dialect, text));
         all.extend(self.cause.as_deref().map(contains));
         all.join(" AND ")
-    }
-}
-
-/// Text for a statement that takes no parameters, as a snapshot's do not. It is spelled in hex, so
-/// nothing in it can be read as SQL under any server setting.
-pub(super) fn text_literal(dialect: Dialect, text: &str) -> String {
-    let mut hex = String::with_capacity(2 * text.len());
-    for byte in text.bytes() {
-        let _ = write!(hex, "{byte:02x}");
-    }
-    match dialect {
-        // As a subquery it is decoded once, and not for each row.
-        Dialect::Postgres => format!("(SELECT convert_from(decode('{hex}', 'hex'), 'UTF8'))"),
-        Dialect::MySql => format!("_utf8mb4 x'{hex}'"),
-        Dialect::Sqlite => format!("CAST(x'{hex}' AS TEXT)"),
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use outbox_core::Timestamp;
 
 use super::census::EXACT_ROWS;
+use super::query::{number, text};
 use super::{Count, EventFilter, HeldFilter, HeldState};
 use crate::driver::Row;
 use crate::selection::Selection;
@@ -116,7 +117,7 @@ impl SqlStore {
         if found.is_empty() {
             let matches = EventFilter::id(event_id).condition(*dialect);
             let find = format!("SELECT o.id FROM {held} o WHERE {matches} ORDER BY o.id LIMIT 1");
-            found = first_column(&snapshot(&*self.pool, [find]).await?[0]);
+            found = first_column(&self.rows(find).await?);
         }
         let Some(id) = found.first() else { return Ok(Vec::new()) };
         let of_aggregate = |index| {
@@ -202,14 +203,14 @@ impl SqlStore {
             dialect.micros("o.created_at")
         );
         let query = Selection::by_id(*dialect, held, ids).select_sql(&columns);
-        let [mut found] = snapshot(&*self.pool, [query]).await?;
+        let mut found = self.rows(query).await?;
         let place: HashMap<i64, usize> = ids.iter().copied().zip(0..).collect();
         found.sort_by_cached_key(|row| place.get(&row.int(0)?).copied());
         let describe = |row: &Row| HeldEvent {
-            event_id: row.text(1).unwrap_or_default(),
-            event_type: row.text(2).unwrap_or_default(),
-            aggregate_type: row.text(3).unwrap_or_default(),
-            aggregate_id: row.text(4).unwrap_or_default(),
+            event_id: text(row, 1),
+            event_type: text(row, 2),
+            aggregate_type: text(row, 3),
+            aggregate_id: text(row, 4),
             state: HeldState::read(row.text(5)),
             size: number(row, 6),
             created_at: Timestamp::from_micros(row.int(7).unwrap_or_default()),
@@ -221,10 +222,6 @@ impl SqlStore {
         };
         Ok(found.iter().map(describe).collect())
     }
-}
-
-fn number(row: &Row, column: usize) -> u64 {
-    row.int(column).unwrap_or_default().unsigned_abs()
 }
 
 fn sql_limit(limit: usize) -> u64 {

@@ -1,6 +1,7 @@
 //! Walking history a stretch at a time. It has no index to search, so that settling stays cheap.
 
 use crate::dialect::list;
+use crate::driver::Row;
 use crate::session::{scalar, snapshot};
 use crate::tables::Tables;
 use crate::{Dialect, Error, SqlStore};
@@ -42,13 +43,15 @@ pub(super) struct Entry {
 pub(super) struct Quest<'a> {
     pub wanted: &'a str,
     pub notable: &'a str,
+    /// An expression to read from each wanted row.
+    pub detail: &'a str,
     /// About how many rows the stretch spans.
     pub rows: i64,
 }
 
-pub(super) struct Stretch {
-    /// The wanted rows with their event ids, in the order of their places.
-    pub found: Vec<(Entry, String)>,
+pub(super) struct Stretch<T> {
+    /// The wanted rows with their details, in the order of their places.
+    pub found: Vec<(Entry, T)>,
     pub has_notable: bool,
     /// Where the part's next stretch starts, if it has one.
     pub next: Option<Place>,
@@ -65,6 +68,15 @@ impl Tables {
     pub(super) fn next_part(&self, place: Place) -> Option<Place> {
         let part = place.part + 1;
         (part < self.dialect.pick(WEEKS, 1, 1)).then_some(Place { part, position: 0 })
+    }
+
+    /// A condition that row `o` of history lies from `low` up to, but not at, `high` of the same part.
+    pub(super) fn is_between(&self, low: Place, high: Place) -> String {
+        if self.dialect == Dialect::Postgres {
+            let (week, low, high) = (low.part, low.ctid(), high.ctid());
+            return format!("o.week = {week} AND o.ctid >= '{low}' AND o.ctid < '{high}'");
+        }
+        format!("o.position >= {} AND o.position < {}", low.position, high.position)
     }
 
     /// A condition that row `o` of history is one of `entries`. A place can be used again once its
@@ -87,33 +99,35 @@ impl Tables {
 }
 
 impl SqlStore {
-    pub(super) async fn stretch(&self, from: Place, quest: Quest<'_>) -> Result<Stretch, Error> {
+    pub(super) async fn stretch<T>(
+        &self,
+        from: Place,
+        quest: Quest<'_>,
+        read_detail: fn(&Row, usize) -> Option<T>,
+    ) -> Result<Stretch<T>, Error> {
         let Tables { dialect, history, .. } = &*self.tables;
         let Place { part, position } = from;
-        let (locator, range, onward, end);
+        let (locator, until, onward, end);
         if *dialect == Dialect::Postgres {
-            let block = (position >> OFFSET_BITS) + quest.rows / ROWS_IN_A_BLOCK;
-            let until = Place { part, position: block << OFFSET_BITS };
-            let (low, high) = (from.ctid(), until.ctid());
             locator = "o.ctid::text";
-            range = format!("o.week = {part} AND o.ctid >= '{low}' AND o.ctid < '{high}'");
-            onward = format!("SELECT {}", until.position);
+            until = ((position >> OFFSET_BITS) + quest.rows / ROWS_IN_A_BLOCK) << OFFSET_BITS;
+            onward = format!("SELECT {until}");
             end = format!(
                 "SELECT ((pg_relation_size('{}') / current_setting('block_size')::bigint) \
                  << {OFFSET_BITS}) - 1",
                 self.tables.partition(part)
             );
         } else {
-            let until = position.saturating_add(quest.rows);
             locator = "o.position";
-            range = format!("o.position >= {position} AND o.position < {until}");
+            until = position.saturating_add(quest.rows);
             onward = format!("SELECT min(o.position) FROM {history} o WHERE o.position >= {until}");
             end = format!("SELECT max(o.position) FROM {history} o");
         }
-        let Quest { wanted, notable, .. } = quest;
+        let Quest { wanted, notable, detail, .. } = quest;
+        let range = self.tables.is_between(from, Place { part, position: until });
         let rows = format!("FROM {history} o WHERE {range}");
         let queries = [
-            format!("SELECT {locator}, o.id, o.size_bytes, o.event_id {rows} AND {wanted}"),
+            format!("SELECT {locator}, o.id, o.size_bytes, {detail} {rows} AND {wanted}"),
             format!("SELECT 1 {rows} AND {notable} LIMIT 1"),
             onward,
             end,
@@ -122,7 +136,7 @@ impl SqlStore {
         let found = found.iter().filter_map(|row| {
             let position = row.int(0).or_else(|| Place::position_of(&row.text(0)?))?;
             let place = Place { part, position };
-            Some((Entry { id: row.int(1)?, place, size: row.int(2)? }, row.text(3)?))
+            Some((Entry { id: row.int(1)?, place, size: row.int(2)? }, read_detail(row, 3)?))
         });
         let mut found: Vec<_> = found.collect();
         found.sort_unstable_by_key(|(entry, _)| entry.place);

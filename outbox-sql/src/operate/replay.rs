@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use outbox_core::Timestamp;
 use outbox_core::limits::MAX_NAME_CHARS;
 
-use super::filter::text_literal;
 use super::history::{Entry, Place, Quest};
 use super::job::leading;
+use super::query::text_literal;
 use super::{EventFilter, Job};
+use crate::driver::Row;
 use crate::session::Session;
 use crate::tables::{EVENT_COLUMNS, Tables};
 use crate::{Error, SqlStore};
@@ -112,8 +113,13 @@ impl ReplaySearch {
 impl Job for ReplaySearch {
     async fn step(&mut self) -> Result<Option<Duration>, Error> {
         let Some(from) = self.next else { return Ok(None) };
-        let quest = Quest { wanted: &self.condition, notable: "1 = 0", rows: ROWS_IN_A_STRETCH };
-        let stretch = self.store.stretch(from, quest).await?;
+        let quest = Quest {
+            wanted: &self.condition,
+            notable: "1 = 0",
+            detail: "o.event_id",
+            rows: ROWS_IN_A_STRETCH,
+        };
+        let stretch = self.store.stretch(from, quest, Row::text).await?;
         for (entry, event_id) in stretch.found {
             let key = self.hashers.each_ref().map(|hasher| hasher.hash_one(&event_id));
             let first = self.found.entry(key).or_insert(entry);

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use super::Settings;
 use super::history::WEEKS;
-use super::settings::read_settings;
 use crate::dialect::span_micros;
-use crate::driver::{DbError, DbErrorKind, Row};
+use crate::driver::{DbError, DbErrorKind};
 use crate::session::{scalar, snapshot};
 use crate::{Dialect, Error, SqlStore};
 
@@ -26,12 +25,8 @@ impl SqlStore {
     pub(super) async fn retention(&self) -> Result<Retention, Error> {
         let dialect = self.dialect();
         let queries = [self.settings_query(), format!("SELECT {}", dialect.now())];
-        let [mut settings, now] = snapshot(&*self.pool, queries).await?;
-        // Missing settings must not be read as a retention of zero.
-        let Some(settings) = settings.pop().as_ref().map(read_settings) else {
-            let table = &self.tables.settings;
-            return Err(Error::Schema(format!("{table} has lost its row; restore it")));
-        };
+        let [settings, now] = snapshot(&*self.pool, queries).await?;
+        let settings = self.read_settings(&settings)?;
         Ok(Retention {
             archiving: settings.archive,
             settings,
@@ -48,9 +43,9 @@ fn part_at(time: i64) -> u32 {
 impl Retention {
     /// Checks the settings as read again just before rows go. A process that stalled in between
     /// would otherwise remove what an operator has since chosen to keep.
-    pub fn confirm(&self, settings: &[Row]) -> Result<(), Error> {
+    pub fn confirm(&self, settings: &Settings) -> Result<(), Error> {
         let rule = |settings: &Settings| (settings.retention, settings.archive);
-        if settings.first().map(|row| rule(&read_settings(row))) == Some(rule(&self.settings)) {
+        if rule(settings) == rule(&self.settings) {
             return Ok(());
         }
         let why = "the retention changed during cleanup; run it again";

@@ -1,7 +1,9 @@
 use std::time::Duration;
 
+use super::query::text;
 use crate::dialect::span_micros;
-use crate::session::{Session, snapshot};
+use crate::driver::Row;
+use crate::session::Session;
 use crate::tables::Tables;
 use crate::{Error, SqlStore};
 
@@ -40,8 +42,7 @@ impl SqlStore {
     /// Reads the stored settings.
     pub async fn settings(&self) -> Result<Settings, Error> {
         self.check_schema().await?;
-        let [mut rows] = snapshot(&*self.pool, [self.settings_query()]).await?;
-        Ok(read_settings(&rows.pop().unwrap_or_default()))
+        self.read_settings(&self.rows(self.settings_query()).await?)
     }
 
     pub(super) fn settings_query(&self) -> String {
@@ -52,6 +53,19 @@ impl SqlStore {
         )
     }
 
+    /// Reads the answer to [`Self::settings_query`]. A missing row must not pass for a retention of zero.
+    pub(super) fn read_settings(&self, rows: &[Row]) -> Result<Settings, Error> {
+        let lost = || format!("{} has lost its row; restore it", self.tables.settings);
+        let row = rows.first().ok_or_else(|| Error::Schema(lost()))?;
+        Ok(Settings {
+            source: text(row, 0),
+            retention: Duration::from_secs(row.int(1).unwrap_or_default().max(0).unsigned_abs()),
+            lanes: row.int(2).and_then(|lanes| lanes.try_into().ok()).unwrap_or(1),
+            paused: row.int(3) != Some(0),
+            archive: row.int(4) != Some(0),
+        })
+    }
+
     /// Changes the stored settings, and returns them. A new source or number of lanes makes every
     /// relay start over, so what was in flight is sent again.
     pub async fn configure(&self, change: &Configure) -> Result<Settings, Error> {
@@ -59,9 +73,7 @@ impl SqlStore {
         self.check_schema().await?;
         let Tables { settings, lanes, .. } = &*self.tables;
         let (mut session, fences) = self.lock_all_lanes().await?;
-        let old = read_settings(
-            &session.query(self.settings_query(), vec![]).await?.pop().unwrap_or_default(),
-        );
+        let old = self.read_settings(&session.query(self.settings_query(), vec![]).await?)?;
         // Rounding up keeps a short retention from becoming none at all.
         let seconds =
             (span_micros(change.retention.unwrap_or(old.retention)) + 999_999) / 1_000_000;
@@ -102,19 +114,9 @@ impl SqlStore {
 
     /// Pauses or resumes publishing. Writers, settling and leases go on either way.
     pub async fn set_paused(&self, paused: bool) -> Result<(), Error> {
-        self.check_schema().await?;
+        self.settings().await?;
         let update = format!("UPDATE {} SET paused = {}", self.tables.settings, u8::from(paused));
         Session::begin_with(&*self.pool, [update]).await?.0.commit().await
-    }
-}
-
-pub(super) fn read_settings(row: &crate::driver::Row) -> Settings {
-    Settings {
-        source: row.text(0).unwrap_or_default(),
-        retention: Duration::from_secs(row.int(1).unwrap_or_default().max(0).unsigned_abs()),
-        lanes: row.int(2).and_then(|lanes| lanes.try_into().ok()).unwrap_or(1),
-        paused: row.int(3) != Some(0),
-        archive: row.int(4) != Some(0),
     }
 }
 

@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use super::settings::read_settings;
 use super::{Count, Settings};
 use crate::session::snapshot;
 use crate::tables::Tables;
@@ -40,7 +39,7 @@ impl SqlStore {
             format!("SELECT name FROM {relays} WHERE {live} ORDER BY name"),
             format!("SELECT CASE WHEN {live} THEN owner END FROM {lanes} ORDER BY lane"),
         ];
-        let [mut settings, relays, owners] = snapshot(&*self.pool, queries).await?;
+        let [settings, relays, owners] = snapshot(&*self.pool, queries).await?;
         let census = self.census().await?;
         Ok(Status {
             pending: census.pending,
@@ -50,7 +49,7 @@ impl SqlStore {
             oldest_undelivered: census.oldest,
             relays: relays.iter().filter_map(|row| row.text(0)).collect(),
             owners: owners.iter().map(|row| row.text(0)).collect(),
-            settings: read_settings(&settings.pop().unwrap_or_default()),
+            settings: self.read_settings(&settings)?,
         })
     }
 }

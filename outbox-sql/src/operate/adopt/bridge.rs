@@ -3,9 +3,10 @@
 use outbox_core::limits::MAX_NAME_CHARS;
 
 use super::backlog::LEDGER;
-use super::columns::{Column, Columns, Kind, mysql_schema};
+use super::columns::{Column, Columns, Kind};
 use super::event::OldRow;
 use crate::Dialect;
+use crate::operate::query::mysql_schema;
 use crate::tables::TableName;
 
 /// Writes each new row to the outbox. It runs after the insert, when the row has its id and is

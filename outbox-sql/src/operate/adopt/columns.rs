@@ -2,6 +2,7 @@
 
 use super::{Adopt, OldOutbox};
 use crate::driver::Row;
+use crate::operate::query::{mysql_schema, text};
 use crate::tables::TableName;
 use crate::{Dialect, Error};
 
@@ -74,13 +75,9 @@ pub(super) fn catalogue(old: &TableName, dialect: Dialect) -> String {
     }
 }
 
-pub(super) fn mysql_schema(table: &TableName) -> String {
-    table.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"))
-}
-
 impl Column {
     fn read(row: &Row) -> Self {
-        let declared = row.text(1).unwrap_or_default().to_ascii_lowercase();
+        let declared = text(row, 1).to_ascii_lowercase();
         let kind = match declared.split(['(', ' ']).next().unwrap_or_default() {
             _ if declared.ends_with("[]") => Kind::Other,
             _ if declared.ends_with("binary(16)") => Kind::SixteenBytes,
@@ -96,8 +93,7 @@ impl Column {
             "timestamp" | "datetime" => Kind::Time,
             _ => Kind::Other,
         };
-        let name = row.text(0).unwrap_or_default();
-        Self { name, kind, declared, counts_up: row.int(2) == Some(1) }
+        Self { name: text(row, 0), kind, declared, counts_up: row.int(2) == Some(1) }
     }
 
     /// Only such names go into SQL.

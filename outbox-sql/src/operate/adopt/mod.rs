@@ -159,19 +159,19 @@ impl SqlStore {
     /// Plans to take the bridge off the old table `[SCHEMA.]NAME`.
     pub async fn bridge_removal(&self, table: &str) -> Result<BridgeRemoval, Error> {
         let old = self.old_table(table).await?;
-        let [found] = snapshot(&*self.pool, [trigger(&old, self.dialect(), FORWARD)]).await?;
+        let found = self.rows(trigger(&old, self.dialect(), FORWARD)).await?;
         let (store, patience) = (self.clone(), Patience::default());
         Ok(BridgeRemoval { bridged: !found.is_empty(), store, old, patience })
     }
 
     async fn old_table(&self, table: &str) -> Result<TableName, Error> {
         let old = self.resolve(&TableName::parse(table)?).await?;
-        match snapshot(&*self.pool, [catalogue(&old, self.dialect())]).await? {
-            [columns] if columns.is_empty() => Err(Error::Schema(format!(
+        if self.rows(catalogue(&old, self.dialect())).await?.is_empty() {
+            return Err(Error::Schema(format!(
                 "this database has no table named {old} that this role can see; check its schema and case"
-            ))),
-            _ => Ok(old),
+            )));
         }
+        Ok(old)
     }
 
     /// Adds the schema, for a trigger must not depend on the search path of whoever fires it.
@@ -184,8 +184,7 @@ impl SqlStore {
             Dialect::MySql if table.schema.is_none() => "SELECT DATABASE()".into(),
             _ => return Ok(table.clone()),
         };
-        let [rows] = snapshot(&*self.pool, [schema]).await?;
-        let schema = rows.first().and_then(|row| row.text(0));
+        let schema = self.row(schema).await?.text(0);
         schema.map_or(Ok(table.clone()), |schema| TableName::parse(&format!("{schema}.{table}")))
     }
 }

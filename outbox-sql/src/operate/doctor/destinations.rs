@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use outbox_core::relay::Config;
 use outbox_core::{Envelope, Finding};
 
-use super::{or_ok, text};
+use super::or_ok;
+use crate::operate::query::text;
 use crate::session::snapshot;
 use crate::tables::Tables;
 use crate::{Error, HeldFilter, SqlStore};

@@ -2,7 +2,9 @@
 
 use outbox_core::Finding;
 
-use super::{or_ok, text};
+use super::or_ok;
+use super::schema::table_names;
+use crate::operate::query::{mysql_schema, text};
 use crate::{Dialect, Error, SqlStore};
 
 const CHECK: &str = "durability";
@@ -52,7 +54,7 @@ impl SqlStore {
         let table = |suffix: &str| self.tables.name.table(Dialect::Postgres, suffix);
         let unlogged = format!(
             "SELECT oid::regclass::text FROM pg_class WHERE relpersistence <> 'p' AND oid IN ({})",
-            self.table_names(|suffix| format!("to_regclass('{}')", table(suffix)))
+            table_names(|suffix| format!("to_regclass('{}')", table(suffix)))
         );
         for table in self.rows(unlogged).await?.iter().map(|row| text(row, 0)) {
             let seen = format!("{table} is unlogged, so a crash empties it");
@@ -64,7 +66,7 @@ impl SqlStore {
     async fn mysql_durability(&self) -> Result<Vec<Finding>, Error> {
         let settings = "SELECT CAST(@@innodb_flush_log_at_trx_commit AS SIGNED), \
                         CAST(@@log_bin AS SIGNED), CAST(@@sync_binlog AS SIGNED)";
-        let row = self.rows(settings).await?.pop().unwrap_or_default();
+        let row = self.row(settings).await?;
         let [flush, binlog, sync] = [0, 1, 2].map(|column| row.int(column).unwrap_or_default());
         // MariaDB's 3 flushes even more often than 1.
         let weak = [
@@ -80,8 +82,8 @@ impl SqlStore {
             "SELECT CONCAT('`', table_schema, '`.`', table_name, '`'), engine \
              FROM information_schema.tables \
              WHERE table_schema = {} AND table_name IN ({}) AND engine <> 'InnoDB'",
-            self.mysql_schema(),
-            self.table_names(|suffix| format!("'{}'", name.bare(Dialect::MySql, suffix)))
+            mysql_schema(name),
+            table_names(|suffix| format!("'{}'", name.bare(Dialect::MySql, suffix)))
         );
         for row in self.rows(engines).await? {
             let (table, engine) = (text(&row, 0), text(&row, 1));
@@ -99,7 +101,7 @@ impl SqlStore {
     async fn sqlite_durability(&self) -> Result<Vec<Finding>, Error> {
         let settings =
             "SELECT journal_mode, synchronous FROM pragma_journal_mode, pragma_synchronous";
-        let row = self.rows(settings).await?.pop().unwrap_or_default();
+        let row = self.row(settings).await?;
         let (mode, mut findings) = (text(&row, 0), Vec::new());
         let wal = "PRAGMA journal_mode = WAL";
         match mode.as_str() {

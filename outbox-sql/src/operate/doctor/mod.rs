@@ -11,8 +11,6 @@ use std::time::Duration;
 
 use outbox_core::Finding;
 
-use crate::driver::Row;
-use crate::session::snapshot;
 use crate::{Error, SqlStore};
 
 /// What [`SqlStore::doctor`] looks at.
@@ -54,11 +52,6 @@ impl SqlStore {
         findings.extend(judged("transactions", transactions));
         Ok(findings)
     }
-
-    async fn rows(&self, query: impl Into<String>) -> Result<Vec<Row>, Error> {
-        let [rows] = snapshot(&*self.pool, [query.into()]).await?;
-        Ok(rows)
-    }
 }
 
 /// A check that could not run must not pass for one that found nothing.
@@ -72,8 +65,4 @@ fn judged(check: &'static str, result: Result<Vec<Finding>, Error>) -> Vec<Findi
 /// The findings, or one that says all is well.
 fn or_ok(findings: Vec<Finding>, check: &'static str, seen: impl Into<String>) -> Vec<Finding> {
     if findings.is_empty() { vec![Finding::ok(check, seen)] } else { findings }
-}
-
-fn text(row: &Row, column: usize) -> String {
-    row.text(column).unwrap_or_default()
 }

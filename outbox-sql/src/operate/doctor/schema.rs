@@ -2,11 +2,12 @@
 
 use outbox_core::Finding;
 
-use super::{or_ok, text};
+use super::or_ok;
 use crate::driver::{DbError, DbErrorKind};
+use crate::operate::query::{mysql_schema, text};
 use crate::session::Session;
 use crate::tables::Tables;
-use crate::{Dialect, Error, SqlStore};
+use crate::{Dialect, Error, Outbox, Role, SqlStore};
 
 const TABLES: [&str; 7] = ["", "_held", "_scheduled", "_history", "_settings", "_lanes", "_relays"];
 const INDEXES: [&str; 5] = ["held_order", "held_heads", "held_due", "held_awaits", "scheduled_due"];
@@ -59,18 +60,9 @@ impl SqlStore {
         let query = format!(
             "SELECT 1 FROM information_schema.statistics WHERE table_schema = {} \
              AND table_name = '{table}' AND index_name = '{index}'",
-            self.mysql_schema()
+            mysql_schema(name)
         );
         (format!("the index {index} of {table}"), query)
-    }
-
-    pub(super) fn mysql_schema(&self) -> String {
-        self.tables.name.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"))
-    }
-
-    /// The names of the tables, as a list for `IN`.
-    pub(super) fn table_names(&self, wrap: impl Fn(&str) -> String) -> String {
-        TABLES.map(wrap).join(", ")
     }
 
     pub(super) async fn examine_grants(&self) -> Result<Vec<Finding>, Error> {
@@ -96,9 +88,8 @@ impl SqlStore {
         }
         // A truncation cannot be tried on no rows, so the catalogue is asked instead.
         let lacking = format!(
-            "SELECT format('no %s on %s', wanted, inhrelid::regclass) \
-             FROM pg_inherits, unnest(ARRAY['SELECT', 'DELETE', 'TRUNCATE']) wanted \
-             WHERE inhparent = '{history}'::regclass AND NOT has_table_privilege(inhrelid, wanted)"
+            "SELECT format('no TRUNCATE on %s', inhrelid::regclass) FROM pg_inherits \
+             WHERE inhparent = '{history}'::regclass AND NOT has_table_privilege(inhrelid, 'TRUNCATE')"
         );
         match self.rows(lacking).await?.first() {
             Some(row) => Err(DbError::new(DbErrorKind::Denied, text(row, 0)).into()),
@@ -108,24 +99,12 @@ impl SqlStore {
 
     async fn denied(&self, error: &Error) -> Result<Finding, Error> {
         let Tables { dialect, name, .. } = &*self.tables;
-        let who = dialect.pick("quote_ident(current_user)", "CURRENT_USER()", "''");
-        let role = self.rows(format!("SELECT {who}")).await?.first().map(|row| text(row, 0));
-        let role = role.unwrap_or_default();
-        let tables = self.table_names(|suffix| name.table(*dialect, suffix));
-        let [migrations, sequence] = ["_migrations", "_id_seq"].map(|it| name.table(*dialect, it));
-        let weeks =
-            Vec::from_iter((0..8).map(|week| name.table(*dialect, &format!("_history_{week}"))));
-        let weeks = weeks.join(", ");
-        let fix = match dialect {
-            Dialect::Postgres => format!(
-                "GRANT SELECT, INSERT, UPDATE, DELETE ON {tables} TO {role}; \
-                 GRANT SELECT ON {migrations}, {sequence} TO {role}; \
-                 GRANT SELECT, DELETE, TRUNCATE ON {weeks} TO {role}"
-            ),
-            Dialect::MySql => format!(
-                "grant {role} SELECT on {migrations}, and SELECT, INSERT, UPDATE, DELETE on each of {tables}"
-            ),
-            Dialect::Sqlite => "let this user write the database file and its directory".into(),
+        let fix = if *dialect == Dialect::Sqlite {
+            "let this user write the database file and its directory".into()
+        } else {
+            let who = dialect.pick("SELECT current_user::text", "SELECT CURRENT_USER()", "");
+            let (outbox, role) = (Outbox::in_table(&name.to_string())?, self.row(who).await?);
+            outbox.grants_sql(*dialect, Role::Relay, &text(&role, 0))?.trim().replace('\n', " ")
         };
         let message = error.to_string();
         let cause = message.rsplit_once("; ").map_or(&*message, |(cause, _)| cause);
@@ -135,6 +114,11 @@ impl SqlStore {
             fix,
         ))
     }
+}
+
+/// The names of the tables, as a list for `IN`.
+pub(super) fn table_names(wrap: impl Fn(&str) -> String) -> String {
+    TABLES.map(wrap).join(", ")
 }
 
 pub(super) fn is_denial(error: &Error) -> bool {

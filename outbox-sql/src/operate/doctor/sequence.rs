@@ -3,6 +3,7 @@
 use outbox_core::Finding;
 
 use super::or_ok;
+use crate::operate::query::mysql_schema;
 use crate::session::{scalar, snapshot};
 use crate::tables::Tables;
 use crate::{Dialect, Error, SqlStore};
@@ -21,7 +22,7 @@ impl SqlStore {
             Dialect::MySql => format!(
                 "SELECT CAST(auto_increment AS SIGNED) - 1 FROM information_schema.tables \
                  WHERE table_schema = {} AND table_name = '{table}'",
-                self.mysql_schema()
+                mysql_schema(name)
             ),
             Dialect::Sqlite => {
                 format!("SELECT seq FROM sqlite_sequence WHERE name = '{table}' COLLATE NOCASE")

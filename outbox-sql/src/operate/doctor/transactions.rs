@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use outbox_core::Finding;
 
+use super::or_ok;
 use super::schema::is_denial;
-use super::{or_ok, text};
 use crate::dialect::span_micros;
+use crate::operate::query::text;
 use crate::{Dialect, Error, SqlStore};
 
 const CHECK: &str = "transactions";
