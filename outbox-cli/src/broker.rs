@@ -27,6 +27,14 @@ pub struct BrokerSettings {
     pub broker_option_file: Vec<(String, String)>,
 }
 
+#[derive(clap::Args)]
+pub struct Routing {
+    /// Where events go; takes {aggregate_type}, {aggregate_id} and {event_type}
+    #[arg(long, env = "OUTBOX_DESTINATION", value_name = "TEMPLATE")]
+    #[arg(default_value = "outbox.event.{aggregate_type}")]
+    pub destination: Template,
+}
+
 /// Match on it once, outside the relay, so that no publish pays for the choice.
 pub enum AnyBroker {
     Kafka(Box<Kafka>),

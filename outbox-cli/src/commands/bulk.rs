@@ -1,18 +1,44 @@
-//! What the commands that act on many events share: choosing them, and reporting.
+//! What the commands that act on many events share: choosing them, asking, and reporting.
 
 use std::io;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
-use jiff::tz::Offset;
+use anyhow::{Result, ensure};
 use outbox_core::Timestamp;
-use outbox_sql::EventFilter;
+use outbox_sql::{EventFilter, Job};
 use serde_json::json;
 
 use crate::settings::values;
-use crate::terminal::{counted, print_json, print_line};
+use crate::terminal::{Consent, counted, drive, print_json, print_line};
 
+// What can be asked of an event in an outbox, and of a message in an inbox.
 #[derive(Clone, clap::Args)]
+pub struct Kinds {
+    /// Only events of this type
+    #[arg(long, visible_alias = "type", value_name = "TYPE")]
+    pub event_type: Option<String>,
+    /// Only events of this type of aggregate
+    #[arg(long, value_name = "TYPE")]
+    pub aggregate_type: Option<String>,
+    /// Only events of the aggregate with this id
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    pub aggregate_id: Option<String>,
+    /// Use no filter
+    #[arg(long)]
+    all: bool,
+}
+
+impl Kinds {
+    /// A forgotten filter must not `verb` everything.
+    pub fn require_choice(&self, unfiltered: bool, verb: &str) -> Result<()> {
+        ensure!(
+            self.all || !unfiltered,
+            "say what to {verb}: pass --event-id, a filter such as --aggregate-id, or --all"
+        );
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Filters {
     /// Short for --event-id
     #[arg(value_name = "EVENT_ID")]
@@ -20,43 +46,54 @@ pub struct Filters {
     /// Only the event with this id; may be repeated
     #[arg(long, value_name = "ID", allow_hyphen_values = true)]
     event_id: Vec<String>,
-    /// Only events of this type
-    #[arg(long, visible_alias = "type", value_name = "TYPE")]
-    event_type: Option<String>,
-    /// Only events of this type of aggregate
-    #[arg(long, value_name = "TYPE")]
-    aggregate_type: Option<String>,
-    /// Only events of the aggregate with this id
-    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
-    aggregate_id: Option<String>,
     /// Only events created at or after this: 2026-03-01, "2026-03-01 14:00" (UTC), RFC 3339, or "2h ago"
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
     since: Option<Timestamp>,
     /// Only events created before this
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
     until: Option<Timestamp>,
+    #[command(flatten)]
+    pub kinds: Kinds,
 }
 
-impl From<Filters> for EventFilter {
-    fn from(filters: Filters) -> Self {
-        let Filters { ids, event_id, event_type, aggregate_type, aggregate_id, since, until } =
-            filters;
-        let event_ids = [ids, event_id].concat();
-        Self { event_ids, event_type, aggregate_type, aggregate_id, since, until }
+impl Filters {
+    pub fn events(&self) -> EventFilter {
+        let Kinds { event_type, aggregate_type, aggregate_id, .. } = self.kinds.clone();
+        let (since, until) = (self.since, self.until);
+        let event_ids = [&self.ids[..], &self.event_id].concat();
+        EventFilter { event_ids, event_type, aggregate_type, aggregate_id, since, until }
     }
 }
 
-/// Reads a time with an offset, a date or time in UTC, or a span before now.
-pub fn time(text: &str) -> Result<Timestamp> {
-    let text = text.trim();
-    let in_utc = || Offset::UTC.to_timestamp(text.trim_end_matches(" UTC").parse().ok()?).ok();
-    if let Some(time) = text.parse::<jiff::Timestamp>().ok().or_else(in_utc) {
-        return Ok(Timestamp::from_micros(time.as_microsecond()));
+/// What is to be done to some events, in an operator's words.
+pub struct Action<'a> {
+    pub verb: &'a str,
+    pub verbed: &'a str,
+    /// What follows "3 events" in the question.
+    pub whither: &'a str,
+    pub consequences: &'a [&'a str],
+}
+
+pub const RETRY: Action =
+    Action { verb: "retry", verbed: "retried", whither: "", consequences: &[] };
+pub const DISCARD: Action = Action { verb: "discard", verbed: "discarded", ..RETRY };
+
+impl Action<'_> {
+    /// Asks, runs the job on its `matched` events, and reports.
+    pub async fn carry_out(
+        &self,
+        mut job: impl Job,
+        matched: u64,
+        consent: &Consent,
+        json: bool,
+    ) -> Result<()> {
+        let action = format!("{} {}{}", self.verb, counted(matched, "event"), self.whither);
+        let done = match matched > 0 && consent.allows(&action, self.consequences)? {
+            true => Some(drive(&mut job, self.verbed).await?),
+            false => None,
+        };
+        Ok(report(json, self.verbed, matched, done)?)
     }
-    let ago = values::duration(text.trim_end_matches("ago"))
-        .ok()
-        .context("write a time such as 2026-03-01, 2026-03-01T14:00:00+01:00 or \"2h ago\"")?;
-    Ok(SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH).into())
 }
 
 /// Reports that `done` of the `matched` events were `verbed`. In a dry run `done` is `None`.

@@ -1,10 +1,10 @@
-use std::io::{Write, stdout};
 use std::time::Duration;
 
 use outbox_sql::{Configure, Settings};
 
 use crate::database::{Database, promptly};
 use crate::settings::values;
+use crate::terminal::Table;
 
 /// Show or change the settings that are stored in the database, for every relay
 #[derive(clap::Args)]
@@ -38,8 +38,11 @@ impl Args {
                 true => promptly(store.settings()).await?,
                 false => promptly(store.configure(&change)).await?,
             };
-        let retention = humantime::format_duration(retention);
-        writeln!(stdout(), "retention  {retention}\narchive    {archive}")?;
-        Ok(writeln!(stdout(), "lanes      {lanes}\nsource     {source}")?)
+        let mut table = Table::default();
+        table.row(["retention", &values::shown(retention)]);
+        table.row(["archive", &archive.to_string()]);
+        table.row(["lanes", &lanes.to_string()]);
+        table.row(["source", &source]);
+        Ok(table.print()?)
     }
 }

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use outbox_core::relay::Config;
-use outbox_core::{Finding, Severity, Template};
+use outbox_core::{Finding, Severity};
 use outbox_sql::{Checkup, SqlStore};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::broker::{AnyBroker, BrokerSettings};
+use crate::broker::{AnyBroker, BrokerSettings, Routing};
 use crate::database::{Database, promptly};
-use crate::settings::values;
+use crate::settings::values::{self, shown};
 use crate::terminal::{print_json, print_line};
 
 const UNWELL: u8 = 3;
@@ -29,16 +29,15 @@ pub struct Args {
     database: Database,
     #[command(flatten)]
     broker: BrokerSettings,
-    /// Where the relay sends events
-    #[arg(long, env = "OUTBOX_DESTINATION", value_name = "TEMPLATE")]
-    #[arg(default_value = "outbox.event.{aggregate_type}")]
-    destination: Template,
+    #[command(flatten)]
+    routing: Routing,
     /// The shortest time for which a consumer keeps its markers
     #[arg(long, env = "OUTBOX_MARKER_RETENTION", value_name = "DURATION")]
-    #[arg(default_value = "30d", value_parser = values::duration)]
+    #[arg(default_value = shown(Checkup::default().marker_retention), value_parser = values::duration)]
     marker_retention: Duration,
     /// Report transactions that have been open for this long
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    #[arg(default_value = shown(Checkup::default().transaction_age))]
     transaction_age: Duration,
     /// Print the findings as JSON
     #[arg(long)]
@@ -69,7 +68,7 @@ impl Args {
     }
 
     async fn examine(&self, broker: &AnyBroker, store: &SqlStore) -> Result<Vec<Finding>> {
-        let config = Config { destination: self.destination.clone(), ..Config::default() };
+        let config = Config { destination: self.routing.destination.clone(), ..Config::default() };
         // If the tables cannot be read, another finding says why, and the login is still checked.
         let destinations = promptly(store.destinations(&config)).await.unwrap_or_default();
         let diagnosis = async {

@@ -2,9 +2,10 @@ use anyhow::bail;
 use outbox_core::Timestamp;
 use outbox_sql::{EventFilter, ReplayRequest};
 
-use super::bulk::{Filters, report, time};
+use super::bulk::{Action, Filters};
 use crate::database::{Database, promptly};
-use crate::terminal::{Consent, counted, drive};
+use crate::settings::values;
+use crate::terminal::{Consent, drive};
 
 const CONSEQUENCES: [&str; 2] = [
     "The events keep their ids: consumers that use the guard will skip those they have seen, \
@@ -24,11 +25,8 @@ pub struct Args {
     #[command(flatten)]
     filters: Filters,
     /// Only events that were published at or after this, whenever they were created
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = values::time)]
     published_since: Option<Timestamp>,
-    /// Replay everything, with no filter
-    #[arg(long)]
-    all: bool,
     /// Choose among the discarded events, instead of the published ones
     #[arg(long)]
     discarded: bool,
@@ -45,14 +43,13 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { published_since: settled_since, discarded, destination, .. } = self;
-        let events = EventFilter::from(self.filters);
-        if !self.all && events == EventFilter::default() && settled_since.is_none() {
-            bail!("say what to replay: pass --event-id, a filter such as --since, or --all");
-        }
+        let events = self.filters.events();
+        let unfiltered = events == EventFilter::default() && settled_since.is_none();
+        self.filters.kinds.require_choice(unfiltered, "replay")?;
         let request = ReplayRequest { events, settled_since, discarded, destination };
         let mut search = promptly(self.database.store()?.replay(&request)).await?;
         drive(&mut search, "found").await?;
-        let mut replay = search.finish().await?;
+        let replay = search.finish().await?;
         let matched = replay.count();
         if matched == 0 && !request.events.event_ids.is_empty() {
             bail!(
@@ -60,12 +57,9 @@ impl Args {
                  or discarded (pass --discarded)"
             );
         }
-        let to = request.destination.map(|name| format!(" to {name}")).unwrap_or_default();
-        let action = format!("replay {}{to}", counted(matched, "event"));
-        let done = match matched > 0 && self.consent.allows(&action, &CONSEQUENCES)? {
-            true => Some(drive(&mut replay, "replayed").await?),
-            false => None,
-        };
-        Ok(report(self.json, "replayed", matched, done)?)
+        let whither = &request.destination.map(|name| format!(" to {name}")).unwrap_or_default();
+        let action =
+            Action { verb: "replay", verbed: "replayed", whither, consequences: &CONSEQUENCES };
+        action.carry_out(replay, matched, &self.consent, self.json).await
     }
 }

@@ -30,7 +30,12 @@ impl File {
         let table: Table = text.parse().map_err(|error: toml::de::Error| {
             let before = error.span().map_or(0, |span| span.start);
             let line = 1 + text.bytes().take(before).filter(|byte| *byte == b'\n').count();
-            anyhow!("{}, line {line}, is not valid TOML: {}", path.display(), error.message())
+            // It comes with text that is copied from a web page, and no editor shows it.
+            let problem = match text.lines().nth(line - 1).is_some_and(|it| it.contains('\u{a0}')) {
+                true => "it has a non-breaking space; type its spaces again",
+                false => error.message(),
+            };
+            anyhow!("{}, line {line}, is not valid TOML: {problem}", path.display())
         })?;
         let known = all_settings(root);
         let mut values = BTreeMap::new();

@@ -152,6 +152,8 @@ async fn each_printed_role_can_do_its_job_and_no_more() {
         let bad = "INSERT INTO @outbox (event_id, aggregate_id, event_type, headers) \
             VALUES ('bad', '3', 'a', '[]'), ('behind', '3', 'b', NULL)";
         run_as(writer, &database.expand(bad)).await.unwrap();
+        let checked = as_user(relay, &["doctor"]).run().await.stdout;
+        assert!(checked.contains("can do all that a relay does"), "{checked}");
         as_user(relay, &drain).run().await.exited(3);
         for words in [
             &["status"][..],

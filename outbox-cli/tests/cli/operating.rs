@@ -1,6 +1,9 @@
 //! An operator's commands, beside running relays.
 
+use std::time::Instant;
+
 use outbox_core::Message;
+use outbox_sql::Job;
 use serde_json::{Value, json};
 
 use crate::support::{DATABASES, Database, Engine, Kind, Topic, Traffic, eventually};
@@ -189,10 +192,13 @@ async fn status_follows_a_pause_and_a_resume() {
     database.command(&["pause"]).succeeds().await;
     database.enqueue([Traffic::event("b", 0)]).await;
     let _relay = database.command(&["relay", "--broker", "stdout:", "--name", "night"]).start();
-    let status = async || json(&database, &["status"]).await;
-    eventually("the lane is owned", async || status().await["owners"][0].is_string()).await;
-
-    let mut status = status().await;
+    // One reading is judged, because on an overloaded machine the lease can lapse before another.
+    let mut status = Value::Null;
+    eventually("the lane is owned", async || {
+        status = json(&database, &["status"]).await;
+        status["owners"][0].is_string() && status["relays"][0].is_string()
+    })
+    .await;
     assert!(status["oldest_undelivered_seconds"].take().as_f64() > Some(0.0));
     let relay = status["relays"][0].as_str().filter(|name| name.starts_with("night")).unwrap();
     let expected = json!({
@@ -233,4 +239,54 @@ async fn cleanup_asks_first_and_once_it_has_archived_refuses_to_just_delete() {
     assert!(database.command(&["cleanup", "--yes"]).fails().await.contains("must be archived"));
     database.command(&["configure", "--archive", "false"]).succeeds().await;
     database.command(&["cleanup", "--yes"]).succeeds().await;
+}
+
+/// Fills history with 20,000 expired events that were settled `apart` seconds from each other, and
+/// one that is recent. Tells for each rest of its cleanup whether it was longer than the work.
+async fn rests_longer(engine: Engine, apart: &str) -> Vec<bool> {
+    let database = Database::migrated(engine).await;
+    let seconds = format!("1500000000 + n * {apart}");
+    let then = match engine {
+        Engine::MySql => format!("FROM_UNIXTIME({seconds})"),
+        Engine::Sqlite => format!("datetime({seconds}, 'unixepoch')"),
+        _ => format!("to_timestamp({seconds})"),
+    };
+    let hundred = Vec::from_iter((0..100).map(|n| format!("SELECT {n} AS n"))).join(" UNION ALL ");
+    // Postgres steps by blocks, so the rows must be of a usual size.
+    let padding = "x".repeat(300);
+    let fill = format!(
+        "INSERT INTO @outbox_history (id, size_bytes, created_at, event_id, aggregate_type, \
+         aggregate_id, event_type, state, attempts, reason, settled_at) \
+         SELECT n, 0, CURRENT_TIMESTAMP, 'e', 'a', 'a', 't', 'published', 1, '{padding}', \
+         CASE n WHEN 777 THEN CURRENT_TIMESTAMP ELSE {then} END \
+         FROM (SELECT a.n + 100 * b.n + 10000 * c.n AS n FROM ({hundred}) a, ({hundred}) b, \
+         ({hundred}) c WHERE c.n < 3) numbers WHERE n <= 20000 ORDER BY n"
+    );
+    database.sql(&fill).await;
+    let (mut cleanup, mut longer) = (database.store().cleanup().await.unwrap(), Vec::new());
+    let mut start = Instant::now();
+    while let Some(rest) = cleanup.step().await.unwrap() {
+        longer.extend((!rest.is_zero()).then(|| rest > start.elapsed()));
+        start = Instant::now();
+    }
+    assert_eq!((cleanup.done(), database.count("published").await), (20_000, 1));
+    longer
+}
+
+#[tokio::test]
+async fn cleanup_rests_less_only_where_it_would_fall_behind_the_relays() {
+    for engine in DATABASES {
+        let (busy, quiet) = (rests_longer(engine, "0").await, rests_longer(engine, "60").await);
+        assert!(!busy.is_empty() && !busy.contains(&true), "{engine:?}: {busy:?}");
+        assert!(quiet.contains(&true), "{engine:?}: {quiet:?}");
+    }
+}
+
+#[tokio::test]
+async fn settings_that_have_lost_their_row_are_not_taken_for_defaults() {
+    let database = Database::migrated(Engine::Sqlite).await;
+    database.sql("DELETE FROM @outbox_settings").await;
+    for words in [&["status"][..], &["pause"], &["configure"], &["cleanup", "--yes"]] {
+        assert!(database.command(words).fails().await.contains("has lost its row"), "{words:?}");
+    }
 }

@@ -80,9 +80,7 @@ async fn an_operator_finds_parked_messages_and_retries_or_discards_them() {
             "{text}"
         );
     }
-    assert!(
-        inbox(&["show", "--event-id", "a2", "--payload"]).succeeds().await.contains("secret a2")
-    );
+    assert!(inbox(&["show", "a2", "--payload"]).succeeds().await.contains("secret a2"));
 
     assert!(inbox(&["discard", "--yes"]).fails().await.contains("say what to discard"));
     assert!(
@@ -104,4 +102,12 @@ async fn an_operator_finds_parked_messages_and_retries_or_discards_them() {
         *billing.0.1.lock().unwrap(),
         ["secret c", "secret b2", "secret a-poison", "secret a2"]
     );
+
+    // What is parked while the operator reads the question is not what they agreed to lose.
+    billing.0.0.store(false, SeqCst);
+    let park = async |order, id| consumer.deliver(message(order, id)).await.map(|_| ()).unwrap();
+    park("4", "d-poison").await;
+    let said = inbox(&["discard", "--all"]).agreed_after(park("5", "e-poison")).await;
+    assert!(said.contains("1 event discarded"), "{said}");
+    assert!(inbox(&["show"]).succeeds().await.contains("e-poison"));
 }

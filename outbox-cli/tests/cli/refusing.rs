@@ -38,6 +38,7 @@ async fn a_bad_database_url_is_explained() {
     }
     refused(outbox(&["migrate", "--database", "sqlite://no/such/shop.db"]), "directory").await;
     refused(outbox(&["migrate"]), "pass --database").await;
+    refused(outbox(&["migrate", "--database-file", "url"]).file("url", "\n"), "is empty").await;
 }
 
 #[tokio::test]
@@ -108,6 +109,7 @@ async fn a_misplaced_secret_is_not_echoed() {
     for (text, cause) in [
         (format!("\ndatabase = {url}"), "outbox.toml, line 2"),
         (format!("database = \"{url}"), "line 1"),
+        (format!("database =\u{a0}\"{url}\""), "non-breaking space"),
         (format!("databse = \"{url}\""), "\"databse\" in outbox.toml is not a setting"),
         (format!("database = [\"{url}\"]"), "single value"),
         (format!("window = \"{url}\""), "window in outbox.toml"),

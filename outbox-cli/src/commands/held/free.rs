@@ -3,9 +3,9 @@ use outbox_sql::{Heads, HeldFilter, HeldState};
 
 use super::Choice;
 use super::look::not_held;
-use crate::commands::bulk::report;
+use crate::commands::bulk::{Action, DISCARD, RETRY};
 use crate::database::promptly;
-use crate::terminal::{Consent, counted, drive};
+use crate::terminal::Consent;
 
 const GAP: &str = "A discarded event is not published. The events behind it go on without it, \
     so consumers will see a gap in its aggregate's order.";
@@ -50,12 +50,7 @@ impl Retry {
         let matched = heads.count();
         // One event, by name, is neither a loss nor a bulk action.
         consent.yes |= matched == 1 && filter.events.event_ids.len() == 1;
-        let action = format!("retry {}", counted(matched, "event"));
-        let done = match matched > 0 && consent.allows(&action, &[])? {
-            true => Some(drive(&mut heads.retry(), "retried").await?),
-            false => None,
-        };
-        Ok(report(choice.json, "retried", matched, done)?)
+        RETRY.carry_out(heads.retry(), matched, &consent, choice.json).await
     }
 }
 
@@ -71,23 +66,14 @@ impl Discard {
             filter.state.get_or_insert(HeldState::Dead);
         }
         let heads = select(&choice, &filter).await?;
-        let matched = heads.count();
-        let mut discarding = heads.discard(&reason)?;
-        let action = format!("discard {}", counted(matched, "event"));
-        let done = match matched > 0 && consent.allows(&action, &[GAP, KEPT])? {
-            true => Some(drive(&mut discarding, "discarded").await?),
-            false => None,
-        };
-        Ok(report(choice.json, "discarded", matched, done)?)
+        let (matched, action) = (heads.count(), Action { consequences: &[GAP, KEPT], ..DISCARD });
+        action.carry_out(heads.discard(&reason)?, matched, &consent, choice.json).await
     }
 }
 
 fn narrowed(choice: &Choice, verb: &str) -> Result<HeldFilter> {
     let filter = choice.filter();
-    if !choice.all && filter == HeldFilter::default() {
-        bail!("say what to {verb}: pass --event-id, a filter such as --cause, or --all");
-    }
-    Ok(filter)
+    choice.filters.kinds.require_choice(filter == HeldFilter::default(), verb).map(|()| filter)
 }
 
 /// Selects the heads. If any event that was named is not among them, it fails and says why.

@@ -51,9 +51,6 @@ struct Choice {
     /// Only heads whose last error contains this text
     #[arg(long, value_name = "TEXT")]
     cause: Option<String>,
-    /// Use no filter
-    #[arg(long)]
-    all: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -76,6 +73,6 @@ impl Choice {
             State::Retrying => HeldState::Retrying,
             State::Ready => HeldState::Ready,
         });
-        HeldFilter { events: self.filters.clone().into(), state, cause: self.cause.clone() }
+        HeldFilter { events: self.filters.events(), state, cause: self.cause.clone() }
     }
 }

@@ -1,10 +1,13 @@
+use std::time::Duration;
+
 use anyhow::{Result, bail};
-use outbox_sql::inbox::{ParkedFilter, ParkedState};
+use outbox_sql::inbox::{InboxAdmin, ParkedFilter, ParkedState};
+use outbox_sql::{Error, Job};
 
 use super::Choice;
-use crate::commands::bulk::report;
+use crate::commands::bulk::{Action, DISCARD, RETRY};
 use crate::database::promptly;
-use crate::terminal::{Consent, counted};
+use crate::terminal::Consent;
 
 const LOSS: &str = "A discarded message is deleted and never handled, nor is a later copy of it. \
     The messages behind it go on without it.";
@@ -39,45 +42,67 @@ pub struct Discard {
 impl Retry {
     pub async fn run(self) -> Result<()> {
         let Self { choice, mut consent } = self;
-        let (admin, mut filter) = (choice.admin()?, narrowed(&choice, "retry")?);
-        if *filter.state.get_or_insert(ParkedState::Parked) != ParkedState::Parked {
+        if choice.filter().state.is_some_and(|state| state != ParkedState::Parked) {
             bail!("only messages in the state `parked` can be retried; the others follow unaided");
         }
-        let matched = promptly(admin.count(&filter)).await?;
+        let (job, matched) = Freeing::select(&choice, false).await?;
         consent.yes |= matched == 1 && choice.names_a_message();
-        let done = match matched > 0
-            && consent.allows(&format!("retry {}", counted(matched, "event")), &[])?
-        {
-            true => Some(admin.retry(&filter).await?),
-            false => None,
-        };
-        Ok(report(choice.json, "retried", matched, done)?)
+        RETRY.carry_out(job, matched, &consent, choice.json).await
     }
 }
 
 impl Discard {
     pub async fn run(self) -> Result<()> {
-        let Self { choice, consent } = self;
-        let (admin, mut filter) = (choice.admin()?, narrowed(&choice, "discard")?);
-        if !choice.names_a_message() {
-            // The others would be handled in the end, and `--all` must not lose them.
-            filter.state.get_or_insert(ParkedState::Parked);
-        }
-        let matched = promptly(admin.count(&filter)).await?;
-        let done = match matched > 0
-            && consent.allows(&format!("discard {}", counted(matched, "event")), &[LOSS])?
-        {
-            true => Some(admin.discard(&filter).await?),
-            false => None,
-        };
-        Ok(report(choice.json, "discarded", matched, done)?)
+        let (job, matched) = Freeing::select(&self.choice, true).await?;
+        let action = Action { consequences: &[LOSS], ..DISCARD };
+        action.carry_out(job, matched, &self.consent, self.choice.json).await
     }
 }
 
-fn narrowed(choice: &Choice, verb: &str) -> Result<ParkedFilter> {
-    let filter = choice.filter();
-    if !choice.all && filter == ParkedFilter::default() {
-        bail!("say what to {verb}: pass --number, a filter such as --consumer, or --all");
+/// The messages that matched when the operator was asked. One that is parked later is spared.
+struct Freeing {
+    admin: InboxAdmin,
+    filter: ParkedFilter,
+    discard: bool,
+    numbers: Vec<i64>,
+    done: u64,
+}
+
+impl Freeing {
+    async fn select(choice: &Choice, discard: bool) -> Result<(Self, u64)> {
+        let (mut filter, action) = (choice.filter(), if discard { DISCARD } else { RETRY });
+        choice.kinds.require_choice(filter == ParkedFilter::default(), action.verb)?;
+        if !(discard && choice.names_a_message()) {
+            // The others would be handled in the end, and `--all` must not lose them.
+            filter.state.get_or_insert(ParkedState::Parked);
+        }
+        let (admin, mut numbers) = (choice.admin()?, Vec::new());
+        loop {
+            let after = numbers.last().copied().unwrap_or(0);
+            let page = promptly(admin.list(&filter, after, usize::MAX)).await?;
+            if page.is_empty() {
+                let matched = numbers.len() as u64;
+                return Ok((Self { admin, filter, discard, numbers, done: 0 }, matched));
+            }
+            numbers.extend(page.iter().map(|message| message.number));
+        }
     }
-    Ok(filter)
+}
+
+impl Job for Freeing {
+    /// Newest first: discarding a head releases the next message, which a running consumer could
+    /// apply before its turn to be discarded.
+    async fn step(&mut self) -> Result<Option<Duration>, Error> {
+        let Some(number) = self.numbers.pop() else { return Ok(None) };
+        let one = ParkedFilter { number: Some(number), ..self.filter.clone() };
+        self.done += match self.discard {
+            true => self.admin.discard(&one).await?,
+            false => self.admin.retry(&one).await?,
+        };
+        Ok(Some(Duration::ZERO))
+    }
+
+    fn done(&self) -> u64 {
+        self.done
+    }
 }

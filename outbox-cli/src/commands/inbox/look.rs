@@ -93,16 +93,11 @@ impl Show {
         if self.choice.json {
             return Ok(print_json(&facts)?);
         }
-        // Not a table, which would cut a long body short.
-        for (name, value) in
-            facts.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
-        {
-            print_line(format!(
-                "{name:<16}{}",
-                value.as_str().map_or(value.to_string(), str::to_owned)
-            ))?;
+        let mut table = Table::default();
+        for (name, value) in facts.as_object().into_iter().flatten().filter(|it| !it.1.is_null()) {
+            table.row([name, &value.as_str().map_or(value.to_string(), str::to_owned)]);
         }
-        Ok(())
+        Ok(table.print()?)
     }
 }
 

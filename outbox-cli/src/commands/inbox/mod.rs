@@ -4,6 +4,7 @@ mod look;
 use anyhow::Result;
 use outbox_sql::inbox::{InboxAdmin, ParkedFilter, ParkedState};
 
+use super::bulk::Kinds;
 use crate::database::{InboxTable, Server};
 
 /// Find the messages that consumers have parked, and retry or discard them
@@ -11,7 +12,7 @@ use crate::database::{InboxTable, Server};
 #[command(after_help = "\
 Examples:
   outbox inbox list --consumer billing
-  outbox inbox show --event-id evt_7f2c
+  outbox inbox show evt_7f2c
   outbox inbox retry --consumer billing --yes
   outbox inbox discard --number 17")]
 pub struct Args {
@@ -45,6 +46,9 @@ struct Choice {
     server: Server,
     #[command(flatten)]
     table: InboxTable,
+    /// Short for --event-id
+    #[arg(value_name = "EVENT_ID", conflicts_with = "event_id")]
+    id: Option<String>,
     /// Only the message that `list` shows under this number
     #[arg(long, value_name = "N")]
     number: Option<i64>,
@@ -54,21 +58,11 @@ struct Choice {
     /// Only this consumer's messages
     #[arg(long, value_name = "NAME")]
     consumer: Option<String>,
-    /// Only events of this type
-    #[arg(long, visible_alias = "type", value_name = "TYPE")]
-    event_type: Option<String>,
-    /// Only events of this type of aggregate
-    #[arg(long, value_name = "TYPE")]
-    aggregate_type: Option<String>,
-    /// Only events of the aggregate with this id
-    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
-    aggregate_id: Option<String>,
+    #[command(flatten)]
+    kinds: Kinds,
     /// Only messages in this state
     #[arg(long)]
     state: Option<State>,
-    /// Use no filter
-    #[arg(long)]
-    all: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -94,10 +88,10 @@ impl Choice {
             number: self.number,
             consumer: self.consumer.clone(),
             source: None,
-            event_id: self.event_id.clone(),
-            event_type: self.event_type.clone(),
-            aggregate_type: self.aggregate_type.clone(),
-            aggregate_id: self.aggregate_id.clone(),
+            event_id: self.event_id.clone().or(self.id.clone()),
+            event_type: self.kinds.event_type.clone(),
+            aggregate_type: self.kinds.aggregate_type.clone(),
+            aggregate_id: self.kinds.aggregate_id.clone(),
             state: self.state.map(|state| match state {
                 State::Parked => ParkedState::Parked,
                 State::Retrying => ParkedState::Retrying,
@@ -107,6 +101,6 @@ impl Choice {
     }
 
     fn names_a_message(&self) -> bool {
-        self.number.is_some() || self.event_id.is_some()
+        self.number.is_some() || self.event_id.is_some() || self.id.is_some()
     }
 }

@@ -67,7 +67,7 @@ enum CaptureMode {
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
         let store = self.database.store()?;
-        match self.broker.open(self.provision.then_some(&self.tuning.destination))? {
+        match self.broker.open(self.provision.then_some(&self.tuning.routing.destination))? {
             AnyBroker::Kafka(kafka) => self.serve(store, *kafka, pending()).await,
             AnyBroker::Amqp(amqp) => self.serve(store, *amqp, pending()).await,
             AnyBroker::Nats(nats) => self.serve(store, *nats, pending()).await,

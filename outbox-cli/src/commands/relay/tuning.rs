@@ -4,17 +4,15 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use outbox_core::Template;
 use outbox_relay::{Config, RetryPolicy};
 
-use crate::settings::values;
+use crate::broker::Routing;
+use crate::settings::values::{self, shown};
 
 #[derive(clap::Args)]
 pub struct Tuning {
-    /// Where events go; takes {aggregate_type}, {aggregate_id} and {event_type}
-    #[arg(long, env = "OUTBOX_DESTINATION", value_name = "TEMPLATE")]
-    #[arg(default_value = "outbox.event.{aggregate_type}")]
-    pub destination: Template,
+    #[command(flatten)]
+    pub routing: Routing,
     /// What operators see this relay as, before a random suffix
     #[arg(long, env = "OUTBOX_NAME", default_value = "relay")]
     pub name: String,
@@ -50,7 +48,7 @@ pub struct Tuning {
 impl Tuning {
     pub fn config(&self) -> Config {
         Config {
-            destination: self.destination.clone(),
+            destination: self.routing.destination.clone(),
             retry: RetryPolicy {
                 max_attempts: self.max_attempts.get(),
                 first_delay: self.retry_delay,
@@ -71,8 +69,4 @@ fn wait(text: &str) -> Result<Duration> {
     let sensible = Duration::from_millis(1)..=Duration::from_secs(30 * 86_400);
     ensure!(sensible.contains(&wait), "choose from 1ms to 30 days");
     Ok(wait)
-}
-
-fn shown(duration: Duration) -> String {
-    humantime::format_duration(duration).to_string()
 }

@@ -3,6 +3,7 @@ use std::fs::{self, File};
 use std::process::Stdio;
 
 use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
 use super::{DEADLINE, eventually};
@@ -44,6 +45,25 @@ impl Invocation {
     pub fn stdout(mut self, stdout: impl Into<Stdio>) -> Self {
         self.command.stdout(stdout);
         self
+    }
+
+    /// Runs it on a terminal, and says yes to its question once `meanwhile` is done. Returns all
+    /// that it wrote.
+    pub async fn agreed_after(self, meanwhile: impl Future<Output = ()>) -> String {
+        let inner = self.command.as_std();
+        let words = [inner.get_program()].into_iter().chain(inner.get_args());
+        let line = Vec::from_iter(words.map(|word| format!("'{}'", word.display()))).join(" ");
+        let mut command = Command::new("script");
+        command.args(["-qec", &line, "/dev/null"]).env_clear().current_dir(&self.directory);
+        command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.stdout(File::create(self.directory.path().join("stdout")).unwrap());
+        command.stderr(Stdio::inherit()).stdin(Stdio::piped()).kill_on_drop(true);
+        let mut running = Self { command, ..self }.start();
+        eventually("it asks", async || running.read("stdout").contains("[y/N]")).await;
+        meanwhile.await;
+        let mut keyboard = running.child.stdin.take().unwrap();
+        keyboard.write_all(b"y\n").await.unwrap();
+        running.finish().await.exited(0).stdout
     }
 
     pub fn start(mut self) -> Running {
