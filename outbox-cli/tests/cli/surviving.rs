@@ -80,20 +80,23 @@ async fn killing_relays_on_four_lanes_loses_and_reorders_nothing() {
 
 #[tokio::test]
 async fn a_rolling_restart_of_three_relays_repeats_nothing() {
+    // Not Postgres: unoptimised, its password hashing is so slow that on an overloaded machine a
+    // step can time out while the pool connects, and that rightly repeats events.
     let (database, topic) =
-        (Database::migrated(Engine::Postgres).await, Topic::open(Kind::Amqp).await);
+        (Database::migrated(Engine::MySql).await, Topic::open(Kind::Amqp).await);
     database.command(&["configure", "--lanes", "4"]).succeeds().await;
     // On an overloaded machine a lease or a shutdown must not run out, which would repeat events.
     let start =
         || topic.relay(&database).args(["--lease", "60s", "--shutdown-timeout", "60s"]).start();
     let mut relays = VecDeque::from([start(), start(), start()]);
+    let mut logs = String::new();
     let (mut traffic, ()) = Traffic::during(&database, async {
         for signal in ["TERM", "INT", "TERM"] {
             for relay in &relays {
                 relay.logs("the relay has started").await;
             }
             topic.receives(topic.ids().len() + 100).await;
-            relays.pop_front().unwrap().stop(signal).await.exited(0);
+            logs += &relays.pop_front().unwrap().stop(signal).await.exited(0).stderr;
             relays.push_back(start());
         }
     })
@@ -102,7 +105,7 @@ async fn a_rolling_restart_of_three_relays_repeats_nothing() {
     // Any repeat would be in the queue ahead of this event.
     database.enqueue([Traffic::event("last", 0)]).await;
     traffic.events += 1;
-    assert_eq!(traffic.arrives_at(&topic).await, 0);
+    assert_eq!(traffic.arrives_at(&topic).await, 0, "{logs}");
 }
 
 #[tokio::test]

@@ -113,7 +113,8 @@ impl Database {
     }
 }
 
-/// A relay's pool gives up connecting after five seconds, which an overloaded machine can take.
+/// A relay's pool gives up on connecting or on a lock after five seconds, which an overloaded
+/// machine can take.
 fn patient_pool(url: &str) -> AnyPool {
     fn patient<DB: sqlx::Database>(pool: sqlx::Pool<DB>) -> sqlx::Pool<DB> {
         let options = pool.options().clone().acquire_timeout(DEADLINE);
@@ -122,6 +123,10 @@ fn patient_pool(url: &str) -> AnyPool {
     match AnyPool::open(url).unwrap() {
         AnyPool::Postgres(pool) => AnyPool::Postgres(patient(pool)),
         AnyPool::MySql(pool) => AnyPool::MySql(patient(pool)),
+        AnyPool::Sqlite(pool) => {
+            pool.set_connect_options((*pool.connect_options()).clone().busy_timeout(DEADLINE));
+            AnyPool::Sqlite(patient(pool))
+        }
         other => other,
     }
 }

@@ -20,6 +20,7 @@ impl Traffic {
     /// commits overtake each other.
     pub async fn during<T>(database: &Database, meanwhile: impl Future<Output = T>) -> (Self, T) {
         let (over, events) = (Cell::new(false), Cell::new(0));
+        let turns = tokio::sync::Mutex::new(());
         let write = async |writer: usize| {
             let mut random = fastrand::Rng::with_seed(writer as u64);
             for version in (0..).take_while(|version| *version < 10 || !over.get()) {
@@ -27,7 +28,9 @@ impl Traffic {
                     .map(|order| Self::event(&format!("{writer}.{order}"), version));
                 let pause = Duration::from_millis(random.u64(5..60));
                 if database.engine == Engine::Sqlite {
-                    // It has one writer at a time, so lingering would only keep the others out.
+                    // Its lock has no queue. On a slow disk, writers that lingered or did not take
+                    // turns would hold it all the time, and starve each other and the relays.
+                    let _turn = turns.lock().await;
                     tokio::time::sleep(pause).await;
                     database.enqueue(orders).await;
                 } else {
