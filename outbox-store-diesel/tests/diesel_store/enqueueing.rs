@@ -96,6 +96,18 @@ async fn no_event_commits_alone_after_mysql_has_rolled_back() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn no_event_commits_alone_after_sqlite_has_rolled_back() {
+    for variant in [variant::sqlite(), variant::async_sqlite()] {
+        Database::run(variant, async |db| {
+            let lost = Sql(db.expand("INSERT OR ROLLBACK INTO @orders VALUES (1)"));
+            db.write(vec![order(db, 1), Ignoring(lost.into()), events("a")]).await.unwrap_err();
+            assert_eq!(db.committed().await, " / ");
+        })
+        .await;
+    }
+}
+
 #[tokio::test]
 async fn a_connection_whose_transaction_was_dropped_reports_no_later_commit() {
     Database::run(variant::async_postgres(), async |db| {
