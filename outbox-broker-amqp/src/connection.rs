@@ -68,7 +68,7 @@ impl Connection {
         let client = client.map_err(|error| explain_refused_connection(&settings, &error))?;
         if client.configuration().heartbeat() == 0 {
             let why = "the RabbitMQ connection has no heartbeat, so its death would go unnoticed; \
-                       add ?heartbeat=10 to its URL";
+                       add ?heartbeat=5 to its URL";
             return Err(BrokerError::Misconfigured(why.into()));
         }
         Ok(Self { _socket: socket, client, settings })

@@ -16,7 +16,7 @@ const OPTIONS: &str = "exchange, accept_unroutable, username, password, auth_mec
     channel_max";
 
 /// Both sides give up on a silent peer after two or three of these.
-const HEARTBEAT_SECONDS: u16 = 10;
+const HEARTBEAT_SECONDS: u16 = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// One to publish, one to probe, one to declare, and one that is still closing.
 pub(crate) const MIN_CHANNELS: u16 = 4;

@@ -72,12 +72,8 @@ pub(crate) fn decode(delivery: Delivery) -> Incoming {
         ..Incoming::default()
     };
     for (name, value) in properties.headers().iter().flatten() {
-        let (name, Some(value)) = (name.as_str(), text(value)) else { continue };
-        match name.split_at_checked(ATTRIBUTE_PREFIX.len()) {
-            Some((prefix, attribute)) if prefix.eq_ignore_ascii_case(ATTRIBUTE_PREFIX) => {
-                incoming.attributes.push((attribute.to_ascii_lowercase(), value));
-            }
-            _ => incoming.headers.push((name.to_owned(), value)),
+        if let Some(value) = text(value) {
+            incoming.add_header(ATTRIBUTE_PREFIX, name.as_str(), value);
         }
     }
     // Other producers keep in properties what an extractor of ids and types needs.
@@ -97,8 +93,8 @@ pub(crate) fn decode(delivery: Delivery) -> Incoming {
 /// A header's value as text. Tables, arrays and voids have none.
 fn text(value: &AMQPValue) -> Option<String> {
     Some(match value {
-        AMQPValue::LongString(text) => lossless(text.as_bytes()),
-        AMQPValue::ByteArray(bytes) => lossless(bytes.as_slice()),
+        AMQPValue::LongString(text) => Incoming::text(text.as_bytes()),
+        AMQPValue::ByteArray(bytes) => Incoming::text(bytes.as_slice()),
         AMQPValue::ShortString(text) => text.to_string(),
         AMQPValue::Boolean(flag) => flag.to_string(),
         AMQPValue::ShortShortInt(number) => number.to_string(),
@@ -114,9 +110,4 @@ fn text(value: &AMQPValue) -> Option<String> {
         AMQPValue::DecimalValue(number) => format!("{}e-{}", number.value, number.scale),
         AMQPValue::FieldArray(_) | AMQPValue::FieldTable(_) | AMQPValue::Void => return None,
     })
-}
-
-/// Escapes what is not UTF-8. Replacing it would make two binary ids look like one event.
-fn lossless(bytes: &[u8]) -> String {
-    str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned)
 }

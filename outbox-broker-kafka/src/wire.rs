@@ -59,7 +59,7 @@ pub(crate) fn encode<D: IntoOpaque>(message: &Outgoing, opaque: D) -> BaseRecord
 pub(crate) fn decode(record: &BorrowedMessage<'_>) -> Incoming {
     let mut incoming = Incoming {
         destination: record.topic().into(),
-        key: record.key().map(text),
+        key: record.key().map(Incoming::text),
         body: record.payload().map_or(Payload::None, |body| Payload::Bytes(body.into())),
         ..Incoming::default()
     };
@@ -69,22 +69,8 @@ pub(crate) fn decode(record: &BorrowedMessage<'_>) -> Incoming {
         let Ok(Some(header)) = catch_unwind(AssertUnwindSafe(|| headers.try_get(index))) else {
             continue;
         };
-        let value = header.value.map(text).unwrap_or_default();
-        match header.key.split_at_checked(ATTRIBUTE_PREFIX.len()) {
-            Some((prefix, name)) if prefix.eq_ignore_ascii_case(ATTRIBUTE_PREFIX) => {
-                incoming.attributes.push((name.to_ascii_lowercase(), value));
-            }
-            _ if header.key.eq_ignore_ascii_case(CONTENT_TYPE) => {
-                incoming.content_type = Some(value);
-            }
-            _ => incoming.headers.push((header.key.into(), value)),
-        }
+        let value = header.value.map(Incoming::text).unwrap_or_default();
+        incoming.add_header(ATTRIBUTE_PREFIX, header.key, value);
     }
     incoming
-}
-
-/// Bytes that are not UTF-8 are escaped. Replacing them would make two binary ids equal, and the
-/// guard would drop the second event as a repeat.
-fn text(bytes: &[u8]) -> String {
-    str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned)
 }

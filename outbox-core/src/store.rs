@@ -35,7 +35,8 @@ pub trait Store: Send + Sync {
     /// Writes, if the step [has anything to write](Step::writes), and then fetches.
     ///
     /// The write is one transaction under a lock on the lease: renew, settle, hold, wake. The
-    /// fetch checks the fence, and returns nothing that the write has settled or made wait. After an error the lease must not step again.
+    /// fetch checks the fence, and returns nothing that the write has settled or made wait. After
+    /// an error the lease must not step again.
     fn step(
         &self,
         lease: &mut Self::Lease,
@@ -120,7 +121,7 @@ pub struct Step {
     /// Renew the lease, even with nothing else to write.
     pub renew: bool,
     /// Acknowledged events, pending or held. Settling a head makes the lowest id behind it the
-    /// head, due at once.
+    /// head, due at once. Rows that are gone, or that are another lane's, are passed over.
     pub settle: Vec<RowKey>,
     /// Aggregates to hold.
     pub hold: Vec<Hold>,

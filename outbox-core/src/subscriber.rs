@@ -55,6 +55,26 @@ impl Incoming {
         find(&self.attributes, name)
     }
 
+    /// For adapters: adds a header as it came from the wire. If its name starts with `prefix`, in
+    /// any case, it is an attribute.
+    pub fn add_header(&mut self, prefix: &str, name: &str, value: String) {
+        match name.split_at_checked(prefix.len()) {
+            Some((start, attribute)) if start.eq_ignore_ascii_case(prefix) => {
+                self.attributes.push((attribute.to_ascii_lowercase(), value));
+            }
+            _ if name.eq_ignore_ascii_case("content-type") => {
+                self.content_type.get_or_insert(value);
+            }
+            _ => self.headers.push((name.to_owned(), value)),
+        }
+    }
+
+    /// For adapters: bytes from the wire as text, with what is not UTF-8 escaped. Replacing it would
+    /// make two binary ids equal, and the guard would drop the second event as a repeat.
+    pub fn text(bytes: &[u8]) -> String {
+        str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned)
+    }
+
     /// The header of this name, in any case.
     pub fn header(&self, name: &str) -> Option<&str> {
         find(&self.headers, name)

@@ -1,21 +1,19 @@
 //! Drives one lane's state machine.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use outbox_core::relay::{Command, Lane, Ticket};
-use outbox_core::store::{Acquired, Batch, Step, StepError};
+use outbox_core::store::{Acquired, Batch, RowKey, Step, StepError};
 use outbox_core::{Broker, Outcome, Outgoing, Store};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::task::coop::{consume_budget, unconstrained};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 use tracing::{debug, info, warn};
 
 use crate::deadline;
-use crate::resends::Resends;
 use crate::shared::Shared;
 
 /// A lane's lines to its supervisor.
@@ -26,19 +24,28 @@ pub(crate) struct Signals {
     pub nudges: watch::Receiver<bool>,
     /// When the lane last finished a step.
     pub progress: watch::Sender<Instant>,
-    pub resends: Resends,
 }
 
-/// Runs until the lane is released or lost, and tells whether all that it sent was settled.
+#[derive(Default)]
+pub(crate) struct Ended {
+    /// All that it sent was settled.
+    pub clean: bool,
+    /// What the next lease of the lane owes.
+    pub unsettled: Vec<RowKey>,
+}
+
+/// Runs until the lane is released or lost.
 pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
     shared: Arc<Shared<S, B>>,
     acquired: Acquired<S::Lease>,
     claimed_at: Instant,
+    owed: Vec<RowKey>,
     mut signals: Signals,
-) -> bool {
+) -> Ended {
     let Acquired { lease, source, awaited, .. } = acquired;
     let config = shared.config.clone();
-    let mut lane = Lane::new(config, source, awaited, fastrand::u64(..), claimed_at.into_std());
+    let mut lane =
+        Lane::new(config, source, awaited, fastrand::u64(..), claimed_at.into_std()).owing(owed);
     lane.rely_on_nudges(*signals.nudges.borrow());
     let mut lease = Some(lease);
     // A step is a task of its own, so that decoding a batch does not hold up acknowledgements.
@@ -46,7 +53,6 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
     let mut publishes = FuturesUnordered::new();
     let mut probes = FuturesUnordered::new();
     let mut clean = true;
-    let (mut settling, mut pause) = (false, Duration::ZERO);
     info!("acquired");
     loop {
         consume_budget().await;
@@ -57,7 +63,6 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
                     publishes.push(publish(&shared, ticket, message))
                 }
                 Command::Step(work) => {
-                    settling = !work.settle.is_empty();
                     let lease = lease.take().expect("a lane has one step at a time");
                     steps.spawn(step(shared.clone(), lease, work));
                 }
@@ -68,9 +73,7 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
                     clean &= publishes.is_empty();
                     publishes.clear();
                     release(&shared.store, lease).await;
-                    // Until this task ends, only another relay can take the lane.
-                    let _ = timeout(pause, signals.stop_by.wait_for(Option::is_some)).await;
-                    return clean;
+                    return Ended { clean, unsettled: lane.unsettled() };
                 }
             }
         };
@@ -85,11 +88,8 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
                 }
             }
             Some(joined) = steps.join_next() => {
-                let Ok((returned, result)) = joined else { return false };
+                let Ok((returned, result)) = joined else { return Ended::default() };
                 lease = Some(returned);
-                if settling {
-                    pause = signals.resends.note(&result);
-                }
                 if let Err(error) = &result {
                     warn!(%error, "starting over; events that were in flight will be sent again");
                     shared.metrics.step_failures.inc();

@@ -22,7 +22,6 @@ mod lane;
 mod metrics;
 mod notices;
 mod relay;
-mod resends;
 mod shared;
 mod supervisor;
 mod tidy;

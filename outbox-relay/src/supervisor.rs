@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::store::{Acquired, Claim};
+use outbox_core::store::{Acquired, Claim, RowKey};
 use outbox_core::{Broker, Store};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{oneshot, watch};
@@ -13,8 +13,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug, error, info, info_span, warn};
 
-use crate::lane::{self, Signals};
-use crate::resends::Resends;
+use crate::lane::{self, Ended, Signals};
 use crate::shared::Shared;
 use crate::{Health, Nudger, deadline, tidy};
 
@@ -24,7 +23,7 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 const HANDOVER: Duration = Duration::from_secs(5);
 
 struct Running {
-    task: AbortOnDropHandle<bool>,
+    task: AbortOnDropHandle<Ended>,
     stop_by: watch::Sender<Option<Instant>>,
     progress: watch::Receiver<Instant>,
 }
@@ -40,7 +39,8 @@ pub(crate) struct Supervisor<S, B> {
     health: Health,
     nudger: Nudger,
     lanes: BTreeMap<u32, Running>,
-    resends: BTreeMap<u32, Resends>,
+    /// What lanes that have ended left unsettled.
+    owed: BTreeMap<u32, Vec<RowKey>>,
     tidying: Option<AbortOnDropHandle<()>>,
     broker: Link,
     database: Link,
@@ -57,7 +57,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             health,
             nudger,
             lanes: BTreeMap::new(),
-            resends: BTreeMap::new(),
+            owed: BTreeMap::new(),
             tidying: None,
             joined: false,
         }
@@ -80,7 +80,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         self.lanes.values().for_each(|lane| lane.stop(deadline));
         let mut clean = true;
         while let Some((_, lane)) = self.lanes.pop_first() {
-            clean &= lane.task.await.unwrap_or(false);
+            clean &= lane.task.await.unwrap_or_default().clean;
         }
         self.leave().await;
         clean
@@ -114,8 +114,9 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         let finished: Vec<_> =
             self.lanes.extract_if(.., |_, lane| lane.task.is_finished()).collect();
         for (number, lane) in finished {
-            if let Err(error) = lane.task.await {
-                error!(lane = number, %error, "a lane crashed, and starts over");
+            match lane.task.await {
+                Ok(ended) => drop(self.owed.insert(number, ended.unsettled)),
+                Err(error) => error!(lane = number, %error, "a lane crashed, and starts over"),
             }
         }
     }
@@ -140,9 +141,9 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         let number = acquired.lane;
         let (stop_by, stop) = watch::channel(None);
         let (report, progress) = watch::channel(asked_at);
-        let (nudges, resends) = (self.nudger.subscribe(), self.resends.entry(number).or_default());
-        let signals = Signals { stop_by: stop, nudges, progress: report, resends: resends.clone() };
-        let lane = lane::run(self.shared.clone(), acquired, asked_at, signals);
+        let signals = Signals { stop_by: stop, nudges: self.nudger.subscribe(), progress: report };
+        let owed = self.owed.remove(&number).unwrap_or_default();
+        let lane = lane::run(self.shared.clone(), acquired, asked_at, owed, signals);
         let task = tokio::spawn(lane.instrument(info_span!("lane", number)));
         self.lanes
             .insert(number, Running { task: AbortOnDropHandle::new(task), stop_by, progress });

@@ -15,6 +15,19 @@ const MYSQL: &Phrases = &[
     (Duplicate, &["duplicate entry"]),
     (Denied, &["command denied", "access denied; you need"]),
     (Login, &["access denied", "unknown database", "no database selected", "is not allowed to"]),
+    (
+        Login,
+        &[
+            "account is locked",
+            "password has expired",
+            "must reset your password",
+            "must set password",
+        ],
+    ),
+    (
+        Unavailable,
+        &["has exceeded the", "disk full", "disk is full", "out of memory", "offline mode"],
+    ),
     (Unavailable, &["lost connection", "gone away", "disconnected", "killed", "tls/ssl error"]),
     (Unavailable, &["lock wait timeout", "read-only", "read only", "is full", "connections"]),
 ];

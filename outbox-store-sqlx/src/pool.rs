@@ -1,14 +1,18 @@
 //! Lending a sqlx pool's connections to the store.
 
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use outbox_sql::Dialect;
 use outbox_sql::driver::{Connection, DbError, IntoPool, Pool};
 use sqlx::pool::PoolConnection;
+use sqlx_core::rt;
 
 use crate::executor::{Runner, classify};
 use crate::{Backend, Sqlx};
+
+const RETURN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Lender<DB: Backend>(pub sqlx::Pool<DB>);
 
@@ -37,7 +41,11 @@ pub(crate) struct Lent<DB: sqlx::Database>(pub Option<PoolConnection<DB>>);
 
 impl<DB: Backend> Connection for Runner<DB, Lent<DB>> {
     fn recycle(mut self: Box<Self>) {
-        self.connection.0 = None;
+        // sqlx pings a connection on its way back, and would wait for a silent server for ever,
+        // keeping its place in the pool.
+        if let Some(mut connection) = self.connection.0.take() {
+            rt::spawn(rt::timeout(RETURN_TIMEOUT, connection.return_to_pool()));
+        }
     }
 }
 

@@ -76,8 +76,9 @@ impl Stored {
 
     /// Makes what it can of any header block, however malformed.
     pub fn read(self) -> (Position, Incoming) {
-        let block = String::from_utf8_lossy(&self.hdrs);
-        let headers = block.lines().skip(1).filter_map(|line| line.split_once(':'));
+        let lines = self.hdrs.split(|byte| *byte == b'\n').skip(1);
+        let lines: Vec<_> = lines.map(|line| Incoming::text(line.trim_ascii())).collect();
+        let headers = lines.iter().filter_map(|line| line.split_once(':'));
         let headers = headers.map(|(name, value)| (name, value.trim()));
         let position = Position { sequence: self.seq, time: self.time };
         (position, wire::incoming(&self.subject, headers, self.data))

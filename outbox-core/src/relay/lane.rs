@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 use super::pace::Pace;
 use super::publisher::Publisher;
 use super::{Config, Notice, Ticket};
-use crate::store::{Batch, Room, Step, StepError};
+use crate::store::{Batch, Room, RowKey, Step, StepError};
 use crate::{Outcome, Outgoing};
 
-/// How long acknowledged events may wait to be settled together. Until then steps only read, so a
-/// fresh event does not queue behind a commit.
-const SETTLE_DELAY: Duration = Duration::from_millis(50);
+/// Acknowledged events are settled together, because a fresh event that meets a write has to wait
+/// for it. They wait for a lull this long, but no longer than [`SETTLE_WITHIN`].
+const SETTLE_LULL: Duration = Duration::from_millis(50);
+const SETTLE_WITHIN: Duration = Duration::from_millis(500);
 /// The pause between a publish with no verdict and the probe that decides what follows.
 const PROBE_DELAY: Duration = Duration::from_millis(100);
 
@@ -35,6 +36,7 @@ struct Stepping {
     /// The lease's new end, if the step writes and commits.
     renews_until: Option<Instant>,
     fetches: bool,
+    settles: Vec<RowKey>,
     notices: Vec<Notice>,
 }
 
@@ -48,7 +50,10 @@ pub struct Lane {
     stepping: Option<Stepping>,
     /// The last fetch left events behind.
     backlog: bool,
-    settle_at: Option<Instant>,
+    /// An earlier lease left events to settle.
+    owes: bool,
+    /// When the first and the last of the unsettled acknowledgements came.
+    acked_at: Option<(Instant, Instant)>,
     probe_at: Option<Instant>,
     /// The aggregates whose publishes failed before the probe under way began.
     probing: Option<Vec<Ticket>>,
@@ -73,12 +78,27 @@ impl Lane {
             config,
             stepping: None,
             backlog: true,
-            settle_at: None,
+            owes: false,
+            acked_at: None,
             probe_at: None,
             probing: None,
             stop_by: None,
             lost: false,
         }
+    }
+
+    /// Takes over what this relay's last lease of the lane [left unsettled](Self::unsettled). The
+    /// first step settles it, so a store that cannot settle, as when its disk is full, does not have
+    /// the same events sent again and again.
+    pub fn owing(mut self, unsettled: Vec<RowKey>) -> Self {
+        self.owes = !unsettled.is_empty();
+        self.publisher.acked = unsettled;
+        self
+    }
+
+    /// The events that the broker has acknowledged, but that are not known to be settled.
+    pub fn unsettled(self) -> Vec<RowKey> {
+        self.publisher.acked
     }
 
     /// The next thing to do. Call it until it says to wait.
@@ -120,8 +140,10 @@ impl Lane {
 
     /// Takes the result of a [`Command::Step`].
     pub fn handle_step(&mut self, result: Result<Batch, StepError>, now: Instant) {
-        let (Some(step), Ok(batch)) = (self.stepping.take(), result) else {
+        let Some(step) = self.stepping.take() else { return };
+        let Ok(batch) = result else {
             // What the store holds is no longer known, and only a fresh start can find out.
+            self.publisher.acked.extend(step.settles);
             self.lost = true;
             return;
         };
@@ -151,7 +173,7 @@ impl Lane {
     /// Takes the outcome of a [`Command::Publish`].
     pub fn handle_outcome(&mut self, ticket: Ticket, outcome: Outcome, now: Instant) {
         match outcome {
-            Outcome::Acked => self.settle_at = self.settle_at.or(Some(now + SETTLE_DELAY)),
+            Outcome::Acked => self.acked_at.get_or_insert((now, now)).1 = now,
             Outcome::Unknown(_) => self.probe_at = self.probe_at.or(Some(now + PROBE_DELAY)),
             Outcome::Rejected { .. } | Outcome::Unusable(_) => {}
         }
@@ -222,7 +244,9 @@ impl Lane {
         }
         let renew_at = self.lease_ends - self.config.lease * 2 / 3;
         let wake_at = publisher.destinations.next_wake().filter(|_| self.stop_by.is_none());
-        [self.settle_at, wake_at].into_iter().flatten().fold(renew_at, Instant::min)
+        let settle_at =
+            self.acked_at.map(|(first, last)| (first + SETTLE_WITHIN).min(last + SETTLE_LULL));
+        [settle_at, wake_at].into_iter().flatten().fold(renew_at, Instant::min)
     }
 
     fn step(&mut self, write: bool, now: Instant) -> Step {
@@ -231,11 +255,12 @@ impl Lane {
         if write {
             (step.hold, notices) = self.publisher.take_holds();
             step.settle = std::mem::take(&mut self.publisher.acked);
-            (self.settle_at, self.publisher.run_finished) = (None, false);
+            (self.acked_at, self.publisher.run_finished) = (None, false);
         }
         // A lapsed lease is renewed without a fetch. If fetches outlast the lease, it would lapse
-        // again during each one, and nothing would ever be sent.
-        if now < self.lease_ends {
+        // again during each one, and nothing would ever be sent. Nor does a fetch go with what an
+        // earlier lease left: after a failover those ids may be other events', and it might skip them.
+        if !std::mem::take(&mut self.owes) && now < self.lease_ends {
             step.room = self.room();
         }
         // Acknowledged events count until they are settled: a crash would send them again.
@@ -248,7 +273,8 @@ impl Lane {
         step.in_memory = self.publisher.window.ids().chain(acked).collect();
         self.pace.looking(now);
         let renews_until = write.then(|| now + self.config.lease);
-        self.stepping = Some(Stepping { renews_until, fetches: step.room.rows > 0, notices });
+        let (fetches, settles) = (step.room.rows > 0, step.settle.clone());
+        self.stepping = Some(Stepping { renews_until, fetches, settles, notices });
         step
     }
 }

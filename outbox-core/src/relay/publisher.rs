@@ -216,8 +216,7 @@ impl Publisher {
 }
 
 fn too_long(destination: &str) -> Option<InvalidEvent> {
-    let over = destination.len() > MAX_DESTINATION_CHARS
-        && destination.chars().count() > MAX_DESTINATION_CHARS;
+    let over = destination.chars().count() > MAX_DESTINATION_CHARS;
     over.then(|| InvalidEvent::new(format!(
         "its destination is longer than {MAX_DESTINATION_CHARS} characters; use a shorter template and retry it"
     )))

@@ -102,18 +102,22 @@ impl Store for SqlStore {
         // A failed fetch must not cancel the write, or its events would be sent again.
         let write = self.write(lane, &step, *settles_held);
         let (written, early) = join(write, OptionFuture::from(early)).await;
-        let Written { settled_held, unawaited } = written?;
+        let Written { settled, unawaited } = written?;
+        // A fetch writes too, so one that failed cannot just be tried again.
+        let early = early.transpose()?;
         if !step.settle.is_empty() {
-            *settles_held = settled_held;
+            *settles_held = settled.held > 0;
         }
         if let Some(floor) = &mut scan.floor {
             floor.removed(step.hold.iter().flat_map(|hold| hold.rows.iter().copied()));
             // If some were not there to settle, we cannot tell which are still pending.
-            floor.removed(step.settle.iter().filter(|_| !settled_held).map(|key| key.row));
+            if settled.pending + settled.held == step.settle.len() as u64 {
+                floor.removed(step.settle.iter().map(|key| key.row));
+            }
         }
         let batch = match early {
-            Some(early) if heads_were_left => Batch { more: true, ..early? },
-            Some(early) if !settled_held => early?,
+            Some(early) if heads_were_left => Batch { more: true, ..early },
+            Some(early) if settled.held == 0 => early,
             // An early snapshot may be from before a head was promoted, or its aggregate set free.
             _ => self.fetch(lane, scan, &step).await?,
         };

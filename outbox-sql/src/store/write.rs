@@ -16,8 +16,15 @@ use crate::{Error, SqlStore};
 /// Distinct setbacks that one statement records.
 const SETBACKS_IN_A_STATEMENT: usize = 64;
 
+/// How many rows were settled from each table.
+#[derive(Default)]
+pub(super) struct Settled {
+    pub pending: u64,
+    pub held: u64,
+}
+
 pub(super) struct Written {
-    pub settled_held: bool,
+    pub settled: Settled,
     /// The destinations that nothing waits for any more.
     pub unawaited: Vec<String>,
 }
@@ -32,8 +39,8 @@ impl SqlStore {
     ) -> Result<Written, StepError> {
         let Locked { mut session, keeps_history } = self.lock_lane(lane).await?;
         // Settling comes first: an aggregate's head must be gone before its next row is held.
-        let settled_held = !step.settle.is_empty()
-            && self.settle(&mut session, &step.settle, keeps_history, expects_held).await?;
+        let settled =
+            self.settle(&mut session, lane, &step.settle, keeps_history, expects_held).await?;
         if !step.hold.is_empty() {
             self.hold(&mut session, &step.hold).await?;
         }
@@ -44,37 +51,41 @@ impl SqlStore {
             }
         }
         session.commit().await?;
-        Ok(Written { settled_held, unawaited })
+        Ok(Written { settled, unawaited })
     }
 
-    /// Tells whether any of the rows was not pending.
     async fn settle(
         &self,
         session: &mut Session,
+        lane: &Lane,
         keys: &[RowKey],
         keep: bool,
         expects_held: bool,
-    ) -> Result<bool, Error> {
-        let all = keys.len() as u64;
-        if expects_held && self.settle_held(session, keys, keep).await? == all {
-            return Ok(true);
+    ) -> Result<Settled, Error> {
+        let (mut settled, all) = (Settled::default(), keys.len() as u64);
+        for from_held in [expects_held, !expects_held] {
+            if settled.pending + settled.held == all {
+                break;
+            }
+            let table = if from_held { &self.tables.held } else { &self.tables.pending };
+            // Another lane's rows are under another lock, and its owner may be holding them.
+            let rows = Selection::by_key(self.dialect(), table, keys).and(&lane.has_row);
+            if from_held {
+                settled.held = self.settle_held(session, rows, keep).await?;
+            } else {
+                settled.pending = rows.remove(session, keep.then(|| self.published("1"))).await?;
+            }
         }
-        let rows = Selection::by_key(self.dialect(), &self.tables.pending, keys);
-        let some_were_not = rows.remove(session, keep.then(|| self.published("1"))).await? < all;
-        if some_were_not && !expects_held {
-            self.settle_held(session, keys, keep).await?;
-        }
-        Ok(some_were_not)
+        Ok(settled)
     }
 
     async fn settle_held(
         &self,
         session: &mut Session,
-        keys: &[RowKey],
+        rows: Selection<'_>,
         keep: bool,
     ) -> Result<u64, Error> {
         let columns = format!("o.id, CASE WHEN {IS_HEAD} THEN o.id END");
-        let rows = Selection::by_key(self.dialect(), &self.tables.held, keys);
         let rows = rows.select(session, &columns).await?;
         let heads: Vec<i64> = rows.iter().filter_map(|row| row.int(1)).collect();
         let target = keep.then(|| self.published("o.attempts + 1"));

@@ -1,5 +1,9 @@
+use std::time::Duration;
+
 use outbox_core::{Store, StoreError};
+use outbox_sql::driver::IntoPool;
 use outbox_store_sqlx::{AnyPool, Outbox};
+use outbox_testkit::{Outage, Proxy};
 use url::Url;
 
 use crate::fixture::server;
@@ -90,4 +94,19 @@ async fn punctuation_in_a_password_works_when_escaped_and_never_shows_the_rest_w
         let escaped = String::from_iter(start.bytes().map(|byte| format!("%{byte:02X}")));
         assert_eq!(shown(&escaped), r#"app db Some("shop")"#);
     }
+}
+
+#[tokio::test]
+async fn a_connection_that_goes_silent_on_its_way_back_gives_up_its_place_in_the_pool() {
+    let mut url: Url = server("TEST_POSTGRES_URL").parse().unwrap();
+    let proxy = Proxy::start(format!("127.0.0.1:{}", url.port().unwrap())).await.unwrap();
+    url.set_port(Some(proxy.address().port())).unwrap();
+    let options = sqlx::postgres::PgPoolOptions::new().max_connections(1);
+    let pool = options.connect_lazy(url.as_str()).unwrap().into_pool();
+    let connection = pool.connect().await.unwrap();
+    proxy.interrupt(Outage::Silent);
+    connection.recycle();
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    proxy.resume();
+    pool.connect().await.unwrap().script("SELECT 1").await.unwrap();
 }

@@ -8,7 +8,8 @@ use outbox_store_sqlx::{AnyPool, Dialect};
 
 use crate::fixture::{Database, MINUTE, on};
 
-/// The servers count for each session.
+/// The servers count for each session. Dead rows are left out, since other tests' snapshots decide
+/// how long those last.
 async fn rows_read(db: &Database, session: &AnyPool) -> u64 {
     let schema = &db.schema;
     let queries = match db.store.dialect() {
@@ -16,7 +17,7 @@ async fn rows_read(db: &Database, session: &AnyPool) -> u64 {
             "SELECT 1 FROM pg_stat_force_next_flush()".into(),
             format!(
                 "SELECT 1, seq_tup_read FROM pg_stat_user_tables WHERE schemaname = '{schema}' UNION ALL \
-                 SELECT 1, idx_tup_read FROM pg_stat_user_indexes WHERE schemaname = '{schema}'"
+                 SELECT 1, idx_tup_fetch FROM pg_stat_user_indexes WHERE schemaname = '{schema}'"
             )
             .into(),
         ],

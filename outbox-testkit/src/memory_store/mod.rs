@@ -189,7 +189,7 @@ impl Database {
             self.lanes.renew(lease, now);
         }
         for key in &step.settle {
-            self.tables.settle(key, now);
+            self.tables.settle(lease.lane, key, now);
         }
         for hold in step.hold {
             self.tables.hold(hold, now);

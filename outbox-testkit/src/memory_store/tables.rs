@@ -129,8 +129,9 @@ impl Tables {
         self.last_row
     }
 
-    pub fn settle(&mut self, key: &RowKey, now: Timestamp) {
-        if self.find(key.row).is_some_and(|row| row.envelope.id == key.event) {
+    pub fn settle(&mut self, lane: Lane, key: &RowKey, now: Timestamp) {
+        let is_meant = |row: &Row| row.envelope.id == key.event && lane.carries(&row.aggregate);
+        if self.find(key.row).is_some_and(is_meant) {
             self.retire(key.row, EventState::Published, now);
         }
     }

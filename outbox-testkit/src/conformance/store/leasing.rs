@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use outbox_core::Store;
-use outbox_core::store::{Step, StepError, Until, Wake};
+use outbox_core::store::{Hold, Step, StepError, Until, Wake};
 
 use super::StoreFixture;
 use super::harness::{
     LONG, ROOM, Relay, SHORT, awaiting, claim, events, eventually, setback, spread, states,
 };
+use crate::EventState;
 
 /// The lanes that a claim gives `name`.
 async fn acquire<'a, F: StoreFixture>(
@@ -194,4 +195,18 @@ pub async fn a_wake_leaves_the_heads_of_other_lanes_alone(fixture: &impl StoreFi
     lanes[0].wake("there", 100).await;
     assert_eq!(lanes[1].fetch().await, "");
     assert_eq!(lanes[0].fetch().await, held[0]);
+}
+
+/// A relay settles under a new lease what an earlier one left, and the lanes may have changed since.
+pub async fn a_settle_leaves_the_rows_of_other_lanes_alone(fixture: &impl StoreFixture) {
+    fixture.set_lanes(2).await;
+    fixture.enqueue(events(&spread("a", 40))).await;
+    let (mut lanes, _) = acquire(fixture, "relay", &[]).await;
+    let ids = lanes[1].fetch().await;
+    let settle = lanes[1].keys(&ids);
+    let hold = settle.iter().step_by(2).map(|key| Hold { rows: vec![key.row], setback: None });
+    let hold = hold.collect();
+    lanes[1].step(Step { hold, ..Step::default() }).await;
+    lanes[0].step(Step { settle, ..Step::default() }).await;
+    assert!(fixture.states().await.iter().all(|(_, state)| *state != EventState::Published));
 }

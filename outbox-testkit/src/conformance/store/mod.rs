@@ -87,6 +87,7 @@ macro_rules! store_conformance {
                 a_settled_row_is_not_fetched_by_that_step_or_any_other
                 one_step_settles_pending_and_held_rows
                 thousands_of_rows_are_skipped_held_and_settled_at_once
+                a_held_backlog_that_is_settled_while_it_is_fetched_keeps_its_order
                 settling_under_another_event_id_settles_nothing
                 two_rows_with_one_event_id_are_settled_apart
                 settling_a_row_that_was_discarded_meanwhile_is_harmless
@@ -128,6 +129,7 @@ macro_rules! store_conformance {
                 changing_the_lane_count_fences_every_lease
                 each_aggregate_is_in_exactly_one_lane_pending_or_held
                 a_wake_leaves_the_heads_of_other_lanes_alone
+                a_settle_leaves_the_rows_of_other_lanes_alone
             }
             model {
                 random_histories_end_as_they_do_in_memory

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-use outbox_core::store::{RowKey, Step, Until};
+use outbox_core::store::{Room, RowKey, Step, Until};
 
 use super::StoreFixture;
 use super::harness::{ROOM, Relay, events, ids, lacks, setback, spread, states};
@@ -39,6 +39,34 @@ pub async fn thousands_of_rows_are_skipped_held_and_settled_at_once(fixture: &im
     let states = fixture.states().await;
     assert_eq!(states.len(), 2500);
     assert!(states.iter().all(|(_, state)| *state == EventState::Published));
+}
+
+pub async fn a_held_backlog_that_is_settled_while_it_is_fetched_keeps_its_order(
+    fixture: &impl StoreFixture,
+) {
+    let runs =
+        |numbers: [u8; 3]| ('a'..='z').map(move |a| numbers.map(|n| format!("{a}{n}")).join(" "));
+    let all = |numbers| Vec::from_iter(runs(numbers)).join(" ");
+    let mut relay = Relay::having(fixture, &all([1, 2, 3])).await;
+    let hold = runs([1, 2, 3]).map(|run| relay.holding(&run, None)).collect();
+    relay.step(Step { hold, ..Step::default() }).await;
+    fixture.enqueue(events(&all([4, 5, 6]))).await;
+
+    let (mut seen, mut settle) = (Vec::new(), Vec::new());
+    loop {
+        let room = Room { rows: 8, run: 2, ..ROOM };
+        let batch = relay.step(Step { settle, room, ..Step::default() }).await;
+        if batch.rows.is_empty() && !batch.more {
+            break;
+        }
+        settle = batch.rows.iter().map(|row| relay.key(&row.envelope.id)).collect();
+        seen.extend(batch.rows.into_iter().map(|row| row.envelope.id.to_string()));
+    }
+    seen.sort_by_key(|id| id.chars().next());
+    assert_eq!(
+        seen,
+        Vec::from_iter(('a'..='z').flat_map(|a| (1..=6).map(move |n| format!("{a}{n}"))))
+    );
 }
 
 pub async fn settling_under_another_event_id_settles_nothing(fixture: &impl StoreFixture) {

@@ -89,3 +89,22 @@ fn events_are_sent_even_if_every_fetch_outlasts_the_lease() {
     }
     assert_eq!(bench.sent(), ["a"]);
 }
+
+#[test]
+fn what_a_failed_step_leaves_unsettled_is_settled_by_the_next_lease_before_it_fetches() {
+    let mut first = Bench::new(rows(16));
+    first.enqueue(["a", "b", "c"]);
+    first.run(NOW);
+    first.answer(1, Outcome::Acked);
+    first.run_until(SECOND, |step| !step.settle.is_empty()).unwrap();
+    first.answer(1, Outcome::Acked);
+    let failure = outbox_core::StoreError::Unavailable("no space left".into());
+    first.lane.handle_step(Err(failure.into()), first.instant());
+
+    let mut next = Bench::on(first.store, rows(16));
+    next.lane = next.lane.owing(first.lane.unsettled());
+    next.run(NOW);
+    let (_, step) = &next.steps[0];
+    assert_eq!((step.settle.len(), step.room.rows), (2, 0));
+    assert_eq!(next.sent(), ["c"]);
+}

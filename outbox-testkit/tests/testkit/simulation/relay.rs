@@ -1,10 +1,11 @@
 //! The driver: it claims lanes and carries out their commands, over a network that fails.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use outbox_core::relay::{Command, Lane, Notice, Ticket};
-use outbox_core::store::{Acquired, Batch, Claim, Step, StepError, Until};
+use outbox_core::store::{Acquired, Batch, Claim, RowKey, Step, StepError, Until};
 use outbox_core::{Outcome, Store, StoreError};
 use outbox_testkit::MemoryLease;
 
@@ -20,6 +21,7 @@ pub struct Relay {
     pub frozen_until: Duration,
     /// It cannot reach the broker, though others can.
     pub cut_off_until: Duration,
+    owed: BTreeMap<u32, Vec<RowKey>>,
 }
 
 impl Relay {
@@ -104,9 +106,11 @@ impl World {
             }
             if !answer_lost {
                 let (config, seed) = (self.config.clone(), self.rng.u64(..));
-                let mut lane = Lane::new(config, source, awaited, seed, self.instant());
+                let owed = self.relays[relay].owed.remove(&number).unwrap_or_default();
+                let watch = Watch::owing(&owed);
+                let mut lane = Lane::new(config, source, awaited, seed, self.instant()).owing(owed);
                 lane.rely_on_nudges(self.plan.relies_on_nudges);
-                let (lane, lease, watch) = (Some(lane), Some(lease), Watch::default());
+                let (lane, lease) = (Some(lane), Some(lease));
                 self.workers.push(Worker { relay, number, lane, lease, poll_at: None, watch });
                 self.poll_by(self.workers.len() - 1, self.now);
             }
@@ -198,7 +202,8 @@ impl World {
     }
 
     fn release(&mut self, worker: usize) {
-        self.workers[worker].lane = None;
+        let Worker { relay, number, lane, .. } = &mut self.workers[worker];
+        self.relays[*relay].owed.extend(lane.take().map(|lane| (*number, lane.unsettled())));
         if !self.mishap(10.0 * self.plan.lost_steps) {
             let delay = self.store_latency();
             self.after(delay, move |world| {

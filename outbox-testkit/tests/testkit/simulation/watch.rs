@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use outbox_core::store::{Batch, RowId, Step, Until};
+use outbox_core::store::{Batch, RowId, RowKey, Step, Until};
 
 use super::ledger::{Ledger, number};
 use super::plan::{Plan, SECOND};
@@ -39,6 +39,15 @@ impl Streak {
 }
 
 impl Watch {
+    /// For a lane that starts with what an earlier lease left unsettled.
+    pub fn owing(owed: &[RowKey]) -> Self {
+        Self {
+            unsettled: owed.iter().map(|key| (key.row, (number(&key.event), 0))).collect(),
+            acknowledged: owed.iter().map(|key| number(&key.event)).collect(),
+            ..Self::default()
+        }
+    }
+
     pub fn publishing(&mut self, event: usize, aggregate: usize) {
         assert!(self.aggregates_in_flight.insert(aggregate), "two in flight, one is e{event}");
         assert!(!self.acknowledged.contains(&event), "e{event} is sent again after its ack");
