@@ -24,6 +24,13 @@ impl<'a> Key<'a> {
         Ok(Self { source, id })
     }
 
+    /// The key of a message that a relay, or any other producer of CloudEvents, has sent. Without a
+    /// source, its destination stands for one.
+    pub fn of(message: &'a Incoming) -> Result<Self, InvalidEvent> {
+        let source = message.attribute("source").unwrap_or(&message.destination);
+        Self::new(source, message.attribute("id").unwrap_or_default())
+    }
+
     /// Who produced it.
     pub fn source(&self) -> &'a str {
         self.source

@@ -112,7 +112,7 @@ macro_rules! suite {
 
                 for (is_guarded, expected) in [(true, 3), (true, 3), (false, 6), (false, 9)] {
                     rig.redeliver_with(async |message| {
-                        let key = Key::new("shop", message.attribute("id").unwrap())?;
+                        let key = Key::of(&message)?;
                         let mut tx = pool.begin().await?;
                         if !is_guarded || Inbox::named("own").claim(&mut tx, key).await? {
                             sqlx::query(EFFECT).execute(&mut *tx).await?;
