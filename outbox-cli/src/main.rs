@@ -19,9 +19,9 @@ use crate::commands::Command;
 use crate::logging::Logging;
 
 /// An event's memory is taken on one thread and freed on another, which costs the system's
-/// allocator a third of the relay's time.
+/// allocator a third of the relay's time. This one serves librdkafka too.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 const USAGE: u8 = 2;
 /// What a shell reports for a program that SIGPIPE ended.
