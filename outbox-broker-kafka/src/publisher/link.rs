@@ -24,10 +24,8 @@ const DEFAULTS: &[(&str, &str)] = &[
 /// How a producer forms batches. librdkafka fixes that when it is built.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Batching {
-    /// Sends at once.
-    Prompt,
-    /// Lingers, which spares both sides a stream of small requests.
-    Bulk,
+    /// It waits this many milliseconds for a batch to fill.
+    Linger(&'static str),
     /// One record in each batch, so that a refusal is about that record.
     Alone,
 }
@@ -89,8 +87,8 @@ impl Link {
 
 async fn dial(setup: Arc<Setup>, batching: Batching) -> Result<Arc<Connection>, BrokerError> {
     unblock(move || {
-        let linger = ("linger.ms", if batching == Batching::Bulk { "5" } else { "0" });
-        let mut config = setup.settings.config(&[DEFAULTS, &[linger]].concat())?;
+        let linger = if let Batching::Linger(milliseconds) = batching { milliseconds } else { "0" };
+        let mut config = setup.settings.config(&[DEFAULTS, &[("linger.ms", linger)]].concat())?;
         if batching == Batching::Alone {
             config.set("batch.num.messages", "1");
         }

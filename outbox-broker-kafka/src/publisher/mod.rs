@@ -1,21 +1,22 @@
-//! Publishing, over up to three producers that differ only in how they batch.
+//! Publishing, over up to four producers that differ only in how they batch.
 //!
 //! Moving between them keeps the order, because the relay sends an aggregate's next event only
 //! once the one before is acknowledged.
 
 mod attempt;
 mod connection;
+mod gears;
 mod link;
 mod report;
 mod topics;
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use outbox_core::{BrokerError, Outcome, Outgoing, Template};
 use tokio::time::Instant;
 
+use self::gears::{GEARS, Gears};
 use self::link::{Batching, Link};
 use crate::health::PROBE_TOPIC;
 use crate::settings::Settings;
@@ -23,9 +24,6 @@ use crate::threads::unblock;
 use crate::wire;
 
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(9);
-
-/// With this many publishes under way there is a backlog, and CPU matters more than latency.
-const BACKLOG: usize = 512;
 
 /// What the user chose.
 #[derive(Clone, Debug)]
@@ -42,10 +40,10 @@ enum Failure {
 
 pub(crate) struct Publisher {
     pub(crate) setup: Arc<Setup>,
-    prompt: Link,
-    bulk: Link,
+    gears: Gears,
+    /// One for each gear.
+    batched: [Link; GEARS.len()],
     alone: Link,
-    under_way: AtomicUsize,
     /// Probes ask about a topic that this user may see, or each would be logged as a denial.
     usable_topic: OnceLock<String>,
 }
@@ -54,10 +52,9 @@ impl Publisher {
     pub(crate) fn new(setup: Setup) -> Self {
         Self {
             setup: Arc::new(setup),
-            prompt: Link::new(Batching::Prompt),
-            bulk: Link::new(Batching::Bulk),
+            gears: Gears::new(),
+            batched: GEARS.map(|(_, linger)| Link::new(Batching::Linger(linger))),
             alone: Link::new(Batching::Alone),
-            under_way: AtomicUsize::new(0),
             usable_topic: OnceLock::new(),
         }
     }
@@ -66,10 +63,9 @@ impl Publisher {
         if let Err(why) = wire::check(message) {
             return Outcome::Rejected { permanent: true, why };
         }
-        let deadline = Instant::now() + PUBLISH_TIMEOUT;
-        let others = self.under_way.fetch_add(1, Relaxed);
-        let _counted = CountDown(&self.under_way);
-        let mut link = if others < BACKLOG { &self.prompt } else { &self.bulk };
+        let now = Instant::now();
+        let (deadline, counted) = (now + PUBLISH_TIMEOUT, self.gears.count(now));
+        let mut link = &self.batched[counted.gear];
         loop {
             match link.send(&self.setup, message, deadline).await {
                 Ok(()) => {
@@ -87,16 +83,17 @@ impl Publisher {
     }
 
     pub(crate) async fn probe(&self) -> Result<(), BrokerError> {
-        let Some(connection) = self.prompt.open() else {
+        let [prompt, lingering @ ..] = &self.batched;
+        let Some(connection) = prompt.open() else {
             // Connecting ends with a round trip.
-            return self.prompt.connect(&self.setup).await.map(drop);
+            return prompt.connect(&self.setup).await.map(drop);
         };
         let topic = self.usable_topic.get().map_or(PROBE_TOPIC, String::as_str).to_owned();
-        let others = [self.bulk.open(), self.alone.open()];
+        let others: Vec<_> = lingering.iter().chain([&self.alone]).filter_map(Link::open).collect();
         // Retiring is part of the job, so that it happens even if the caller stops waiting.
         unblock(move || {
             connection.round_trip(&topic).inspect_err(|_| {
-                others.iter().flatten().chain([&connection]).for_each(|open| open.retire());
+                others.iter().chain([&connection]).for_each(|open| open.retire());
             })
         })
         .await?
@@ -107,12 +104,4 @@ fn rejected(message: &Outgoing, reason: &str) -> Outcome {
     let (topic, bytes) = (&message.destination, message.body().len());
     let why = format!("Kafka topic {topic} refused a record with a body of {bytes} bytes {reason}");
     Outcome::Rejected { permanent: true, why }
-}
-
-struct CountDown<'a>(&'a AtomicUsize);
-
-impl Drop for CountDown<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
 }

@@ -80,7 +80,7 @@ async fn a_foreign_message_that_the_client_cannot_parse_is_delivered_in_its_plac
         let mut subscriber = join(corner, "orders");
         finish(&mut subscriber, 0..2).await;
         let (_, odd) = next(&mut subscriber).await;
-        assert_eq!((odd.attribute("id"), odd.header("x")), (Some("100%"), Some("\u{fffd}")));
+        assert_eq!((odd.attribute("id"), odd.header("x")), (Some("100%"), Some(r"\xff")));
         assert_eq!((odd.content_type.as_deref(), odd.body.as_bytes()), (Some("a/b"), &[][..]));
         let (_, bare) = next(&mut subscriber).await;
         assert_eq!((bare.attributes.len(), bare.body.as_bytes()), (0, &b"hi"[..]));

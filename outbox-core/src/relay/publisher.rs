@@ -12,7 +12,7 @@ use crate::{InvalidEvent, Outcome, Outgoing};
 
 /// More would only queue inside the broker's client, at several times the memory. A larger window
 /// raises it, for distant brokers.
-const MOST_IN_FLIGHT: usize = 1024;
+const MOST_IN_FLIGHT: usize = 2048;
 
 /// The broker's half of a lane: what to send next, and what each outcome means.
 ///
@@ -83,7 +83,7 @@ impl Publisher {
     }
 
     pub fn next(&mut self, now: Instant) -> Option<(Ticket, Arc<Outgoing>)> {
-        while self.in_flight < MOST_IN_FLIGHT.max(self.config.window_rows / 8)
+        while self.in_flight < MOST_IN_FLIGHT.max(self.config.window_rows / 4)
             && let Some(ticket) = self.ready.pop_front()
         {
             let Some(row) = self.window.first(ticket) else { continue };

@@ -8,7 +8,7 @@ fn bytes(window_bytes: usize) -> Config {
 
 #[test]
 fn publishes_in_flight_are_capped_and_a_large_window_raises_the_cap() {
-    for (window_rows, cap) in [(2048, 1024), (8800, 1100)] {
+    for (window_rows, cap) in [(4096, 2048), (8800, 2200)] {
         let mut bench = Bench::new(rows(window_rows));
         bench.enqueue(0..cap + 2);
         bench.run(NOW);
