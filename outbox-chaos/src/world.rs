@@ -174,7 +174,11 @@ impl World {
         // One relay must not hide that the other is stuck.
         self.both_relays_work().await?;
         let failed = self.writers.failures.load(Relaxed) - failures;
-        ensure!(failed == 0 || fault.hits_writers(), "{failed} business transactions failed");
+        ensure!(
+            failed == 0 || fault.hits_writers(),
+            "{failed} business transactions failed: {}",
+            *self.writers.last_failure.borrow()
+        );
         Ok(Recovery { fault, relays, consumers })
     }
 

@@ -31,6 +31,7 @@ pub struct Writers {
     /// Events whose commit was confirmed. The ledger may hold more.
     pub committed: AtomicUsize,
     pub failures: AtomicUsize,
+    pub last_failure: watch::Sender<String>,
     /// Whoever holds this for writing has paused them.
     pub gate: RwLock<()>,
 }
@@ -46,8 +47,8 @@ struct Plan {
 
 impl Writers {
     pub fn new(pool: watch::Receiver<AnyPool>, charged_percent: u8) -> Self {
-        let (attempts, round, committed, failures, gate) = Default::default();
-        Self { pool, charged_percent, attempts, round, committed, failures, gate }
+        let (attempts, round, committed, failures, last_failure, gate) = Default::default();
+        Self { pool, charged_percent, attempts, round, committed, failures, last_failure, gate }
     }
 
     /// One of [`WRITERS`] that together write `rate` events a second, for ever.
@@ -60,7 +61,8 @@ impl Writers {
             if rng.u8(..10) == 0 {
                 plan.linger = Duration::from_millis(rng.u64(..300));
             }
-            if self.write(plan).await.is_err() {
+            if let Err(error) = self.write(plan).await {
+                self.last_failure.send_replace(error.to_string());
                 self.failures.fetch_add(1, Relaxed);
             }
             sleep_until(next).await;
@@ -106,10 +108,9 @@ impl Writers {
                 }
             }
             let record = format!(
-                "INSERT INTO ledger ({ENTRY_COLUMNS}) VALUES {};
-                 UPDATE accounts SET version = CASE id {} END WHERE id IN ({ids})",
+                "INSERT INTO ledger ({ENTRY_COLUMNS}) VALUES {}{}",
                 join(entries.iter().map(entry_values)),
-                latest_versions(&entries),
+                update_versions(&entries),
             );
             sqlx::raw_sql(AssertSqlSafe(record)).execute(&mut *tx).await?;
             let events: Vec<_> = entries.iter().map(event).collect();
@@ -129,9 +130,15 @@ fn event(entry: &Entry) -> Message {
         .id(entry.event_id())
 }
 
-fn latest_versions(entries: &[Entry]) -> String {
+/// A statement each: given a list, MySQL may scan the table, and writers deadlock with each other.
+fn update_versions(entries: &[Entry]) -> String {
     let latest: BTreeMap<_, _> = entries.iter().map(|it| (it.account, it.version)).collect();
-    latest.iter().map(|(account, version)| format!("WHEN {account} THEN {version} ")).collect()
+    latest
+        .iter()
+        .map(|(account, version)| {
+            format!("; UPDATE accounts SET version = {version} WHERE id = {account}")
+        })
+        .collect()
 }
 
 fn join(parts: impl Iterator<Item = String>) -> String {
