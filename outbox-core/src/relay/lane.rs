@@ -7,10 +7,9 @@ use super::{Config, Notice, Ticket};
 use crate::store::{Batch, Room, RowKey, Step, StepError};
 use crate::{Outcome, Outgoing};
 
-/// Acknowledged events are settled together, because a fresh event that meets a write has to wait
-/// for it. They wait for a lull this long, but no longer than [`SETTLE_WITHIN`].
-const SETTLE_LULL: Duration = Duration::from_millis(50);
-const SETTLE_WITHIN: Duration = Duration::from_millis(500);
+/// How long acknowledged events may wait to be settled together. Until then steps only read, so a
+/// fresh event does not queue behind a commit.
+const SETTLE_DELAY: Duration = Duration::from_millis(50);
 /// The pause between a publish with no verdict and the probe that decides what follows.
 const PROBE_DELAY: Duration = Duration::from_millis(100);
 
@@ -52,8 +51,7 @@ pub struct Lane {
     backlog: bool,
     /// An earlier lease left events to settle.
     owes: bool,
-    /// When the first and the last of the unsettled acknowledgements came.
-    acked_at: Option<(Instant, Instant)>,
+    settle_at: Option<Instant>,
     probe_at: Option<Instant>,
     /// The aggregates whose publishes failed before the probe under way began.
     probing: Option<Vec<Ticket>>,
@@ -79,7 +77,7 @@ impl Lane {
             stepping: None,
             backlog: true,
             owes: false,
-            acked_at: None,
+            settle_at: None,
             probe_at: None,
             probing: None,
             stop_by: None,
@@ -173,7 +171,7 @@ impl Lane {
     /// Takes the outcome of a [`Command::Publish`].
     pub fn handle_outcome(&mut self, ticket: Ticket, outcome: Outcome, now: Instant) {
         match outcome {
-            Outcome::Acked => self.acked_at.get_or_insert((now, now)).1 = now,
+            Outcome::Acked => self.settle_at = self.settle_at.or(Some(now + SETTLE_DELAY)),
             Outcome::Unknown(_) => self.probe_at = self.probe_at.or(Some(now + PROBE_DELAY)),
             Outcome::Rejected { .. } | Outcome::Unusable(_) => {}
         }
@@ -244,9 +242,7 @@ impl Lane {
         }
         let renew_at = self.lease_ends - self.config.lease * 2 / 3;
         let wake_at = publisher.destinations.next_wake().filter(|_| self.stop_by.is_none());
-        let settle_at =
-            self.acked_at.map(|(first, last)| (first + SETTLE_WITHIN).min(last + SETTLE_LULL));
-        [settle_at, wake_at].into_iter().flatten().fold(renew_at, Instant::min)
+        [self.settle_at, wake_at].into_iter().flatten().fold(renew_at, Instant::min)
     }
 
     fn step(&mut self, write: bool, now: Instant) -> Step {
@@ -255,7 +251,7 @@ impl Lane {
         if write {
             (step.hold, notices) = self.publisher.take_holds();
             step.settle = std::mem::take(&mut self.publisher.acked);
-            (self.acked_at, self.publisher.run_finished) = (None, false);
+            (self.settle_at, self.publisher.run_finished) = (None, false);
         }
         // A lapsed lease is renewed without a fetch. If fetches outlast the lease, it would lapse
         // again during each one, and nothing would ever be sent. Nor does a fetch go with what an
