@@ -12,8 +12,8 @@ use crate::session::snapshot;
 use crate::tables::Tables;
 use crate::{Error, SqlStore};
 
-/// Each run costs a promotion, so a few long runs drain faster than many short ones.
-const SHORTEST_RUN: usize = 16;
+/// Each run costs a promotion, but longer ones leave too few aggregates to keep the broker busy.
+const SHORTEST_RUN: usize = 8;
 
 impl SqlStore {
     /// A query for about as many of the lane's due heads as will fill the room, longest due first.
