@@ -1,4 +1,4 @@
-use crate::{BrokerError, Outgoing, Payload};
+use crate::{BrokerError, Outgoing, Payload, Timestamp};
 
 /// Where a consumer's messages come from: one consumer group, queue or durable consumer.
 ///
@@ -47,6 +47,9 @@ pub struct Incoming {
     pub content_type: Option<String>,
     /// The body.
     pub body: Payload,
+    /// When the broker stored it, if the broker tells. It is not the event's `created_at`: a replay
+    /// is stored anew.
+    pub stored_at: Option<Timestamp>,
 }
 
 impl Incoming {
@@ -99,6 +102,7 @@ impl From<&Outgoing> for Incoming {
             headers: sent.headers().map(|(name, value)| (name.into(), value.into())).collect(),
             content_type: sent.content_type().map(str::to_owned),
             body: Payload::Bytes(sent.body().to_vec()),
+            stored_at: None,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Versioned schemas: printing, applying and checking them.
 
 use crate::driver::{Pool, Row};
-use crate::session::{Session, scalar, snapshot};
+use crate::session::{Session, read, scalar};
 use crate::tables::TableName;
 use crate::{Dialect, Error};
 
@@ -98,11 +98,11 @@ impl Schema {
 
     /// Fails unless this code can work on the tables.
     pub async fn check(&self, pool: &dyn Pool, name: &TableName) -> Result<(), Error> {
-        let [ours] = snapshot(pool, [name.exists(pool.dialect(), "_migrations")]).await?;
+        let [ours] = read(pool, [name.exists(pool.dialect(), "_migrations")]).await?;
         if ours.is_empty() {
             return self.check_versions(name, &[]);
         }
-        let [versions] = snapshot(pool, [Self::versions_query(name, pool.dialect())]).await?;
+        let [versions] = read(pool, [Self::versions_query(name, pool.dialect())]).await?;
         self.check_versions(name, &versions)
     }
 

@@ -124,6 +124,11 @@ impl Tables {
         }
     }
 
+    /// The tables that say what is still to be delivered, and by whom.
+    pub fn undelivered(&self) -> [&str; 5] {
+        [&self.pending, &self.held, &self.scheduled, &self.settings, &self.lanes]
+    }
+
     /// The held table as `alias`, read through one of its indexes. Statistics are no guide on a
     /// table that is empty one minute and has a million rows the next.
     pub fn held_by(&self, index: &str, alias: &str) -> String {

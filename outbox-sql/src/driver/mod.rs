@@ -27,8 +27,9 @@ pub trait Executor: Send {
     /// Runs any number of statements that have no parameters, such as `BEGIN` or a migration.
     async fn script(&mut self, sql: &str) -> Result<(), DbError>;
 
-    /// Runs single statements that have no parameters, in order, and returns the rows of each.
-    /// Queries start with `SELECT`. A driver that can do this in one round trip should.
+    /// Runs statements that have no parameters, in order, and returns the rows of each. The first
+    /// may be a script, which gets one result or several. Queries start with `SELECT`.
+    /// A driver that can do this in one round trip should.
     async fn batch(&mut self, statements: &[String]) -> Result<Vec<Vec<Row>>, DbError> {
         let mut results = Vec::with_capacity(statements.len());
         for sql in statements {

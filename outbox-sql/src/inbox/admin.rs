@@ -10,7 +10,7 @@ use super::name::{Name, readable};
 use super::scope::Scope;
 use crate::Error;
 use crate::driver::{IntoPool, Pool, Row};
-use crate::session::{Session, scalar, snapshot};
+use crate::session::{Session, read, scalar};
 use crate::tables::TableName;
 
 /// The most that one listing returns.
@@ -144,7 +144,7 @@ impl InboxAdmin {
     pub async fn count(&self, filter: &ParkedFilter) -> Result<u64, Error> {
         self.check().await?;
         let count = format!("SELECT count(*) {}", self.matching(filter));
-        let [count] = snapshot(&*self.pool, [count]).await?;
+        let [count] = read(&*self.pool, [count]).await?;
         Ok(scalar(&count).unwrap_or(0).unsigned_abs())
     }
 
@@ -152,7 +152,7 @@ impl InboxAdmin {
     pub async fn message(&self, number: i64) -> Result<Option<Incoming>, Error> {
         self.check().await?;
         let parked = self.tables.table(self.pool.dialect(), "_parked");
-        let [mut rows] = snapshot(&*self.pool, [message_query(&parked, number)]).await?;
+        let [mut rows] = read(&*self.pool, [message_query(&parked, number)]).await?;
         rows.pop().map(read_message).transpose()
     }
 
@@ -223,7 +223,7 @@ impl InboxAdmin {
     async fn select(&self, filter: &ParkedFilter, page: &str) -> Result<Vec<Row>, Error> {
         let select =
             format!("SELECT {COLUMNS}, {} {} AND {page}", ParkedState::SQL, self.matching(filter));
-        let [rows] = snapshot(&*self.pool, [select]).await?;
+        let [rows] = read(&*self.pool, [select]).await?;
         Ok(rows)
     }
 

@@ -177,7 +177,7 @@ pub(super) fn read_message(mut row: Row) -> Result<Incoming, Error> {
         Some(Value::Bytes(bytes)) => Payload::Bytes(bytes),
         _ => Payload::None,
     };
-    Ok(Incoming { destination, key, attributes, headers, content_type, body })
+    Ok(Incoming { destination, key, attributes, headers, content_type, body, stored_at: None })
 }
 
 /// All of a message but its body, as JSON.

@@ -17,7 +17,7 @@ use super::scope::{CLEANUP_BATCH, Scope, query};
 use super::{First, INBOX_SCHEMA, Inbox, marker};
 use crate::driver::DbErrorKind;
 use crate::migrate::OUTBOX_SCHEMA;
-use crate::session::{Session, scalar, snapshot};
+use crate::session::{Session, read, scalar};
 use crate::{Dialect, Error, Outbox};
 
 /// Keeps a survey's cost level, however many aggregates are stuck.
@@ -140,7 +140,7 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
                 "SELECT count(*) FROM (SELECT 1 {ours} AND due_at IS NULL LIMIT {MOST_COUNTED}) s"
             ),
         ];
-        let [due, stuck] = snapshot(&*self.pool, queries).await?;
+        let [due, stuck] = read(&*self.pool, queries).await?;
         Ok(Survey {
             due: due.iter().filter_map(|row| row.text(0).map(AggregateKey)).collect(),
             stuck: scalar(&stuck).unwrap_or(0).unsigned_abs(),

@@ -97,7 +97,8 @@ impl SqlStore {
         let next_due = format!("SELECT min(due_at) FROM {scheduled}");
         let now = format!("SELECT {}", dialect.now());
         // One snapshot, or an event that moves between tables would be counted twice or not at all.
-        let [a, b, c, next_due, now] = snapshot(&*self.pool, [a, b, c, next_due, now]).await?;
+        let [a, b, c, next_due, now] =
+            snapshot(&*self.pool, &[pending, held, scheduled], [a, b, c, next_due, now]).await?;
         let samples = [a, b, c].map(|rows| Sample::read(&rows));
 
         let (arrived, future) = self.totals(&populations[0], &samples[0]).await?;
@@ -151,7 +152,10 @@ impl SqlStore {
                 let (low, high) = (before.saturating_add(1), before.saturating_add(width));
                 self.sample(population, low, high, ROWS_IN_A_SAMPLE)
             });
-            for sample in snapshot(&*self.pool, queries).await?.map(|rows| Sample::read(&rows)) {
+            for sample in snapshot(&*self.pool, &[population.table], queries)
+                .await?
+                .map(|rows| Sample::read(&rows))
+            {
                 rows += sample.rows as f64 * sample.weight();
                 apart += sample.apart as f64 * sample.weight();
             }

@@ -58,7 +58,11 @@ impl DrainWatch {
     pub async fn backlog(&self) -> Result<u64, Error> {
         let Tables { pending, held, .. } = &*self.store.tables;
         let counts = [pending, held].map(|table| format!("SELECT count(*) FROM {table}"));
-        Ok(snapshot(&*self.store.pool, counts).await?.iter().map(|rows| count(rows)).sum())
+        Ok(snapshot(&*self.store.pool, &[pending, held], counts)
+            .await?
+            .iter()
+            .map(|rows| count(rows))
+            .sum())
     }
 
     /// Looks once. Call it until the state is no longer [`DrainState::Working`].
@@ -87,7 +91,8 @@ impl DrainWatch {
                  FROM {held} WHERE due_at IS NOT NULL"
             ),
         ];
-        let [glance, now, events, dead, waits, retries] = snapshot(&**pool, queries).await?;
+        let [glance, now, events, dead, waits, retries] =
+            snapshot(&**pool, &tables.undelivered(), queries).await?;
         if let Some(state) = plain_state(&glance) {
             return Ok(state);
         }

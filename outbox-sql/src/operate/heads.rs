@@ -134,7 +134,8 @@ impl SqlStore {
             tables.held_order(),
             sql_limit(limit)
         );
-        let mut ids = first_column(&snapshot(&*self.pool, [head, followers]).await?.concat());
+        let mut ids =
+            first_column(&snapshot(&*self.pool, &[held], [head, followers]).await?.concat());
         ids.truncate(limit);
         self.describe_held(&ids, ROWS_TO_COUNT).await
     }
@@ -153,7 +154,7 @@ impl SqlStore {
             }
         });
         let mut causes = BTreeMap::new();
-        for shelf in snapshot(&*self.pool, queries).await? {
+        for shelf in snapshot(&*self.pool, &[&self.tables.held], queries).await? {
             let estimated = shelf.iter().map(|row| number(row, 0)).sum::<u64>() == EXACT_ROWS;
             for row in shelf {
                 let (state, awaits, error) =
@@ -181,7 +182,7 @@ impl SqlStore {
         self.check_schema().await?;
         let queries =
             Shelf::ALL.map(|shelf| shelf.query(&self.tables, filter, "o.id", sql_limit(limit)));
-        let shelves = snapshot(&*self.pool, queries).await?;
+        let shelves = snapshot(&*self.pool, &[&self.tables.held], queries).await?;
         Ok(shelves.iter().flatten().filter_map(|row| row.int(0)).take(limit).collect())
     }
 

@@ -132,7 +132,7 @@ impl SqlStore {
             onward,
             end,
         ];
-        let [found, notable, onward, end] = snapshot(&*self.pool, queries).await?;
+        let [found, notable, onward, end] = snapshot(&*self.pool, &[history], queries).await?;
         let found = found.iter().filter_map(|row| {
             let position = row.int(0).or_else(|| Place::position_of(&row.text(0)?))?;
             let place = Place { part, position };

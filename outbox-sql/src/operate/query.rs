@@ -3,14 +3,14 @@
 use std::fmt::Write;
 
 use crate::driver::Row;
-use crate::session::snapshot;
+use crate::session::read;
 use crate::tables::TableName;
 use crate::{Dialect, Error, SqlStore};
 
 impl SqlStore {
     /// Runs one query, and takes no lock.
     pub(super) async fn rows(&self, query: impl Into<String>) -> Result<Vec<Row>, Error> {
-        let [rows] = snapshot(&*self.pool, [query.into()]).await?;
+        let [rows] = read(&*self.pool, [query.into()]).await?;
         Ok(rows)
     }
 

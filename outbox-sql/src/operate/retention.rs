@@ -6,7 +6,7 @@ use super::Settings;
 use super::history::WEEKS;
 use crate::dialect::span_micros;
 use crate::driver::{DbError, DbErrorKind};
-use crate::session::{scalar, snapshot};
+use crate::session::{read, scalar};
 use crate::{Dialect, Error, SqlStore};
 
 const HOUR: i64 = 3_600_000_000;
@@ -25,7 +25,7 @@ impl SqlStore {
     pub(super) async fn retention(&self) -> Result<Retention, Error> {
         let dialect = self.dialect();
         let queries = [self.settings_query(), format!("SELECT {}", dialect.now())];
-        let [settings, now] = snapshot(&*self.pool, queries).await?;
+        let [settings, now] = read(&*self.pool, queries).await?;
         let settings = self.read_settings(&settings)?;
         Ok(Retention {
             archiving: settings.archive,

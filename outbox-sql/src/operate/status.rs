@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::{Count, Settings};
-use crate::session::snapshot;
+use crate::session::read;
 use crate::tables::Tables;
 use crate::{Error, SqlStore};
 
@@ -39,7 +39,7 @@ impl SqlStore {
             format!("SELECT name FROM {relays} WHERE {live} ORDER BY name"),
             format!("SELECT CASE WHEN {live} THEN owner END FROM {lanes} ORDER BY lane"),
         ];
-        let [settings, relays, owners] = snapshot(&*self.pool, queries).await?;
+        let [settings, relays, owners] = read(&*self.pool, queries).await?;
         let census = self.census().await?;
         Ok(Status {
             pending: census.pending,

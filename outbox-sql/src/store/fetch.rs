@@ -85,7 +85,7 @@ impl SqlStore {
             holders,
         ];
         let [ours, mut pending, heads, due, ended, highest, holders] =
-            snapshot(&*self.pool, queries).await?;
+            snapshot(&*self.pool, &self.tables.undelivered(), queries).await?;
         scan.heads_are_left = false;
         if ours.first().ok_or(StepError::Fenced)?.int(0) != Some(0) {
             return Ok(Batch { paused: true, ..Batch::default() });

@@ -52,7 +52,7 @@ impl SqlStore {
         }
 
         let run = (rows / heads.len()).max(SHORTEST_RUN).min(step.room.run).max(1);
-        let [members] = snapshot(&*self.pool, [self.runs_query(&heads, run)]).await?;
+        let [members] = snapshot(&*self.pool, &[held], [self.runs_query(&heads, run)]).await?;
         let turn: HashMap<i64, usize> = heads.iter().copied().zip(0..).collect();
         let mut members: Vec<_> = members
             .iter()
@@ -74,7 +74,7 @@ impl SqlStore {
         // A row that has gone since was published or discarded, so its followers may pass it.
         let columns = format!("{}, o.attempts, o.rejections", event_columns(*dialect, "1 = 1"));
         let query = Selection::by_id(*dialect, held, &ids).select_sql(&columns);
-        let [mut found] = snapshot(&*self.pool, [query]).await?;
+        let [mut found] = snapshot(&*self.pool, &[held], [query]).await?;
         let place: HashMap<i64, usize> = ids.iter().copied().zip(0..).collect();
         found.sort_by_cached_key(|row| place.get(&row.int(0)?).copied());
         batch.rows.extend(found.into_iter().map(|row| decode(row, true)));

@@ -19,7 +19,6 @@ use self::bridge::{Bridge, FORWARD, removal, trigger};
 use self::columns::{Columns, catalogue};
 use self::patience::{Patience, read, transact};
 use self::steps::Progress;
-use crate::session::snapshot;
 use crate::tables::TableName;
 use crate::{Dialect, Error, Job, SqlStore};
 
@@ -128,7 +127,7 @@ impl SqlStore {
             )));
         }
         let queries = [catalogue(&old, dialect), trigger(&old, dialect, FORWARD)];
-        let [columns, forward] = snapshot(&*self.pool, queries).await?;
+        let [columns, forward] = crate::session::read(&*self.pool, queries).await?;
         let body = forward.first().map(|row| row.text(0).unwrap_or_default());
         if body.as_ref().is_some_and(|body| !body.contains(&format!("INTO {outbox} "))) {
             return Err(Error::Schema(format!(

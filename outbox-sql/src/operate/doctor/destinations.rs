@@ -7,7 +7,7 @@ use outbox_core::{Envelope, Finding};
 
 use super::or_ok;
 use crate::operate::query::text;
-use crate::session::snapshot;
+use crate::session::read;
 use crate::tables::Tables;
 use crate::{Error, HeldFilter, SqlStore};
 
@@ -30,7 +30,7 @@ impl SqlStore {
         // Postgres has no index that finds the newest history.
         let latest = dialect.pick("", "ORDER BY position DESC", "ORDER BY position DESC");
         let settled = sample(format!("{history} {latest}"));
-        let rows = snapshot(&*self.pool, [a, b, c, settled]).await?.concat();
+        let rows = read(&*self.pool, [a, b, c, settled]).await?.concat();
         let routes = rows.iter().map(|row| {
             config.route(&Envelope {
                 aggregate_type: text(row, 0),

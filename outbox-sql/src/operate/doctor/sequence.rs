@@ -4,7 +4,7 @@ use outbox_core::Finding;
 
 use super::or_ok;
 use crate::operate::query::mysql_schema;
-use crate::session::{scalar, snapshot};
+use crate::session::{read, scalar};
 use crate::tables::Tables;
 use crate::{Dialect, Error, SqlStore};
 
@@ -28,16 +28,7 @@ impl SqlStore {
                 format!("SELECT seq FROM sqlite_sequence WHERE name = '{table}' COLLATE NOCASE")
             }
         };
-        // MySQL would answer from a cache that is a day old. MariaDB has none, and skips the comment.
-        let expiry = |value| match dialect {
-            Dialect::MySql => {
-                format!(
-                    "SET @outbox_unused = NULL /*!80000 , information_schema_stats_expiry = {value} */"
-                )
-            }
-            _ => String::new(),
-        };
-        let [_, rows, _] = snapshot(&*self.pool, [expiry("0"), query, expiry("DEFAULT")]).await?;
+        let [rows] = read(&*self.pool, [query]).await?;
         Ok(scalar(&rows).unwrap_or_default())
     }
 
@@ -60,7 +51,7 @@ impl SqlStore {
         }
         let highest =
             [pending, held, scheduled].map(|table| format!("SELECT max(id) FROM {table}"));
-        let highest = snapshot(&*self.pool, highest).await?;
+        let highest = read(&*self.pool, highest).await?;
         let highest = highest.iter().filter_map(|rows| scalar(rows)).max().unwrap_or_default();
         // Read second, so that an event written in between cannot make it seem behind.
         let last = self.last_row_id().await?;
