@@ -1,7 +1,10 @@
 //! Versioned schemas: printing, applying and checking them.
 
+mod apply;
+mod history_key;
+
 use crate::driver::{Pool, Row};
-use crate::session::{Session, read, scalar};
+use crate::session::read;
 use crate::tables::TableName;
 use crate::{Dialect, Error};
 
@@ -24,12 +27,22 @@ pub(crate) const OUTBOX_SCHEMA: Schema = Schema {
     noun: "outbox",
     command: "outbox migrate",
     flag: "--table",
-    versions: &[[
-        include_str!("../migrations/outbox/1.postgres.sql"),
-        include_str!("../migrations/outbox/1.mysql.sql"),
-        include_str!("../migrations/outbox/1.sqlite.sql"),
-    ]],
+    versions: &[
+        [
+            include_str!("../../migrations/outbox/1.postgres.sql"),
+            include_str!("../../migrations/outbox/1.mysql.sql"),
+            include_str!("../../migrations/outbox/1.sqlite.sql"),
+        ],
+        [
+            include_str!("../../migrations/outbox/2.postgres.sql"),
+            include_str!("../../migrations/outbox/2.mysql.sql"),
+            include_str!("../../migrations/outbox/2.sqlite.sql"),
+        ],
+    ],
 };
+
+/// What version 2 does to `NAME_migrations`, in every set of tables.
+const SHARED_POSTGRES_2: &str = include_str!("../../migrations/shared/2.postgres.sql");
 
 /// What a migration did. The versions are equal if there was nothing to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +58,25 @@ impl Schema {
         self.versions.len() as u32
     }
 
+    /// The SQL for someone else's migration tool.
     pub fn sql(&self, name: &TableName, dialect: Dialect, from: u32) -> String {
+        let sql = self.statements(name, dialect, from);
+        if from == 0 || sql.is_empty() {
+            return sql;
+        }
+        // Such a tool does not try again, so it gets longer than `migrate` gives itself.
+        let why = "-- Fail rather than keep others waiting behind a lock that cannot be had.";
+        match dialect {
+            Dialect::Postgres => format!("{why}\nSET LOCAL lock_timeout = '3s';\n\n{sql}"),
+            Dialect::MySql => format!(
+                "{why}\nSET @outbox_lock_wait = @@lock_wait_timeout, lock_wait_timeout = 3;\n\n\
+                 {sql}\nSET lock_wait_timeout = @outbox_lock_wait;\n"
+            ),
+            Dialect::Sqlite => sql,
+        }
+    }
+
+    fn statements(&self, name: &TableName, dialect: Dialect, from: u32) -> String {
         let mut sql = String::new();
         if let (0, Dialect::Postgres, Some(schema)) = (from, dialect, &name.schema) {
             // `IF NOT EXISTS` would need the right to create schemas even when this one exists.
@@ -54,56 +85,34 @@ impl Schema {
                  CREATE SCHEMA \"{schema}\"; END IF; END $$;\n\n"
             );
         }
-        for [postgres, mysql, sqlite] in self.versions.iter().skip(from as usize) {
-            sql += &name.expand(dialect, dialect.pick(postgres, mysql, sqlite));
+        let mut templates = Vec::new();
+        for (version, [postgres, mysql, sqlite]) in (1..).zip(self.versions).skip(from as usize) {
+            if version == 2 && dialect == Dialect::Postgres {
+                templates.push(SHARED_POSTGRES_2);
+            }
+            templates.push(dialect.pick(postgres, mysql, sqlite));
         }
-        sql
-    }
-
-    pub async fn migrate(&self, pool: &dyn Pool, name: &TableName) -> Result<Migrated, Error> {
-        let dialect = pool.dialect();
-        // Instances that start together take turns, and all but the first find nothing to do.
-        let lock = dialect.pick(
-            "SELECT 1 FROM pg_advisory_xact_lock(hashtext('outbox migration'))",
-            "SELECT GET_LOCK('outbox migration', 60)",
-            "SELECT 1",
-        );
-        let first = [lock.into(), name.exists(dialect, "_migrations"), name.exists(dialect, "")];
-        let (mut session, [locked, ours, taken]) = Session::begin_with(pool, first).await?;
-        if scalar(&locked) != Some(1) {
-            return Err(Error::Schema(
-                "another migration is still running; try again later".into(),
-            ));
-        }
-        if ours.is_empty() && !taken.is_empty() {
-            return Err(Error::Schema(format!(
-                "a table named {name} exists, but `{}` did not make it; choose another name with {}",
-                self.command, self.flag
-            )));
-        }
-        let mut from = 0;
-        if !ours.is_empty() {
-            let versions = session.query(Self::versions_query(name, dialect), vec![]).await?;
-            from = self.usable_version(name, &versions)?;
-        }
-        if from < self.latest() {
-            session.script(&self.sql(name, dialect, from)).await?;
-        }
-        if dialect == Dialect::MySql {
-            session.script("COMMIT; DO RELEASE_LOCK('outbox migration')").await?;
-        }
-        session.commit().await?;
-        Ok(Migrated { from, to: from.max(self.latest()) })
+        // A MySQL migration looks its tables up in the catalogue, which takes names as text.
+        let database = name.schema.as_ref().map_or("DATABASE()".into(), |it| format!("'{it}'"));
+        let template = templates
+            .join("\n")
+            .replace("{{database}}", &database)
+            .replace("{{prefix}}", &name.name);
+        sql + &name.expand(dialect, &template)
     }
 
     /// Fails unless this code can work on the tables.
     pub async fn check(&self, pool: &dyn Pool, name: &TableName) -> Result<(), Error> {
+        self.check_versions(name, &Self::read_versions(pool, name).await?)
+    }
+
+    async fn read_versions(pool: &dyn Pool, name: &TableName) -> Result<Vec<Row>, Error> {
         let [ours] = read(pool, [name.exists(pool.dialect(), "_migrations")]).await?;
         if ours.is_empty() {
-            return self.check_versions(name, &[]);
+            return Ok(Vec::new());
         }
         let [versions] = read(pool, [Self::versions_query(name, pool.dialect())]).await?;
-        self.check_versions(name, &versions)
+        Ok(versions)
     }
 
     pub fn versions_query(name: &TableName, dialect: Dialect) -> String {

@@ -1,0 +1,5 @@
+-- Set while the id sequence is known to have been set back: the highest id that it may have given
+-- out twice.
+ALTER TABLE {{table:_lanes}} ADD COLUMN reused_ids_to INTEGER;
+
+INSERT INTO {{table:_migrations}} (version, breaking) VALUES (2, 0);
