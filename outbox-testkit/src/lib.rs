@@ -3,11 +3,13 @@
 pub mod conformance;
 #[cfg(feature = "containers")]
 pub mod containers;
+mod kafka_faults;
 mod memory_broker;
 mod memory_store;
 mod proxy;
 mod rig;
 
+pub use kafka_faults::{KafkaFaults, ProduceFault, ProduceRequest};
 pub use memory_broker::{MemoryBroker, MemorySubscriber};
 pub use memory_store::{EventState, MemoryLease, MemoryStore, MemoryTransaction, StoredEvent};
 pub use proxy::{Outage, Proxy};

@@ -10,6 +10,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 
+use crate::KafkaFaults;
+
+/// Kafka's own default limit for a request.
+const MAX_FRAME_BYTES: u32 = 100 << 20;
+
 /// A way for a server to go away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outage {
@@ -23,6 +28,7 @@ pub enum Outage {
 struct Route {
     upstream: String,
     delay: Duration,
+    kafka: Option<KafkaFaults>,
 }
 
 /// A TCP proxy on loopback, for taking a shared server away from one client.
@@ -42,8 +48,22 @@ pub struct Proxy {
 impl Proxy {
     /// Listens on a free port, and forwards to `upstream`, given as `host:port`.
     pub async fn start(upstream: impl Into<String>) -> io::Result<Self> {
-        let (route, routed) =
-            watch::channel(Route { upstream: upstream.into(), delay: Duration::ZERO });
+        Self::listen(upstream.into(), None).await
+    }
+
+    /// A proxy to a plaintext Kafka listener on 127.0.0.1, which injects `faults`.
+    ///
+    /// Kafka tells its clients where it really is, so its answers are rewritten to name the proxy.
+    /// In a cluster, each node needs a proxy of its own, and must advertise it.
+    pub async fn start_kafka(
+        upstream: impl Into<String>,
+        faults: &KafkaFaults,
+    ) -> io::Result<Self> {
+        Self::listen(upstream.into(), Some(faults.clone())).await
+    }
+
+    async fn listen(upstream: String, kafka: Option<KafkaFaults>) -> io::Result<Self> {
+        let (route, routed) = watch::channel(Route { upstream, delay: Duration::ZERO, kafka });
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
         let (outage, current) = watch::channel(None);
@@ -107,10 +127,18 @@ async fn forward(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     route: &watch::Receiver<Route>,
+    edit_frame: Option<impl Fn(&mut [u8]) -> Option<()>>,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
-        let length = from.read(&mut buffer).await?;
+        let length = match &edit_frame {
+            None => from.read(&mut buffer).await?,
+            Some(edit) => {
+                let length = read_frame(&mut from, &mut buffer).await?;
+                edit(&mut buffer[4..length]);
+                length
+            }
+        };
         if length == 0 {
             return to.shutdown().await;
         }
@@ -120,6 +148,19 @@ async fn forward(
         }
         to.write_all(&buffer[..length]).await?;
     }
+}
+
+/// Reads a 32-bit size and that many bytes into the start of `buffer`, and returns their length.
+async fn read_frame(from: &mut ReadHalf<'_>, buffer: &mut Vec<u8>) -> io::Result<usize> {
+    let size = from.read_u32().await?;
+    if size > MAX_FRAME_BYTES {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let length = 4 + size as usize;
+    buffer.resize(length.max(buffer.len()), 0);
+    buffer[..4].copy_from_slice(&size.to_be_bytes());
+    from.read_exact(&mut buffer[4..length]).await?;
+    Ok(length)
 }
 
 async fn serve(
@@ -137,10 +178,14 @@ async fn serve(
             let server = server.insert(TcpStream::connect(upstream).await?);
             client.set_nodelay(true)?;
             server.set_nodelay(true)?;
+            let (real, proxied) = (server.peer_addr()?, client.local_addr()?);
+            let editor = route.borrow().kafka.as_ref().map(|faults| faults.editor(real, proxied));
+            let requests = editor.as_ref().map(|editor| |frame: &mut [u8]| editor.request(frame));
+            let answers = editor.as_ref().map(|editor| |frame: &mut [u8]| editor.answer(frame));
             let ((from_client, to_client), (from_server, to_server)) =
                 (client.split(), server.split());
-            let up = forward(from_client, to_server, &route);
-            let down = forward(from_server, to_client, &route);
+            let up = forward(from_client, to_server, &route, requests);
+            let down = forward(from_server, to_client, &route, answers);
             tokio::select! {
                 biased;
                 _ = strikes.changed() => *strikes.borrow_and_update(),
