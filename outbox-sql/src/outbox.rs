@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use outbox_core::{EventId, IntoMessage};
 
-use crate::driver::{IntoPool, Transaction};
-use crate::enqueue::{insert, seal, seal_all};
+use crate::driver::{Executor, IntoPool, Transaction};
+use crate::enqueue::{self, Sealed};
 use crate::migrate::OUTBOX_SCHEMA;
 use crate::tables::TableName;
 use crate::{Dialect, Error, SqlStore};
@@ -38,20 +38,20 @@ impl Outbox {
 
     /// Writes an event in the caller's transaction, and returns its id. It is one `INSERT`.
     ///
-    /// Update or lock the aggregate's row first: that lock is what orders its events. Never call
-    /// this after ignoring a statement's error: if that ended the transaction, MySQL and SQLite
-    /// would commit the event alone. Postgres and MariaDB refuse.
+    /// Update or lock the aggregate's row first: that lock is what orders its events. If an ignored
+    /// error has ended the transaction, the event is refused. On MySQL, finding that out takes a
+    /// round trip before the insert.
     pub fn enqueue<'a, Driver, T: Transaction<Driver>, M: IntoMessage>(
         &'a self,
         transaction: &'a mut T,
         event: M,
     ) -> impl Future<Output = Result<EventId, Error>> + Send + use<'a, Driver, T, M> {
-        let (mut executor, event) = (transaction.executor(), seal(event));
+        let (mut executor, event) = (transaction.executor(), Sealed::new(event));
         async move {
             let event = [event?];
-            insert(&mut *executor, &self.name, &event).await?;
-            let [(envelope, _)] = event;
-            Ok(envelope.id)
+            enqueue::write(&mut *executor, &self.name, &event).await?;
+            let [event] = event;
+            Ok(event.into_id())
         }
     }
 
@@ -62,12 +62,24 @@ impl Outbox {
         transaction: &'a mut T,
         events: I,
     ) -> impl Future<Output = Result<Vec<EventId>, Error>> + Send + use<'a, Driver, T, I> {
-        let (mut executor, events) = (transaction.executor(), seal_all(events));
+        let (mut executor, events) = (transaction.executor(), Sealed::all(events));
         async move {
             let events = events?;
-            insert(&mut *executor, &self.name, &events).await?;
-            Ok(events.into_iter().map(|(envelope, _)| envelope.id).collect())
+            enqueue::write(&mut *executor, &self.name, &events).await?;
+            Ok(events.into_iter().map(Sealed::into_id).collect())
         }
+    }
+
+    /// [`enqueue_all`](Self::enqueue_all) for a driver that knows its transaction to be open.
+    #[doc(hidden)]
+    pub async fn enqueue_all_unchecked(
+        &self,
+        executor: &mut dyn Executor,
+        events: impl IntoIterator<Item: IntoMessage>,
+    ) -> Result<Vec<EventId>, Error> {
+        let events = Sealed::all(events)?;
+        enqueue::write_unchecked(executor, &self.name, &events).await?;
+        Ok(events.into_iter().map(Sealed::into_id).collect())
     }
 
     /// The store for a relay or an operator, on a driver's pool. A relay uses up to two

@@ -1,16 +1,12 @@
-//! Enqueueing in an open transaction, and making sure that it still is one.
-//!
-//! A caller can swallow a statement's error. Postgres then answers `COMMIT` with a rollback, which
-//! diesel takes for success. MySQL may have rolled back already, after a deadlock, and would
-//! commit the next statement alone: an event without its business write.
+//! Enqueueing in an open transaction. A caller can swallow a statement's error, so the transaction
+//! is checked before an insert or the commit, unless the last statement was our own.
 
 use diesel::QueryResult;
 use diesel::result::DatabaseErrorKind;
 use outbox_core::{EventId, IntoMessage};
-use outbox_sql::driver::{DbError, DbErrorKind, Executor, Transaction};
+use outbox_sql::driver::{DbError, DbErrorKind};
 use outbox_sql::{Dialect, Error, Outbox};
 
-use crate::Diesel;
 use crate::connection::Driver;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,12 +44,12 @@ impl<'a, C: Driver> Writer<'a, C> {
         events: impl IntoIterator<Item: IntoMessage>,
     ) -> Result<Vec<EventId>, Error> {
         let before = std::mem::replace(&mut self.state, State::Failed);
-        // Only on MySQL would the insert itself succeed in a transaction that has failed.
-        if before == State::Failed || self.executor().dialect() == Dialect::MySql {
+        // Postgres itself refuses an insert in a transaction that has failed.
+        if before == State::Failed || self.connection.executor().dialect() != Dialect::Postgres {
             self.verify(before).await?;
         }
-        let outbox = self.outbox;
-        let result = outbox.enqueue_all(self, events).await;
+        let result =
+            self.outbox.enqueue_all_unchecked(&mut *self.connection.executor(), events).await;
         self.state = match &result {
             Ok(ids) if !ids.is_empty() => State::Sound,
             Err(Error::Database(_)) => State::Failed,
@@ -73,27 +69,14 @@ impl<'a, C: Driver> Writer<'a, C> {
     }
 
     async fn verify(&mut self, state: State) -> Result<(), DbError> {
-        let lost = || {
-            let advice = "an earlier statement failed in this transaction or ended it, so it cannot \
-                commit; return every error from the closure, or catch it in a nested transaction";
-            DbError::new(DbErrorKind::Other, advice)
-        };
-        let mut executor = self.executor();
-        let probe = match (state, executor.dialect()) {
-            (State::Failed, _) => return Err(lost()),
-            // diesel itself refuses to go on once SQLite has rolled back.
-            (State::Sound, _) | (_, Dialect::Sqlite) => return Ok(()),
-            (State::Lent, Dialect::Postgres) => "SELECT 1",
-            // Outside a transaction, the savepoint is gone at once.
-            (State::Lent, Dialect::MySql) => "SAVEPOINT outbox_open; RELEASE SAVEPOINT outbox_open",
-        };
-        let probed = executor.script(probe).await;
-        probed.map_err(|error| if error.kind() == DbErrorKind::Other { lost() } else { error })
-    }
-}
-
-impl<C: Driver> Transaction<Diesel> for Writer<'_, C> {
-    fn executor(&mut self) -> Box<dyn Executor + '_> {
-        self.connection.executor()
+        match state {
+            State::Sound => Ok(()),
+            State::Lent => self.connection.executor().check_transaction().await,
+            State::Failed => {
+                let why = "an earlier enqueue failed, so this transaction cannot commit; return \
+                    every error from the closure, or catch it in a nested transaction";
+                Err(DbError::new(DbErrorKind::Other, why))
+            }
+        }
     }
 }

@@ -3,6 +3,8 @@
 use diesel::r2d2::ConnectionManager;
 use diesel::{Connection, SqliteConnection};
 use diesel_async::{AsyncConnection, AsyncPgConnection};
+use outbox_core::Payload;
+use outbox_sql::driver::Value;
 use outbox_store_diesel::block_on;
 use outbox_store_diesel::prelude::*;
 
@@ -91,6 +93,35 @@ async fn no_event_commits_alone_after_mysql_has_rolled_back() {
                 db.write(acts).await.unwrap_err();
             }
             assert_eq!(db.committed().await, " / ");
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn text_is_kept_whatever_the_connections_encoding() {
+    let names = |charset: &str| (format!("SET NAMES {charset}"), "SET NAMES utf8mb4");
+    let latin1 = || ("SET LOCAL client_encoding = 'LATIN1'".to_owned(), "SELECT 1");
+    for (variant, (setting, undo)) in [
+        (variant::mysql(), names("utf8")),
+        (variant::mysql(), names("latin1")),
+        (variant::async_mysql(), names("utf8")),
+        (variant::async_mysql(), names("latin1")),
+        (variant::postgres(), latin1()),
+        (variant::async_postgres(), latin1()),
+    ] {
+        Database::run(variant, async |db| {
+            let bytes = Vec::from_iter(0..=255);
+            let json = Message::new("é", "😀", "é", Payload::Json("\"😀\"".into()));
+            let events = vec![json.header("é", "😀"), Message::bytes("é", "😀", "é", &*bytes)];
+            db.write(vec![Sql(setting.clone()), Enqueue(events), Sql(undo.into())]).await.unwrap();
+
+            let stored =
+                "SELECT aggregate_id, payload, headers, payload_bytes FROM @outbox ORDER BY id";
+            let rows = db.sql(stored).await.unwrap();
+            let texts = [0, 1, 2].map(|column| rows[0].text(column).unwrap());
+            assert_eq!(texts, ["😀", "\"😀\"", r#"{"é":"😀"}"#], "{setting}");
+            assert!(rows[1].0[3] == Value::Bytes(bytes), "{setting}");
         })
         .await;
     }

@@ -1,8 +1,19 @@
+mod lost_transaction;
+mod session;
+
 use outbox_sql::driver::Row;
 use outbox_store_sqlx::{Error, Event, Message};
 use outbox_testkit::conformance::store::StoreFixture;
 
 use crate::fixture::{Database, MINUTE, Writer, on, with_transaction};
+
+/// Runs a statement of the caller's own in its transaction. `@outbox` is as for [`Database::sql`].
+async fn execute(db: &Database, writer: &mut Writer, sql: &str) -> sqlx::Result<()> {
+    let separator = if matches!(writer, Writer::Sqlite(_)) { '_' } else { '.' };
+    let sql = sql.replace("@outbox", &format!("{}{separator}outbox", db.schema));
+    let sql = sqlx::raw_sql(sqlx::AssertSqlSafe(sql));
+    with_transaction!(writer, tx => sql.execute(&mut **tx).await.map(drop))
+}
 
 #[derive(serde::Serialize)]
 struct OrderPaid {
@@ -74,47 +85,6 @@ async fn many_writers_share_a_few_pooled_connections(db: &Database) {
     };
     futures_util::future::join_all((0..12).map(writer)).await;
     assert_eq!(db.pending().await.len(), 240);
-}
-
-on!(mysql: mariadb_refuses_an_event_after_an_ignored_deadlock);
-async fn mariadb_refuses_an_event_after_an_ignored_deadlock(db: &Database) {
-    db.sql("CREATE TABLE @outbox_orders (id INT PRIMARY KEY, paid INT NOT NULL)").await;
-    db.sql("INSERT INTO @outbox_orders VALUES (1, 0), (2, 0)").await;
-    let pay = async |tx: &mut sqlx::MySqlTransaction<'_>, id: i32| {
-        let sql = format!("UPDATE {}.outbox_orders SET paid = 1 WHERE id = {id}", db.schema);
-        sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut **tx).await
-    };
-    let paid = || Message::bytes("order", "1", "paid", []);
-    let mut writers = Vec::new();
-    for id in [1, 2] {
-        let Writer::MySql(mut tx) = db.writer().await else { unreachable!() };
-        // Outside strict mode, a refusal that rested on a bad value would be a mere warning.
-        sqlx::raw_sql("SET sql_mode = ''").execute(&mut *tx).await.unwrap();
-        pay(&mut tx, id).await.unwrap();
-        // The statement is prepared while all is well.
-        db.outbox.enqueue(&mut tx, paid()).await.unwrap();
-        writers.push(tx);
-    }
-    let [mut first, mut second] = writers.try_into().unwrap();
-    let (mut victim, survivor) = match tokio::join!(pay(&mut first, 2), pay(&mut second, 1)) {
-        (Err(_), Ok(_)) => (first, second),
-        (Ok(_), Err(_)) => (second, first),
-        other => panic!("no deadlock: {other:?}"),
-    };
-    survivor.rollback().await.unwrap();
-
-    let one = db.outbox.enqueue(&mut victim, paid()).await.map(drop);
-    let many = db.outbox.enqueue_all(&mut victim, [paid(), paid()]).await.map(drop);
-    victim.rollback().await.unwrap();
-    let committed_alone = db.pending().await.len();
-    if db.sql("SELECT VERSION()").await[0].text(0).unwrap().contains("MariaDB") {
-        assert_eq!(committed_alone, 0);
-        for error in [one.unwrap_err(), many.unwrap_err()] {
-            assert!(error.to_string().contains("retry the whole transaction"), "{error}");
-        }
-    } else {
-        assert_eq!(committed_alone, 3, "MySQL refuses too: drop that limit from the manual");
-    }
 }
 
 on!(postgres, mysql, sqlite: each_event_of_a_mixed_batch_keeps_its_own_options);
