@@ -69,8 +69,8 @@ impl Schema {
         match dialect {
             Dialect::Postgres => format!("{why}\nSET LOCAL lock_timeout = '3s';\n\n{sql}"),
             Dialect::MySql => format!(
-                "{why}\nSET @outbox_lock_wait = @@lock_wait_timeout, lock_wait_timeout = 3;\n\n\
-                 {sql}\nSET lock_wait_timeout = @outbox_lock_wait;\n"
+                "{why}\nSET @migration_lock_wait = @@lock_wait_timeout, lock_wait_timeout = 3;\n\n\
+                 {sql}\nSET lock_wait_timeout = @migration_lock_wait;\n"
             ),
             Dialect::Sqlite => sql,
         }
