@@ -1,71 +1,108 @@
-//! Whether topics exist, and keep what they acknowledge.
+//! Whether topics exist, and how well and how long they keep what they acknowledge.
 
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use outbox_core::BrokerError::{self, Unavailable};
 use outbox_core::{Broker, Finding};
-use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier};
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::admin::ResourceSpecifier;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::metadata::MetadataTopic;
 use tokio::runtime::Handle;
 
 use crate::Kafka;
-use crate::health::{Health, cannot_build};
+use crate::admin::{Admin, Described};
 use crate::threads::unblock;
 use crate::wire::check_topic;
 
-const TIMEOUT: Duration = Duration::from_secs(6);
 const DURABILITY: &str = "broker durability";
+const NAME_CHECK: &str = "ssl.endpoint.identification.algorithm";
 
 impl Kafka {
     /// Checks that each of `topics` exists, and how it is replicated. It changes nothing.
     pub async fn diagnose(&self, topics: &[String]) -> Result<Vec<Finding>, BrokerError> {
+        let topics = BTreeSet::from_iter(topics.iter().cloned());
+        let mut findings = self.ask(move |admin| examine(admin, &topics)).await?;
+        let config = self.0.setup.settings.config(&[])?;
+        if config.get(NAME_CHECK).is_some_and(|check| check.eq_ignore_ascii_case("none")) {
+            findings.push(Finding::warning(
+                "broker",
+                "the server's name is not verified, so any holder of a trusted certificate can pose as it",
+                format!("leave out the option {NAME_CHECK}"),
+            ));
+        }
+        Ok(findings)
+    }
+
+    /// How long the topic keeps a record: `Duration::MAX` if it deletes none for its age, and
+    /// `None` if it is missing or its settings are hidden.
+    pub async fn retention(&self, destination: &str) -> Result<Option<Duration>, BrokerError> {
+        if check_topic(destination).is_err() {
+            return Ok(None);
+        }
+        let topic = destination.to_owned();
+        let described = self.ask(move |admin| admin.describe(&[ResourceSpecifier::Topic(&topic)]));
+        Ok(described.await?.first().and_then(retention))
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Admin) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T, BrokerError> {
         // The probe explains a refused login, which to the admin client is only a timeout.
         self.probe().await?;
-        let (setup, topics, runtime) = (self.0.setup.clone(), topics.to_vec(), Handle::current());
+        let (setup, runtime) = (self.0.setup.clone(), Handle::current());
         unblock(move || {
-            let config = setup.settings.config(&[])?;
-            let admin = config.create_with_context(Health::default()).map_err(cannot_build)?;
-            let findings = topics.iter().map(|topic| examine(&admin, topic, &runtime));
-            Ok(findings.collect::<Result<Vec<_>, _>>()?.concat())
+            question(&Admin::new(&setup.settings, runtime)?)
+                .map_err(|error| Unavailable(format!("cannot look up Kafka's topics: {error}")))
         })
         .await?
     }
 }
 
-fn examine(
-    admin: &AdminClient<Health>,
-    topic: &str,
-    runtime: &Handle,
-) -> Result<Vec<Finding>, BrokerError> {
-    let unusable = |why: &dyn std::fmt::Display| {
-        Ok(vec![Finding::problem(
+fn retention(topic: &Described) -> Option<Duration> {
+    if topic.get("cleanup.policy").is_some_and(|policy| !policy.contains("delete")) {
+        return Some(Duration::MAX);
+    }
+    let milliseconds: i64 = topic.get("retention.ms")?.parse().ok()?;
+    Some(u64::try_from(milliseconds).map_or(Duration::MAX, Duration::from_millis))
+}
+
+/// Two requests, however many topics there are.
+fn examine(admin: &Admin, topics: &BTreeSet<String>) -> KafkaResult<Vec<Finding>> {
+    let metadata = admin.metadata(None)?;
+    let listed: HashMap<_, _> =
+        metadata.topics().iter().map(|found| (found.name(), found)).collect();
+    let (mut findings, mut usable) = (Vec::new(), Vec::new());
+    for topic in topics {
+        let why = match listed.get(topic.as_str()).map(|found| (found, found.error())) {
+            Some((found, None)) => {
+                usable.push(*found);
+                continue;
+            }
+            Some((_, Some(error))) => Code::from(error).to_string(),
+            None if check_topic(topic).is_err() => Code::InvalidTopic.to_string(),
+            None => "it is missing, or hidden from this user".into(),
+        };
+        findings.push(Finding::problem(
             "destinations",
             format!("the topic {topic:?} cannot be used ({why}), so its events wait"),
             "create it and grant Write on it, or run the relay with --provision",
-        )])
-    };
-    if check_topic(topic).is_err() {
-        return unusable(&Code::InvalidTopic);
+        ));
     }
-    let failed = |error| Unavailable(format!("cannot look up Kafka topic {topic:?}: {error}"));
-    let metadata = admin.inner().fetch_metadata(Some(topic), TIMEOUT).map_err(failed)?;
-    let [found] = metadata.topics() else { return unusable(&Code::UnknownTopic) };
-    if let Some(error) = found.error() {
-        return unusable(&Code::from(error));
+    let resources =
+        Vec::from_iter(usable.iter().map(|found| ResourceSpecifier::Topic(found.name())));
+    for (topic, config) in usable.iter().zip(admin.describe(&resources)?) {
+        findings.extend(judge(topic, &config));
     }
-    let replicas = found.partitions().iter().map(|partition| partition.replicas().len()).min();
-    let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
-    let resource = ResourceSpecifier::Topic(topic);
-    let described = admin.describe_configs([&resource], &options);
-    let config = runtime.block_on(described).map_err(failed)?.pop().and_then(Result::ok);
-    Ok(judge(topic, replicas.unwrap_or_default(), config.as_ref()))
+    Ok(findings)
 }
 
-fn judge(topic: &str, replicas: usize, config: Option<&ConfigResource>) -> Vec<Finding> {
-    let setting = |name| config?.get(name)?.value.as_deref();
-    let in_sync = setting("min.insync.replicas").and_then(|value| value.parse::<usize>().ok());
-    let seen = |what: &str| format!("the topic {topic:?} {what}");
-    let mut findings = vec![match in_sync {
+fn judge(topic: &MetadataTopic, config: &Described) -> Vec<Finding> {
+    let replicas = topic.partitions().iter().map(|partition| partition.replicas().len());
+    let replicas = replicas.min().unwrap_or_default();
+    let seen = |what: &str| format!("the topic {:?} {what}", topic.name());
+    let mut findings = vec![match config.count("min.insync.replicas") {
         _ if replicas < 2 => Finding::warning(
             DURABILITY,
             seen("has one replica, so a crash of its server can lose acknowledged events"),
@@ -81,19 +118,26 @@ fn judge(topic: &str, replicas: usize, config: Option<&ConfigResource>) -> Vec<F
             seen("has min.insync.replicas=1, so one server alone may acknowledge an event"),
             "set min.insync.replicas=2 on it with kafka-configs",
         ),
+        Some(in_sync) if in_sync >= replicas => Finding::warning(
+            DURABILITY,
+            seen(&format!(
+                "has {replicas} replicas and min.insync.replicas={in_sync}, so its events wait whenever one server is down"
+            )),
+            format!("give it {} replicas with kafka-reassign-partitions", in_sync + 1),
+        ),
         Some(in_sync) => Finding::ok(
             DURABILITY,
             seen(&format!("has {replicas} replicas, and min.insync.replicas={in_sync}")),
         ),
     }];
-    if setting("unclean.leader.election.enable") == Some("true") {
+    if config.get("unclean.leader.election.enable") == Some("true") {
         findings.push(Finding::problem(
             DURABILITY,
             seen("lets a replica that lacks acknowledged events become its leader"),
             "set unclean.leader.election.enable=false on it with kafka-configs",
         ));
     }
-    if setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+    if config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
         findings.push(Finding::warning(
             DURABILITY,
             seen("is compacted, so a slow consumer sees only an aggregate's last event"),

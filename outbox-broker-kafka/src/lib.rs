@@ -1,6 +1,7 @@
 //! Apache Kafka for the outbox, on librdkafka: [`Kafka`] publishes, and makes a
 //! [`KafkaSubscriber`] for a consumer group.
 
+mod admin;
 mod diagnose;
 mod health;
 mod publisher;
@@ -10,6 +11,7 @@ mod threads;
 mod url;
 mod wire;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
@@ -45,6 +47,14 @@ impl Kafka {
             let why = format!("the Kafka configuration must set {SERVERS}, under one name");
             return Err(BrokerError::Misconfigured(why));
         };
+        let mut values = HashMap::new();
+        for (key, value) in &options {
+            let name = canonical(key);
+            if values.insert(name, value).is_some_and(|other| other != value) {
+                let why = format!("the Kafka option {name:?} has two values, under two names");
+                return Err(BrokerError::Misconfigured(why));
+            }
+        }
         let setup = Setup { settings: Settings::new(servers.into()), provision: None };
         let kafka = Self(Publisher::new(setup));
         options.into_iter().try_fold(kafka, |kafka, (key, value)| kafka.set(key, value))
@@ -66,8 +76,9 @@ impl Kafka {
         Ok(Self(Publisher::new(setup)))
     }
 
-    /// Creates a missing topic on first use, if it starts with the template's prefix. It gets up
-    /// to three replicas, and the server's default number of partitions.
+    /// Creates a missing topic on first use, if it starts with the template's prefix. It gets the
+    /// server's default number of partitions, and at least three replicas if the cluster has that
+    /// many servers.
     #[must_use]
     pub fn provision(self, destinations: &Template) -> Self {
         Self(Publisher::new(Setup { provision: Some(destinations.clone()), ..self.into_setup() }))

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use outbox_core::{Incoming, Outgoing, Payload};
+use outbox_core::{Incoming, Outgoing, Payload, Timestamp};
 use rdkafka::message::{BorrowedMessage, Header, Headers, Message, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use rdkafka::util::IntoOpaque;
@@ -61,6 +61,7 @@ pub(crate) fn decode(record: &BorrowedMessage<'_>) -> Incoming {
         destination: record.topic().into(),
         key: record.key().map(Incoming::text),
         body: record.payload().map_or(Payload::None, |body| Payload::Bytes(body.into())),
+        stored_at: stored_at(record),
         ..Incoming::default()
     };
     let Some(headers) = record.headers() else { return incoming };
@@ -73,4 +74,10 @@ pub(crate) fn decode(record: &BorrowedMessage<'_>) -> Incoming {
         incoming.add_header(ATTRIBUTE_PREFIX, header.key, value);
     }
     incoming
+}
+
+/// The server's time if the topic has `LogAppendTime`, and otherwise the producer's.
+fn stored_at(record: &BorrowedMessage<'_>) -> Option<Timestamp> {
+    let milliseconds = record.timestamp().to_millis().filter(|time| *time > 0)?;
+    Some(Timestamp::from_micros(milliseconds.saturating_mul(1_000)))
 }

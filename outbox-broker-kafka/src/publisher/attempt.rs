@@ -31,6 +31,10 @@ impl<T: Clone + Send + Sync + 'static, E: Clone + Send + Sync + 'static> Attempt
         matches!(self.result.peek(), Some(Err(_))) && self.started.elapsed() >= RETRY_AFTER
     }
 
+    pub(super) fn has_ended_and_is_older_than(&self, age: Duration) -> bool {
+        self.result.peek().is_some() && self.started.elapsed() >= age
+    }
+
     pub(super) fn result(&self) -> Pending<T, E> {
         self.result.clone()
     }

@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::attempt::{Attempt, Pending};
 use super::connection::Connection;
+use super::partitions::Partitions;
 use super::{Failure, Setup};
 use crate::threads::{lock, unblock};
 
@@ -19,6 +20,10 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("message.timeout.ms", "7000"),
     ("request.timeout.ms", "7000"),
     ("topic.metadata.propagation.max.ms", "0"),
+    // Well within a lease, so that a relay that takes over a lane knows of added partitions too.
+    ("topic.metadata.refresh.interval.ms", "2000"),
+    // It would follow the interval, and a slow refresh would then stop all sending.
+    ("metadata.max.age.ms", "900000"),
 ];
 
 /// How a producer forms batches. librdkafka fixes that when it is built.
@@ -32,12 +37,13 @@ pub(super) enum Batching {
 
 pub(super) struct Link {
     batching: Batching,
+    partitions: Arc<Partitions>,
     current: Mutex<Option<Attempt<Arc<Connection>, BrokerError>>>,
 }
 
 impl Link {
-    pub(super) fn new(batching: Batching) -> Self {
-        Self { batching, current: Mutex::default() }
+    pub(super) fn new(batching: Batching, partitions: &Arc<Partitions>) -> Self {
+        Self { batching, partitions: Arc::clone(partitions), current: Mutex::default() }
     }
 
     pub(super) async fn send(
@@ -79,20 +85,23 @@ impl Link {
         current.take_if(|attempt| {
             attempt.is_due_again() || attempt.success().is_some_and(|open| open.is_retired())
         });
-        current
-            .get_or_insert_with(|| Attempt::start(dial(Arc::clone(setup), self.batching)))
-            .result()
+        let dialling = || dial(Arc::clone(setup), self.batching, Arc::clone(&self.partitions));
+        current.get_or_insert_with(|| Attempt::start(dialling())).result()
     }
 }
 
-async fn dial(setup: Arc<Setup>, batching: Batching) -> Result<Arc<Connection>, BrokerError> {
+async fn dial(
+    setup: Arc<Setup>,
+    batching: Batching,
+    partitions: Arc<Partitions>,
+) -> Result<Arc<Connection>, BrokerError> {
     unblock(move || {
         let linger = if let Batching::Linger(milliseconds) = batching { milliseconds } else { "0" };
         let mut config = setup.settings.config(&[DEFAULTS, &[("linger.ms", linger)]].concat())?;
         if batching == Batching::Alone {
             config.set("batch.num.messages", "1");
         }
-        Connection::open(&config).map(Arc::new)
+        Connection::open(&config, partitions).map(Arc::new)
     })
     .await?
 }

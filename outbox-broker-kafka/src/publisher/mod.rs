@@ -1,12 +1,16 @@
 //! Publishing, over up to four producers that differ only in how they batch.
 //!
 //! Moving between them keeps the order, because the relay sends an aggregate's next event only
-//! once the one before is acknowledged.
+//! once the one before is acknowledged, and all of them pick the same partition for a key.
 
 mod attempt;
 mod connection;
+mod context;
 mod gears;
 mod link;
+mod listing;
+mod partitions;
+mod provision;
 mod report;
 mod topics;
 
@@ -32,9 +36,17 @@ pub(crate) struct Setup {
     pub(crate) provision: Option<Template>,
 }
 
+impl Setup {
+    fn provisions(&self, topic: &str) -> bool {
+        self.provision.as_ref().is_some_and(|template| provision::covers(template, topic))
+    }
+}
+
 enum Failure {
     /// The server refused the record's whole batch, for this reason.
     Refused(&'static str),
+    /// The producer did not know the record's partition, and is being replaced.
+    Outdated,
     Other(Outcome),
 }
 
@@ -50,11 +62,12 @@ pub(crate) struct Publisher {
 
 impl Publisher {
     pub(crate) fn new(setup: Setup) -> Self {
+        let partitions = Arc::default();
         Self {
             setup: Arc::new(setup),
             gears: Gears::new(),
-            batched: GEARS.map(|(_, linger)| Link::new(Batching::Linger(linger))),
-            alone: Link::new(Batching::Alone),
+            batched: GEARS.map(|(_, linger)| Link::new(Batching::Linger(linger), &partitions)),
+            alone: Link::new(Batching::Alone, &partitions),
             usable_topic: OnceLock::new(),
         }
     }
@@ -66,6 +79,7 @@ impl Publisher {
         let now = Instant::now();
         let (deadline, counted) = (now + PUBLISH_TIMEOUT, self.gears.count(now));
         let mut link = &self.batched[counted.gear];
+        let mut was_outdated = false;
         loop {
             match link.send(&self.setup, message, deadline).await {
                 Ok(()) => {
@@ -73,6 +87,8 @@ impl Publisher {
                     return Outcome::Acked;
                 }
                 Err(Failure::Other(outcome)) => return outcome,
+                Err(Failure::Outdated) if was_outdated => return changing(&message.destination),
+                Err(Failure::Outdated) => was_outdated = true,
                 Err(Failure::Refused(reason)) if std::ptr::eq(link, &self.alone) => {
                     return rejected(message, reason);
                 }
@@ -103,5 +119,9 @@ impl Publisher {
 fn rejected(message: &Outgoing, reason: &str) -> Outcome {
     let (topic, bytes) = (&message.destination, message.body().len());
     let why = format!("Kafka topic {topic} refused a record with a body of {bytes} bytes {reason}");
-    Outcome::Rejected { permanent: true, why }
+    Outcome::Rejected { permanent: false, why }
+}
+
+fn changing(topic: &str) -> Outcome {
+    Outcome::Unknown(format!("the partitions of Kafka topic {topic} are changing"))
 }

@@ -1,24 +1,29 @@
-//! Carries a delivery report from the polling thread to the future that waits for it.
+//! Judges a delivery report, and carries it from the polling thread to the future that waits.
 
 use std::future::poll_fn;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::task::Poll;
 
 use futures_util::task::AtomicWaker;
+use rdkafka::Message;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{DeliveryResult, ProducerContext};
-
-use crate::health::Health;
+use rdkafka::producer::DeliveryResult;
 
 /// One allocation for each record. A tokio channel would take two, and would spend the task's
 /// cooperative budget: of thousands of ready publishes, only 128 would finish in each pass.
 #[derive(Default)]
-pub(crate) struct Report {
+pub(super) struct Report {
     verdict: OnceLock<Result<(), Code>>,
     waker: AtomicWaker,
 }
 
 impl Report {
+    pub(super) fn complete(&self, verdict: Result<(), Code>) {
+        self.verdict.get_or_init(|| verdict);
+        self.waker.wake();
+    }
+
     pub(super) fn verdict(&self) -> impl Future<Output = Result<(), Code>> {
         poll_fn(|context| {
             if self.verdict.get().is_none() {
@@ -30,15 +35,36 @@ impl Report {
     }
 }
 
-pub(super) fn code(error: &KafkaError) -> Code {
-    error.rdkafka_error_code().unwrap_or(Code::Unknown)
+/// Believes a report of success only if the server gave the record an offset. Any other is
+/// `NoOffset`.
+///
+/// When a batch is stored, librdkafka reports the batches before it as delivered too. But a server
+/// takes any sequence number from a producer that is new to it, so it may have refused them.
+pub(super) struct Verdicts {
+    /// A batch that the server calls a duplicate has the offset -1, and librdkafka numbers its
+    /// records on from there. This is the next such number, or negative outside such a batch.
+    /// Only the polling thread uses it.
+    next_false_offset: AtomicI64,
 }
 
-impl ProducerContext for Health {
-    type DeliveryOpaque = Arc<Report>;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, report: Arc<Report>) {
-        report.verdict.get_or_init(|| result.as_ref().map(drop).map_err(|(error, _)| code(error)));
-        report.waker.wake();
+impl Default for Verdicts {
+    fn default() -> Self {
+        Self { next_false_offset: AtomicI64::new(-1) }
     }
+}
+
+impl Verdicts {
+    pub(super) fn judge(&self, result: &DeliveryResult<'_>) -> Result<(), Code> {
+        let offset = result.as_ref().map_err(|(error, _)| code(error))?.offset();
+        if offset < 0 || offset == self.next_false_offset.load(Relaxed) {
+            self.next_false_offset.store(offset + 1, Relaxed);
+            return Err(Code::NoOffset);
+        }
+        self.next_false_offset.store(-1, Relaxed);
+        Ok(())
+    }
+}
+
+pub(super) fn code(error: &KafkaError) -> Code {
+    error.rdkafka_error_code().unwrap_or(Code::Unknown)
 }

@@ -1,96 +1,62 @@
-//! Looks a topic up, and creates it if provisioning covers it. These calls block.
+//! Looks topics up, and tells which errors are a topic's fault. The lookups block.
 
+use std::collections::HashSet;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use outbox_core::Outcome::{self, Unknown, Unusable};
-use outbox_core::Template;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use tokio::runtime::Handle;
+use rdkafka::metadata::Metadata;
+use rdkafka::producer::Producer;
 
-use super::Setup;
+use super::context::Client;
 use super::report::code;
-use crate::health::{Health, cannot_build};
 
 const TIMEOUT: Duration = Duration::from_secs(6);
-const SERVER_DEFAULT: i32 = -1;
-const REPLICAS: usize = 3;
 
-/// Makes `client` learn the topic's partitions. Left alone it would ask at its next scan, up to a
-/// second later.
-pub(super) fn look_up(
-    client: &Client<Health>,
-    topic: &str,
-    setup: &Setup,
-    runtime: &Handle,
-) -> Result<(), Outcome> {
-    let unknown = |what: &str| Unknown(client.context().explain(what));
-    let metadata = client
-        .fetch_metadata(Some(topic), TIMEOUT)
-        .map_err(|error| unknown(&format!("cannot look up topic {topic} ({})", code(&error))))?;
-    let Some(error) = metadata.topics().first().and_then(|topic| topic.error()).map(Code::from)
-    else {
-        return Ok(());
-    };
-    if is_missing(error) && setup.provision.as_ref().is_some_and(|names| covers(names, topic)) {
-        create(topic, metadata.brokers().len(), setup, runtime)?;
-        return await_leaders(client, topic);
-    }
-    Err(unusable(topic, error)
-        .unwrap_or_else(|| unknown(&format!("topic {topic} is not ready ({error})"))))
-}
+/// How long a server may lag behind the others in knowing of added partitions.
+const PROPAGATION: Duration = Duration::from_secs(2);
 
-pub(super) fn is_missing(error: Code) -> bool {
-    matches!(error, Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition)
-}
+const PAUSE: Duration = Duration::from_millis(20);
 
-/// The outcome, if `error` is the topic's fault.
-pub(super) fn unusable(topic: &str, error: Code) -> Option<Outcome> {
-    let problem = match error {
-        _ if is_missing(error) => "does not exist; create it, or turn on provisioning",
-        Code::TopicAuthorizationFailed => "is denied to this user; grant Write on it",
-        Code::InvalidTopic => "cannot be written by clients; choose another destination",
-        Code::NotEnoughReplicas => "has fewer replicas in sync than its min.insync.replicas",
-        Code::InvalidTimestamp => "refuses the time of sending; check the relay's clock",
-        // Azure Event Hubs throttles with this code.
-        Code::PolicyViolation => "is over a quota, or closed by a policy; see the cluster's limits",
-        _ => return None,
-    };
-    Some(Unusable(format!("Kafka topic {topic} {problem}")))
-}
-
-fn covers(template: &Template, topic: &str) -> bool {
-    topic
-        .strip_prefix(template.prefix())
-        .is_some_and(|rest| rest.is_empty() || !template.is_fixed())
-}
-
-fn create(topic: &str, servers: usize, setup: &Setup, runtime: &Handle) -> Result<(), Outcome> {
-    let admin: AdminClient<Health> = setup
-        .settings
-        .config(&[])
-        .and_then(|config| config.create_with_context(Health::default()).map_err(cannot_build))
-        .map_err(|error| Unknown(error.to_string()))?;
-    let replicas = servers.clamp(1, REPLICAS);
-    let new = NewTopic::new(topic, SERVER_DEFAULT, TopicReplication::Fixed(replicas as i32))
-        .set("min.insync.replicas", if replicas > 1 { "2" } else { "1" })
-        .set("unclean.leader.election.enable", "false");
-    let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
-    let failed = |error| format!("cannot create Kafka topic {topic}: {error}");
-    match runtime.block_on(admin.create_topics([&new], &options)).as_deref() {
-        Err(error) => Err(Unknown(failed(error.to_string()))),
-        Ok([Err((_, error))]) if *error != Code::TopicAlreadyExists => {
-            Err(Unusable(failed(format!("{error}; create it by hand"))))
+/// Whether the topic exists. It also makes `client` learn the partitions: left alone it would ask
+/// at its next scan, up to a second later.
+pub(super) fn look_up(client: &Client, topic: &str) -> Result<bool, Outcome> {
+    let (partitions, started) = (&client.context().partitions, Instant::now());
+    loop {
+        let metadata = fetch(client, Some(topic))?;
+        let Some(found) = metadata.topics().first() else { return Ok(false) };
+        match found.error().map(Code::from) {
+            Some(error) if is_missing(error) => return Ok(false),
+            Some(error) => {
+                let not_ready = || Unusable(format!("Kafka topic {topic} is not ready ({error})"));
+                return Err(unusable(topic, error).unwrap_or_else(not_ready));
+            }
+            None if found.partitions().len() >= partitions.count(topic) as usize => {
+                return Ok(true);
+            }
+            None if started.elapsed() < PROPAGATION => sleep(PAUSE),
+            // Partitions are never removed, so this is a new topic of the same name.
+            None => partitions.forget(topic),
         }
-        Ok(_) => Ok(()),
     }
+}
+
+/// The names of all the topics that this user may see.
+pub(super) fn list(client: &Client) -> Result<HashSet<String>, Outcome> {
+    Ok(fetch(client, None)?.topics().iter().map(|topic| topic.name().into()).collect())
+}
+
+fn fetch(client: &Client, topic: Option<&str>) -> Result<Metadata, Outcome> {
+    client.client().fetch_metadata(topic, TIMEOUT).map_err(|error| {
+        let what = format!("cannot look up topic {} ({})", topic.unwrap_or("names"), code(&error));
+        Unknown(client.context().health.explain(&what))
+    })
 }
 
 /// A new topic is listed a moment before its leaders take records.
-fn await_leaders(client: &Client<Health>, topic: &str) -> Result<(), Outcome> {
-    let deadline = Instant::now() + TIMEOUT;
+pub(super) fn await_leaders(client: &Client, topic: &str) -> Result<(), Outcome> {
+    let (client, deadline) = (client.client(), Instant::now() + TIMEOUT);
     let left = || deadline.saturating_duration_since(Instant::now());
     while !left().is_zero() {
         if let Ok(metadata) = client.fetch_metadata(Some(topic), left())
@@ -103,7 +69,40 @@ fn await_leaders(client: &Client<Health>, topic: &str) -> Result<(), Outcome> {
         {
             return Ok(());
         }
-        sleep(Duration::from_millis(20));
+        sleep(PAUSE);
     }
     Err(Unusable(format!("Kafka topic {topic} was created, but has no leader yet")))
+}
+
+pub(super) fn is_missing(error: Code) -> bool {
+    matches!(error, Code::UnknownTopic | Code::UnknownTopicOrPartition)
+}
+
+pub(super) fn missing(topic: &str) -> Outcome {
+    Unusable(format!("Kafka topic {topic} does not exist; create it, or turn on provisioning"))
+}
+
+pub(super) fn unlisted(topic: &str) -> Outcome {
+    Unusable(format!(
+        "Kafka topic {topic} does not exist, or is hidden from this user; create it, or grant Write on it"
+    ))
+}
+
+/// The outcome, if `error` is the topic's fault.
+pub(super) fn unusable(topic: &str, error: Code) -> Option<Outcome> {
+    let problem = match error {
+        _ if is_missing(error) => return Some(missing(topic)),
+        Code::TopicAuthorizationFailed => "is denied to this user; grant Write on it",
+        Code::InvalidTopic => "cannot be written by clients; choose another destination",
+        Code::NotEnoughReplicas => "has fewer replicas in sync than its min.insync.replicas",
+        Code::InvalidTimestamp => "refuses the time of sending; check the relay's clock",
+        Code::UnsupportedCompressionType => "refuses the compression; change compression.type",
+        Code::UnsupportedForMessageFormat => {
+            "refuses the format; check its message.format.version, and the option compression.type"
+        }
+        // Azure Event Hubs throttles with this code.
+        Code::PolicyViolation => "is over a quota, or closed by a policy; see the cluster's limits",
+        _ => return None,
+    };
+    Some(Unusable(format!("Kafka topic {topic} {problem}")))
 }

@@ -1,9 +1,11 @@
 //! Which messages are waiting, which are unacknowledged, and how far each partition may commit.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use outbox_core::Incoming;
+
+use super::position::{Fingerprint, Position};
 
 const MAX_WAITING: usize = 256;
 const MAX_WAITING_BYTES: usize = 4 << 20;
@@ -12,7 +14,8 @@ const MAX_WAITING_BYTES: usize = 4 << 20;
 #[derive(Debug)]
 pub struct KafkaReceipt {
     tenure: Tenure,
-    offset: i64,
+    /// Not the offset, which a truncated log gives to a second record.
+    delivery: u64,
 }
 
 /// One unbroken ownership of one partition. It is never reused, so a receipt from before a
@@ -24,11 +27,29 @@ static NEXT_TENURE: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Default)]
 struct Progress {
-    /// Only offsets that were seen, so the holes left by compaction and transactions block nothing.
-    unacknowledged: BTreeSet<i64>,
-    /// The offset after the last one seen.
-    end: i64,
+    deliveries: u64,
+    /// Only records that were seen, so the holes left by compaction and transactions block nothing.
+    unacknowledged: BTreeMap<u64, Fingerprint>,
+    last: Option<Fingerprint>,
+    /// The offset that the client has, to commit or as committed.
     stored: i64,
+}
+
+impl Progress {
+    fn position(&self) -> Option<Position> {
+        match self.unacknowledged.first_key_value() {
+            Some((_, &record)) => Some(Position { offset: record.offset, record }),
+            None => self.last.map(|record| Position { offset: record.offset + 1, record }),
+        }
+    }
+}
+
+/// A partition's new position.
+pub(super) struct Moved {
+    pub(super) topic: String,
+    pub(super) partition: i32,
+    pub(super) position: Position,
+    pub(super) is_backwards: bool,
 }
 
 #[derive(Default)]
@@ -40,10 +61,10 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn assign(&mut self, topic: &str, partition: i32) {
+    pub(super) fn assign(&mut self, topic: &str, partition: i32, committed: i64) {
         let tenure = Tenure(NEXT_TENURE.fetch_add(1, Relaxed));
         self.tenures.entry(topic.into()).or_default().insert(partition, tenure);
-        self.progress.insert(tenure, Progress::default());
+        self.progress.insert(tenure, Progress { stored: committed, ..Progress::default() });
     }
 
     /// Forgets the partition, and its waiting messages: they are the next owner's.
@@ -55,14 +76,16 @@ impl Ledger {
         self.waiting_bytes = self.waiting.iter().map(|(_, message)| size(message)).sum();
     }
 
-    pub(super) fn push(&mut self, partition: i32, offset: i64, message: Incoming) {
+    pub(super) fn push(&mut self, partition: i32, record: Fingerprint, message: Incoming) {
         let owned = self.tenures.get(&message.destination).and_then(|all| all.get(&partition));
         let Some(&tenure) = owned else { return };
         let progress = self.progress.entry(tenure).or_default();
-        progress.unacknowledged.insert(offset);
-        progress.end = offset + 1;
+        progress.deliveries += 1;
+        let delivery = progress.deliveries;
+        progress.unacknowledged.insert(delivery, record);
+        progress.last = Some(record);
         self.waiting_bytes += size(&message);
-        self.waiting.push_back((KafkaReceipt { tenure, offset }, message));
+        self.waiting.push_back((KafkaReceipt { tenure, delivery }, message));
     }
 
     pub(super) fn pop(&mut self) -> Option<(KafkaReceipt, Incoming)> {
@@ -71,20 +94,26 @@ impl Ledger {
 
     pub(super) fn acknowledge(&mut self, receipt: KafkaReceipt) {
         if let Some(progress) = self.progress.get_mut(&receipt.tenure) {
-            progress.unacknowledged.remove(&receipt.offset);
+            progress.unacknowledged.remove(&receipt.delivery);
         }
     }
 
     /// The partitions whose position has moved since the last call, and where each would resume.
-    pub(super) fn take_positions(&mut self) -> Vec<(String, i32, i64)> {
+    pub(super) fn take_positions(&mut self) -> Vec<Moved> {
         let mut moved = Vec::new();
         for (topic, tenures) in &self.tenures {
             for (partition, tenure) in tenures {
                 let Some(progress) = self.progress.get_mut(tenure) else { continue };
-                let position = progress.unacknowledged.first().copied().unwrap_or(progress.end);
-                if position != progress.stored {
-                    progress.stored = position;
-                    moved.push((topic.clone(), *partition, position));
+                let Some(position) = progress.position() else { continue };
+                if position.offset != progress.stored {
+                    let is_backwards = position.offset < progress.stored;
+                    progress.stored = position.offset;
+                    moved.push(Moved {
+                        topic: topic.clone(),
+                        partition: *partition,
+                        position,
+                        is_backwards,
+                    });
                 }
             }
         }
@@ -94,7 +123,8 @@ impl Ledger {
     /// The partitions that have delivered a record since they were assigned.
     pub(super) fn started(&self) -> impl Iterator<Item = (&str, i32)> {
         self.tenures.iter().flat_map(|(topic, tenures)| {
-            let started = |tenure| self.progress.get(tenure).is_some_and(|seen| seen.end > 0);
+            let started =
+                |tenure| self.progress.get(tenure).is_some_and(|seen| seen.last.is_some());
             let tenures = tenures.iter().filter(move |(_, tenure)| started(*tenure));
             tenures.map(|(partition, _)| (topic.as_str(), *partition))
         })
@@ -115,4 +145,32 @@ fn size(message: &Incoming) -> usize {
     pairs.map(|(name, value)| name.len() + value.len()).sum::<usize>()
         + message.key.as_ref().map_or(0, String::len)
         + message.body.as_bytes().len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn deliver(ledger: &mut Ledger, offset: i64) -> KafkaReceipt {
+        let mut record = Fingerprint::default();
+        record.offset = offset;
+        ledger.push(0, record, Incoming { destination: "orders".into(), ..Incoming::default() });
+        ledger.pop().unwrap().0
+    }
+
+    #[test]
+    fn after_a_truncation_a_receipt_does_not_acknowledge_the_record_that_took_its_offset() {
+        let mut ledger = Ledger::default();
+        ledger.assign("orders", 0, 8);
+        let truncated = deliver(&mut ledger, 8);
+        let (first, _second) = (deliver(&mut ledger, 7), deliver(&mut ledger, 8));
+        let moves = |ledger: &mut Ledger| {
+            let moved = ledger.take_positions().into_iter();
+            Vec::from_iter(moved.map(|moved| (moved.position.offset, moved.is_backwards)))
+        };
+        ledger.acknowledge(truncated);
+        assert_eq!(moves(&mut ledger), [(7, true)]);
+        ledger.acknowledge(first);
+        assert_eq!(moves(&mut ledger), [(8, false)]);
+    }
 }

@@ -1,7 +1,10 @@
 //! Subscribing, as one member of a consumer group.
 
+mod context;
 mod ledger;
 mod member;
+mod options;
+mod position;
 
 use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};

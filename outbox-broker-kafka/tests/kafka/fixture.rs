@@ -8,16 +8,14 @@ use outbox_broker_kafka::{Kafka, KafkaReceipt, KafkaSubscriber};
 use outbox_core::{Broker, BrokerError, Incoming, Outcome, Outgoing, Subscriber};
 use outbox_testkit::conformance::broker::{self, Fixture, deliver, message, within_a_minute};
 use outbox_testkit::conformance::subscriber;
-use outbox_testkit::{Outage, Proxy};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use outbox_testkit::{KafkaFaults, Outage, Proxy};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
-
-use crate::detour;
 
 pub const MINUTE: Duration = Duration::from_secs(60);
 
@@ -93,10 +91,17 @@ pub async fn take(subscriber: &mut KafkaSubscriber, count: usize) -> Vec<(KafkaR
     taken
 }
 
+pub fn first_partition(topic: &str, offset: Offset) -> TopicPartitionList {
+    let mut partitions = TopicPartitionList::new();
+    partitions.add_partition_offset(topic, 0, offset).unwrap();
+    partitions
+}
+
 pub struct Corner {
     /// The group, and the start of every topic's name.
     pub name: String,
     pub proxy: Proxy,
+    pub faults: KafkaFaults,
     pub admin: AdminClient<DefaultClientContext>,
 }
 
@@ -111,9 +116,20 @@ impl Corner {
         new.config = options.to_vec();
         let created = self.admin.create_topics([&new], &AdminOptions::new()).await.unwrap();
         assert_eq!(created, [Ok(topic.clone())]);
-        let led = |partition| self.end(&topic, partition).is_some();
-        eventually("leaders", async || self.exists(&topic) && (0..partitions).all(led)).await;
+        self.await_leaders(&topic, partitions).await;
         topic
+    }
+
+    pub async fn widen(&self, topic: &str, partitions: i32) {
+        let wider = NewPartitions::new(topic, partitions as usize);
+        let widened = self.admin.create_partitions([&wider], &AdminOptions::new()).await.unwrap();
+        assert_eq!(widened, [Ok(topic.into())]);
+        self.await_leaders(topic, partitions).await;
+    }
+
+    async fn await_leaders(&self, topic: &str, partitions: i32) {
+        let led = |partition| self.end(topic, partition).is_some();
+        eventually("leaders", async || self.exists(topic) && (0..partitions).all(led)).await;
     }
 
     pub async fn delete(&self, topics: &[&str]) {
@@ -137,13 +153,25 @@ impl Corner {
 
     /// Where the group would resume in the topic's first partition.
     pub fn committed(&self, topic: &str) -> Offset {
-        let mut partitions = TopicPartitionList::new();
-        partitions.add_partition(topic, 0);
+        self.position(topic).elements()[0].offset()
+    }
+
+    /// That offset, with what was committed beside it.
+    pub fn position(&self, topic: &str) -> TopicPartitionList {
         block_in_place(|| {
             let reader: BaseConsumer =
                 client_config().set("group.id", &self.name).create().unwrap();
-            reader.committed_offsets(partitions, MINUTE).unwrap().elements()[0].offset()
+            reader.committed_offsets(first_partition(topic, Offset::Invalid), MINUTE).unwrap()
         })
+    }
+
+    /// All that a topic of one partition holds.
+    pub async fn records(&self, topic: &str) -> Vec<Incoming> {
+        let count = self.end(topic, 0).unwrap() as usize;
+        let mut reader = direct().subscribe(&self.topic("reader"), [topic]).unwrap();
+        let records = take(&mut reader, count).await;
+        reader.close().await;
+        records.into_iter().map(|(_, found)| found).collect()
     }
 
     pub fn member(&self, topic: &str) -> KafkaSubscriber {
@@ -155,9 +183,11 @@ impl Fixture for Corner {
     type Broker = Kafka;
 
     async fn start() -> Self {
+        let faults = KafkaFaults::default();
         let corner = Self {
             name: format!("test-{:016x}", fastrand::u64(..)),
-            proxy: detour::proxy(server()).await,
+            proxy: Proxy::start_kafka(server(), &faults).await.unwrap(),
+            faults,
             admin: client_config().create().unwrap(),
         };
         corner.create("main", 1, &[("max.message.bytes", &LIMIT.to_string())]).await;
@@ -181,11 +211,8 @@ impl Fixture for Corner {
     }
 
     async fn stored(&self, topic: &str) -> Vec<Incoming> {
-        let count = self.end(topic, 0).unwrap() as usize;
-        let mut reader = direct().subscribe(&self.topic("reader"), [topic]).unwrap();
-        let stored = take(&mut reader, count).await;
-        reader.close().await;
-        stored.into_iter().map(|(_, found)| found).collect()
+        let records = self.records(topic).await.into_iter();
+        records.map(|found| Incoming { stored_at: None, ..found }).collect()
     }
 
     fn oversized(&self) -> usize {

@@ -1,13 +1,15 @@
 //! The adapter against a real Kafka.
 
-mod detour;
 mod fixture;
 mod injected;
 mod java;
 mod options;
+mod positions;
 mod publishing;
+mod refusals;
 mod security;
 mod subscribing;
+mod topics;
 
 mod broker_conformance {
     outbox_testkit::broker_conformance!(crate::fixture::Corner);

@@ -2,6 +2,10 @@
 
 use outbox_broker_kafka::{ClientConfig, Kafka};
 use outbox_core::{Broker, BrokerError};
+use outbox_testkit::conformance::broker::Fixture;
+
+use crate::fixture::{direct, run};
+use crate::security::assert_round_trip;
 
 /// The one line of a `Misconfigured`, which must hold no secret.
 #[track_caller]
@@ -70,6 +74,11 @@ fn an_option_that_weakens_a_guarantee_is_refused_under_each_of_its_names() {
         ("topic.auto.offset.reset", "end"),
         ("isolation.level", "read_uncommitted"),
         ("metadata.broker.list", "b:1"),
+        ("test.mock.num.brokers", "1"),
+        ("api.version.request", "false"),
+        ("auto.commit.interval.ms", "0"),
+        ("topic.metadata.refresh.interval.ms", "-1"),
+        ("queue.buffering.max.ms", "6500"),
     ] {
         let why = refusal(kafka().set(key, value));
         assert!(why.contains(&format!("{key:?} is refused")), "{why}");
@@ -123,7 +132,68 @@ fn a_subscription_needs_a_group_and_valid_topics() {
 #[tokio::test]
 async fn credentials_without_their_protocol_never_connect_in_the_clear() {
     for key in ["sasl.password", "ssl.ca.location"] {
-        let why = refusal(crate::fixture::direct().set(key, "hunter2").unwrap().probe().await);
+        let why = refusal(direct().set(key, "hunter2").unwrap().probe().await);
         assert!(why.contains(key) && why.contains("security.protocol"), "{why}");
     }
+}
+
+#[test]
+fn a_number_that_librdkafka_would_misread_is_refused() {
+    for (key, value, misread) in [
+        ("session.timeout.ms", "45s", "45"),
+        ("batch.size", "1MB", "1"),
+        ("request.timeout.ms", "30,000", "30"),
+        ("linger.ms", "1s", "1"),
+        ("retries", "010", "8"),
+    ] {
+        let why = refusal(kafka().set(key, value));
+        assert!(why.contains(key) && why.contains(&format!("as {misread};")), "{why}");
+    }
+    for (key, value) in [("linger.ms", "0.50"), ("sasl.password", "007"), ("client.id", "1st")] {
+        kafka().set(key, value).unwrap();
+    }
+}
+
+#[test]
+fn a_configuration_that_gives_one_option_two_values_is_refused() {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", "a:1").set("linger.ms", "1").set("queue.buffering.max.ms", "1");
+    Kafka::from_config(&config).unwrap();
+    assert!(refusal(Kafka::from_config(config.set("linger.ms", "2"))).contains("linger.ms"));
+}
+
+#[tokio::test]
+async fn a_sasl_login_that_cannot_work_names_the_option() {
+    for (options, named) in [
+        (&[][..], "sasl.mechanism"),
+        (&[("sasl.mechanism", "GSSAPI")], "sasl.mechanism"),
+        (&[("sasl.mechanism", "OAUTHBEARER")], "sasl.mechanism"),
+        (&[("sasl.mechanism", "AWS_MSK_IAM")], "sasl.mechanism"),
+        (&[("sasl.mechanism", "plain")], "sasl.mechanism"),
+        (&[("sasl.mechanism", "PLAIN")], "sasl.username"),
+        (&[("sasl.mechanism", "PLAIN"), ("sasl.kerberos.keytab", "k")], "sasl.kerberos.keytab"),
+    ] {
+        let kafka = direct().set("security.protocol", "SASL_PLAINTEXT").unwrap();
+        let kafka =
+            options.iter().fold(kafka, |kafka, (key, value)| kafka.set(key, value).unwrap());
+        let why = refusal(kafka.probe().await);
+        assert!(why.contains(named) && !why.contains("recompile"), "{why}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_option_clashes_with_a_default_of_ours() {
+    let options = [
+        ("session.timeout.ms", "45000"),
+        ("heartbeat.interval.ms", "15000"),
+        ("max.poll.interval.ms", "8000"),
+        ("reconnect.backoff.ms", "2000"),
+        ("debug", "cgrp"),
+    ];
+    run(async |corner| {
+        for ((key, value), number) in options.into_iter().zip(0..) {
+            assert_round_trip(corner, corner.broker().set(key, value).unwrap(), number).await;
+        }
+    })
+    .await;
 }

@@ -23,7 +23,7 @@ async fn an_oversized_record_condemns_none_of_the_records_in_its_batch() {
         sent.iter_mut().step_by(20).for_each(|big| big.envelope.payload = body(10_000));
         for (number, outcome) in verdicts(&kafka, &sent).await.into_iter().enumerate() {
             match outcome {
-                Outcome::Rejected { permanent: true, why } if number % 20 == 0 => {
+                Outcome::Rejected { permanent: false, why } if number % 20 == 0 => {
                     assert!(why.contains(&topic) && why.contains("max.message.bytes"), "{why}");
                 }
                 Outcome::Acked if number % 20 != 0 => {}
@@ -64,6 +64,18 @@ async fn a_topic_that_allows_large_records_takes_them_under_our_defaults() {
         sent.envelope.payload = body(outbox_core::limits::MAX_PAYLOAD_BYTES);
         deliver(&direct(), &sent).await;
         assert!(corner.stored(&topic).await[0].body == sent.envelope.payload);
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_over_the_clients_own_limit_names_that_option() {
+    run(async |corner| {
+        let mut sent = messages(&corner.destination(), 0..1);
+        sent[0].envelope.payload = body(2_000);
+        let outcome = verdicts(&direct().set("message.max.bytes", "1000").unwrap(), &sent).await;
+        let [Outcome::Rejected { why, .. }] = &outcome[..] else { panic!("{outcome:?}") };
+        assert!(why.contains("option message.max.bytes"), "{why}");
     })
     .await;
 }

@@ -56,7 +56,7 @@ async fn assert_refused(kafka: Kafka, cause: &str) {
     assert!(probing.contains(cause) && receiving.contains(cause), "{probing}\n{receiving}");
 }
 
-async fn assert_round_trip(corner: &Corner, kafka: Kafka, number: i64) {
+pub async fn assert_round_trip(corner: &Corner, kafka: Kafka, number: i64) {
     let sent = message(&corner.destination(), number);
     deliver(&kafka, &sent).await;
     let mut subscriber = kafka.subscribe(&corner.name, [corner.destination()]).unwrap();
@@ -78,6 +78,38 @@ async fn sasl_works_with_plain_and_scram() {
         for (mechanism, number) in MECHANISMS.into_iter().zip(1..) {
             assert_round_trip(corner, sasl(mechanism, PASSWORD), number).await;
         }
+    })
+    .await;
+}
+
+/// Settings of the kind that Confluent Cloud, Event Hubs and MSK hand out with a login.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_settings_that_providers_recommend_work_as_they_are() {
+    let confluent = "session.timeout.ms=45000 client.id=ccloud-client acks=all \
+        client.dns.lookup=use_all_dns_ips ssl.endpoint.identification.algorithm=https \
+        api.version.request=true broker.version.fallback=0.10.0.0 api.version.fallback.ms=0";
+    let event_hubs = "socket.keepalive.enable=true metadata.max.age.ms=180000 retries=2 \
+        request.timeout.ms=60000 compression.codec=none heartbeat.interval.ms=3000 \
+        session.timeout.ms=30000 max.poll.interval.ms=300000 connections.max.idle.ms=180000";
+    let msk = "sasl.mechanisms=SCRAM-SHA-512 client.rack=use1-az1 retry.backoff.ms=200 \
+        linger.ms=25 session.timeout.ms=60000 auto.offset.reset=earliest";
+    run(async |corner| {
+        for (settings, number) in [confluent, event_hubs, msk].into_iter().zip(0..) {
+            let options = settings.split(' ').map(|option| option.split_once('=').unwrap());
+            let set = |kafka: Kafka, (key, value)| kafka.set(key, value).unwrap();
+            assert_round_trip(corner, options.fold(sasl("PLAIN", PASSWORD), set), number).await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_diagnosis_warns_if_the_servers_name_is_not_verified() {
+    let option = "ssl.endpoint.identification.algorithm";
+    let kafka = sasl("PLAIN", PASSWORD).set(option, "none").unwrap();
+    eventually("the warning", async || {
+        let findings = kafka.diagnose(&[]).await.unwrap_or_default();
+        findings.iter().any(|found| found.fix.as_ref().is_some_and(|fix| fix.contains(option)))
     })
     .await;
 }

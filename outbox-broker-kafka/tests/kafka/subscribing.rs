@@ -1,10 +1,10 @@
 //! What is particular to consuming from Kafka.
 
 use std::collections::HashSet;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use outbox_broker_kafka::{KafkaReceipt, KafkaSubscriber};
-use outbox_core::{BrokerError, Incoming, Outcome, Payload, Subscriber};
+use outbox_core::{BrokerError, Incoming, Outcome, Payload, Subscriber, Timestamp};
 use outbox_testkit::conformance::broker::{Fixture, deliver, within_a_minute};
 use rdkafka::Offset;
 use rdkafka::message::{Header, OwnedHeaders};
@@ -86,7 +86,7 @@ async fn a_member_that_stops_receiving_keeps_its_place_and_misses_nothing() {
         let topic = corner.destination();
         let sent = messages(&topic, 0..1_000);
         assert!(verdicts(&direct(), &sent).await.iter().all(|outcome| *outcome == Outcome::Acked));
-        let stored = corner.stored(&topic).await;
+        let stored = corner.records(&topic).await;
         let kafka = direct().set("session.timeout.ms", "4000").unwrap();
         let kafka = kafka.set("max.poll.interval.ms", "4000").unwrap();
         let mut member = kafka.subscribe(&corner.name, [&topic]).unwrap();
@@ -178,6 +178,17 @@ async fn the_server_side_group_protocol_works_too() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_message_is_stored_at_the_time_of_its_sending_and_not_of_its_event() {
+    run(async |corner| {
+        let before = Timestamp::from(SystemTime::now() - Duration::from_millis(1));
+        deliver_in_order(&direct(), &messages(&corner.destination(), 0..1)).await;
+        let stored_at = corner.records(&corner.destination()).await[0].stored_at.unwrap();
+        assert!((before..SystemTime::now().into()).contains(&stored_at), "{stored_at}");
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_foreign_producers_records_are_read_whatever_they_hold() {
     run(async |corner| {
         let topic = corner.destination();
@@ -187,9 +198,11 @@ async fn a_foreign_producers_records_are_read_whatever_they_hold() {
             .insert(Header { key: "é", value: None::<&str> })
             .insert(Header { key: "Content-Type", value: Some("text/plain") });
         let odd = FutureRecord::to(&topic).key(b"\xfe").payload("hi").headers(headers);
-        producer.send(odd, MINUTE).await.unwrap();
-        producer.send(FutureRecord::<(), ()>::to(&topic), MINUTE).await.unwrap();
-        let bare = Incoming { destination: topic.clone(), ..Incoming::default() };
+        let now = Timestamp::from(SystemTime::now()).as_micros() / 1_000;
+        producer.send(odd.timestamp(now), MINUTE).await.unwrap();
+        producer.send(FutureRecord::<(), ()>::to(&topic).timestamp(now), MINUTE).await.unwrap();
+        let stored_at = Some(Timestamp::from_micros(now * 1_000));
+        let bare = Incoming { destination: topic.clone(), stored_at, ..Incoming::default() };
         let odd = Incoming {
             key: Some(r"\xfe".into()),
             attributes: vec![("id".into(), r"\xff\x01".into())],
@@ -198,7 +211,7 @@ async fn a_foreign_producers_records_are_read_whatever_they_hold() {
             body: Payload::Bytes(b"hi".into()),
             ..bare.clone()
         };
-        assert_eq!(corner.stored(&topic).await, [odd, bare]);
+        assert_eq!(corner.records(&topic).await, [odd, bare]);
     })
     .await;
 }
@@ -207,10 +220,13 @@ async fn a_foreign_producers_records_are_read_whatever_they_hold() {
 async fn a_header_whose_name_is_not_utf8_is_left_out() {
     run(async |corner| {
         let mut sent = messages(&corner.destination(), 0..1);
-        let headers = [(crate::detour::SPOILT_NAME, "1"), ("kept", "2")];
+        let headers = [("spoilt-on-the-way", "1"), ("kept", "2")];
         sent[0].envelope.headers = headers.map(|(name, value)| (name.into(), value.into())).into();
         deliver_in_order(&direct(), &sent).await;
-        let mut member = corner.broker().subscribe(&corner.name, [corner.destination()]).unwrap();
+        // No safe API can send such a name.
+        corner.faults.corrupt_fetches(b"spoilt-on-the-way", b"\xff");
+        let kafka = corner.broker().set("check.crcs", "false").unwrap();
+        let mut member = kafka.subscribe(&corner.name, [corner.destination()]).unwrap();
         assert_eq!(take(&mut member, 1).await[0].1.headers, [("kept".into(), "2".into())]);
         member.close().await;
     })

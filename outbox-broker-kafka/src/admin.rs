@@ -1,0 +1,76 @@
+//! Questions to the cluster about itself, and the creation of topics. These calls block.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use outbox_core::BrokerError;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::metadata::Metadata;
+use tokio::runtime::Handle;
+
+use crate::health::{Health, cannot_build};
+use crate::settings::Settings;
+
+const TIMEOUT: Duration = Duration::from_secs(6);
+
+pub(crate) struct Admin {
+    client: AdminClient<Health>,
+    runtime: Handle,
+}
+
+/// The settings of a topic or a server. It has none if it is missing, or they are hidden.
+#[derive(Default)]
+pub(crate) struct Described(HashMap<String, String>);
+
+impl Admin {
+    pub(crate) fn new(settings: &Settings, runtime: Handle) -> Result<Self, BrokerError> {
+        let client = settings.config(&[])?.create_with_context(Health::default());
+        Ok(Self { client: client.map_err(cannot_build)?, runtime })
+    }
+
+    /// The live servers, and one topic or all that this user may see.
+    pub(crate) fn metadata(&self, topic: Option<&str>) -> KafkaResult<Metadata> {
+        self.client.inner().fetch_metadata(topic, TIMEOUT)
+    }
+
+    /// One answer for each resource, in their order. No resource may be named twice.
+    pub(crate) fn describe(&self, resources: &[ResourceSpecifier]) -> KafkaResult<Vec<Described>> {
+        if resources.is_empty() {
+            return Ok(Vec::new());
+        }
+        let answers =
+            match self.runtime.block_on(self.client.describe_configs(resources, &options())) {
+                Err(KafkaError::AdminOp(Code::UnsupportedFeature | Code::UnsupportedVersion)) => {
+                    return Ok(resources.iter().map(|_| Described::default()).collect());
+                }
+                answers => answers?,
+            };
+        let described = answers.into_iter().map(|answer| {
+            let entries = answer.map(|resource| resource.entries).unwrap_or_default();
+            Described(entries.into_iter().filter_map(|e| Some((e.name, e.value?))).collect())
+        });
+        Ok(described.collect())
+    }
+
+    /// Why the cluster refused the topic, if it did. One that exists already counts as created.
+    pub(crate) fn create(&self, topic: &NewTopic<'_>) -> KafkaResult<Option<Code>> {
+        let mut results = self.runtime.block_on(self.client.create_topics([topic], &options()))?;
+        let refusal = results.pop().and_then(Result::err).map(|(_, code)| code);
+        Ok(refusal.filter(|code| *code != Code::TopicAlreadyExists))
+    }
+}
+
+impl Described {
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub(crate) fn count(&self, name: &str) -> Option<usize> {
+        self.get(name)?.parse().ok()
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT))
+}

@@ -1,0 +1,58 @@
+//! A member's options. A default gives way to any of the user's options that it would clash with.
+
+use outbox_core::BrokerError::{self, Misconfigured};
+use rdkafka::ClientConfig;
+
+use super::Subscription;
+use crate::settings::{number, set_default};
+
+const DEFAULTS: &[(&str, &str)] = &[
+    ("auto.commit.interval.ms", "500"),
+    ("check.crcs", "true"),
+    ("queued.min.messages", "10000"),
+    ("queued.max.messages.kbytes", "8192"),
+    // The default leaves a small prefetch queue empty for a second each time it has been full.
+    ("fetch.queue.backoff.ms", "10"),
+    // Finds a topic that is created later, and new partitions.
+    ("topic.metadata.refresh.interval.ms", "5000"),
+];
+
+const HEARTBEAT: &str = "heartbeat.interval.ms";
+const SESSION: &str = "session.timeout.ms";
+const MAX_POLL: &str = "max.poll.interval.ms";
+
+const HEARTBEAT_MS: u64 = 1_000;
+const SESSION_MS: u64 = 10_000;
+const HEARTBEATS_IN_A_SESSION: u64 = 3;
+
+/// Only the member's thread polls. The value also bounds how long a join waits on a silent socket.
+const MAX_POLL_MS: u64 = 20_000;
+
+pub(super) fn config(subscription: &Subscription) -> Result<ClientConfig, BrokerError> {
+    let mut config = subscription.settings.config(DEFAULTS)?;
+    // Under `group.protocol=consumer` the session is the server's to set.
+    if config.get("group.protocol").is_none_or(|name| name.eq_ignore_ascii_case("classic")) {
+        set_session(&mut config)?;
+    }
+    let session = number(&config, SESSION).unwrap_or_default();
+    set_default(&mut config, MAX_POLL, MAX_POLL_MS.max(session));
+    // The member learns from this log that a topic was recreated.
+    let debug = config.get("debug").map_or("metadata".into(), |own| format!("{own},metadata"));
+    config.set("debug", debug).set("group.id", &subscription.group);
+    Ok(config)
+}
+
+fn set_session(config: &mut ClientConfig) -> Result<(), BrokerError> {
+    let heartbeat = number(config, HEARTBEAT);
+    let shortest = heartbeat.unwrap_or_default() * HEARTBEATS_IN_A_SESSION;
+    let longest = number(config, MAX_POLL).unwrap_or(u64::MAX);
+    let session = number(config, SESSION).unwrap_or(SESSION_MS.max(shortest).min(longest));
+    if heartbeat >= Some(session) {
+        return Err(Misconfigured(format!(
+            "the Kafka option {HEARTBEAT:?} must be less than {SESSION} and {MAX_POLL}"
+        )));
+    }
+    set_default(config, SESSION, session);
+    set_default(config, HEARTBEAT, (session / HEARTBEATS_IN_A_SESSION).clamp(1, HEARTBEAT_MS));
+    Ok(())
+}
