@@ -3,7 +3,7 @@ use std::io::{Write, stdout};
 use anyhow::{Result, anyhow, bail};
 use outbox_sql::{Dialect, Migrated, Role};
 
-use crate::database::{Database, InboxTable, open_or_create, promptly};
+use crate::database::{Database, InboxTable, open_or_create};
 use crate::terminal::print_line;
 
 /// Create the outbox's or the inbox's tables, or bring them up to date
@@ -51,11 +51,12 @@ impl Args {
         }
         let (outbox, inbox) = (self.database.outbox()?, self.inbox.inbox()?);
         let pool = open_or_create(&self.database.url()?).await?;
+        // No deadline fits: indexing a large history takes as long as it takes.
         if self.tables != Tables::Inbox {
-            report("outbox", promptly(outbox.store(pool.clone()).migrate()).await?)?;
+            report("outbox", outbox.store(pool.clone()).migrate().await?)?;
         }
         if self.tables != Tables::Outbox {
-            report("inbox", promptly(inbox.migrate(pool)).await?)?;
+            report("inbox", inbox.migrate(pool).await?)?;
         }
         Ok(())
     }

@@ -28,12 +28,25 @@ async fn fresh_url(database: &Database) -> String {
     url.into()
 }
 
+/// The start of what `--print` prints for an empty database.
+fn version_1(printed: &str) -> &str {
+    printed.split_inclusive("(version, breaking) VALUES (1, 1);").next().unwrap()
+}
+
 async fn printed_sql_works_when_applied_by(runner: impl AsyncFn(Engine, &str, &str)) {
-    for engine in DATABASES {
+    let cases = DATABASES.map(|engine| [(engine, "0"), (engine, "1")]);
+    for &(engine, from) in cases.as_flattened() {
         let database = Database::empty(engine).await;
         let url = fresh_url(&database).await;
-        let print = ["migrate", "--print", "--for", "both", "--dialect", &dialect(engine)];
-        runner(engine, &url, &outbox(&print).succeeds().await).await;
+        let print = || outbox(&["migrate", "--print", "--dialect", &dialect(engine)]);
+        if from == "1" {
+            for tables in ["outbox", "inbox"] {
+                let printed = print().args(["--for", tables]).succeeds().await;
+                run_as(&url, version_1(&printed)).await.unwrap();
+            }
+        }
+        let printed = print().args(["--for", "both", "--from", from]).succeeds().await;
+        runner(engine, &url, &printed).await;
 
         let command = |words: &[&str]| outbox(words).env("OUTBOX_DATABASE", &url);
         let again = command(&["migrate", "--for", "both"]).succeeds().await;
@@ -103,17 +116,13 @@ async fn run_as(url: &str, sql: &str) -> Result<(), DbErrorKind> {
 
 const ROLES: [&str; 4] = ["writer", "relay", "operator", "consumer"];
 
-/// Makes a user for each role, with the printed grants alone, and returns their URLs.
+/// Makes a user for each role, with the printed grants alone, and returns their URLs. Those on the
+/// outbox are granted at schema version 1, and must be enough after the migration.
 async fn users(database: &Database) -> [String; 4] {
     let schema = &database.schema;
-    let mut print = database.command(&[
-        "migrate",
-        "--print",
-        "--for",
-        "both",
-        "--dialect",
-        &dialect(database.engine),
-    ]);
+    let print =
+        || database.command(&["migrate", "--print", "--dialect", &dialect(database.engine)]);
+    database.sql(version_1(&print().succeeds().await)).await;
     for role in ROLES {
         database
             .sql(&match database.engine {
@@ -121,11 +130,16 @@ async fn users(database: &Database) -> [String; 4] {
                 _ => format!("CREATE ROLE {schema}_{role} LOGIN PASSWORD 'secret'"),
             })
             .await;
-        print = print.args(["--grant".into(), format!("{role}={schema}_{role}")]);
+        let grant = print().args(["--grant".into(), format!("{role}={schema}_{role}")]);
+        let grant = match role {
+            "consumer" => {
+                grant.args(["--for", "inbox", "--inbox-table", &format!("{schema}.inbox")])
+            }
+            _ => grant.args(["--from", "1000"]),
+        };
+        database.sql(&grant.succeeds().await).await;
     }
-    database
-        .sql(&print.args(["--inbox-table".into(), format!("{schema}.inbox")]).succeeds().await)
-        .await;
+    assert!(database.command(&["migrate"]).succeeds().await.contains("from schema version 1"));
     ROLES.map(|role| {
         let mut url: Url = database.url.parse().unwrap();
         url.set_username(&format!("{schema}_{role}")).unwrap();

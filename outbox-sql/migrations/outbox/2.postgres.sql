@@ -11,7 +11,7 @@ ALTER TABLE ONLY {{table:_history}}
 -- A logical subscriber finds a deleted row by this key. Without one it compares whole rows, fails
 -- on the json columns, and stops replicating every table. An id alone is no key, because a sequence
 -- that is set back gives it out again.
-CREATE UNIQUE INDEX IF NOT EXISTS {{name:_history_key}} ON {{table:_history}} (id, settled_at, week, event_id);
+CREATE UNIQUE INDEX IF NOT EXISTS {{name:_history_key}} ON {{table:_history}} (settled_at, id, week, event_id);
 ALTER TABLE {{table:_history}} REPLICA IDENTITY USING INDEX {{name:_history_key}};
 DO $$
 DECLARE
@@ -25,5 +25,8 @@ BEGIN
         EXECUTE format('ALTER TABLE %s REPLICA IDENTITY USING INDEX %I', part.partition_name, part.index_name);
     END LOOP;
 END $$;
+
+-- The key finds rows by time too.
+DROP INDEX IF EXISTS {{table:_history_time}};
 
 INSERT INTO {{table:_migrations}} (version, breaking) VALUES (2, 0);

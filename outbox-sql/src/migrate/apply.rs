@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_timer::Delay;
 
 use super::{Migrated, OUTBOX_SCHEMA, Schema, history_key};
-use crate::driver::{DbErrorKind, Pool};
+use crate::driver::{DbError, DbErrorKind, Pool};
 use crate::session::{Session, read, scalar};
 use crate::tables::TableName;
 use crate::{Dialect, Error};
@@ -55,17 +55,13 @@ impl Schema {
             let rest = match self.try_run(pool, name, script).await {
                 Ok(Some(found)) => return Ok(found),
                 Ok(None) => REST_WHILE_ANOTHER_MIGRATES,
-                // What fails sooner, as on a read-only server, did not wait for a lock.
-                Err(Error::Database(cause))
-                    if cause.kind() == DbErrorKind::Unavailable
-                        && started.elapsed() >= LOCK_WAIT =>
-                {
+                Err(Error::Database(cause)) if was_locked_out(&cause, started.elapsed()) => {
                     locked_out += started.elapsed() + REST_WHEN_LOCKED_OUT;
                     if locked_out > GIVE_UP_AFTER {
                         return Err(Error::Schema(format!(
-                            "the tables of {name} could not be locked for a minute ({cause}); \
-                             nothing is lost, so let any backup or long transaction end, and run \
-                             `{}` again",
+                            "the tables of {name} could not be locked for a minute ({}); nothing is \
+                             lost, so let any backup or long transaction end, and run `{}` again",
+                            cause.message(),
                             self.command
                         )));
                     }
@@ -117,6 +113,15 @@ impl Schema {
         }
         session.commit().await?;
         Ok(Some(found))
+    }
+}
+
+fn was_locked_out(error: &DbError, after: Duration) -> bool {
+    match error.kind() {
+        // What fails sooner, as on a read-only server, did not wait for a lock.
+        DbErrorKind::Unavailable => after >= LOCK_WAIT,
+        DbErrorKind::Conflict => true,
+        _ => false,
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{Dialect, Error};
 const WEEKS: i64 = 8;
 const THIS_WEEK: &str = "SELECT floor(date_part('epoch', now()) / 604800)::bigint % 8";
 /// As in `2.postgres.sql`, or the migration would build its own.
-const KEY: &str = "id, settled_at, week, event_id";
+const KEY: &str = "settled_at, id, week, event_id";
 
 /// Scripts to run in order, in a transaction each. Any of them can be run again.
 pub(super) async fn build_ahead(pool: &dyn Pool, name: &TableName) -> Result<Vec<String>, Error> {
@@ -49,8 +49,9 @@ pub(super) fn stop_autovacuum(name: &TableName) -> String {
 pub(super) fn explain(error: Error) -> Error {
     match error {
         Error::Database(cause) if cause.kind() == DbErrorKind::Duplicate => Error::Schema(format!(
-            "history holds copies of a row, with the same {KEY} ({cause}); delete all but one of \
-             each, and run `outbox migrate` again"
+            "history holds copies of a row, with the same {KEY} ({}); delete all but one of \
+             each, and run `outbox migrate` again",
+            cause.message()
         )),
         other => other,
     }
