@@ -14,7 +14,12 @@ use crate::support::{EVENTS, accepted, check_arrival, check_secrecy, escaped, ou
 
 /// Any password works once it is escaped, and none is ever shown.
 pub const URL: Parser = Parser {
-    examples: &["nats://localhost", "tls://user:p%40ss@a:4222, b,nats://token@[::1]/", "12,a/?#@é"],
+    examples: &[
+        "nats://localhost",
+        "tls://user:p%40ss@a:4222, b,nats://user:p%40ss@[::1]/",
+        "nats://token@a?tls=true",
+        "12,a/?#@é",
+    ],
     property: |input| {
         if let Some(settings) = accepted(Settings::from_url(input)) {
             assert_eq!(settings.servers.len(), input.split(',').count());

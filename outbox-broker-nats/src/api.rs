@@ -7,19 +7,16 @@ use async_nats::HeaderMap;
 use async_nats::jetstream::{self, ErrorCode};
 use outbox_core::BrokerError::{self, Misconfigured, Unavailable};
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::connector::Connector;
 use crate::session::{Session, Unanswered};
 
-const LOCAL_API: &str = "$JS.API";
-
 /// The API over one session.
 pub(crate) struct Api {
     pub session: Arc<Session>,
-    prefix: String,
-    replicas: Option<u8>,
+    domain: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -29,46 +26,65 @@ pub(crate) enum Failure {
     Unreadable,
 }
 
-/// The answer to a publish.
-#[derive(Deserialize)]
-struct Acknowledgement {
+/// A stream's answer to a publish.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Acknowledgement {
     error: Option<Box<jetstream::Error>>,
-    stream: Option<IgnoredAny>,
-    #[serde(default)]
-    seq: u64,
+    pub stream: String,
+    pub domain: Option<String>,
+    pub seq: u64,
+    /// The stream has stored nothing, and `seq` is that of an earlier message with the same id.
+    pub duplicate: bool,
 }
 
-/// The sequence at which a stream has stored the message that `answer` answers.
-pub(crate) fn stored_at(answer: &[u8]) -> Result<u64, Failure> {
-    match serde_json::from_slice(answer) {
-        Ok(Acknowledgement { error: Some(error), .. }) => Err(Failure::Refused(error)),
-        // A cluster answers a repeat with sequence 0 while the first copy may still be lost.
-        Ok(Acknowledgement { stream: Some(_), seq: seq @ 1.., .. }) => Ok(seq),
-        _ => Err(Failure::Unreadable),
+impl Acknowledgement {
+    /// Succeeds only if `answer` names a stream and a sequence in it.
+    pub fn read(answer: &[u8]) -> Result<Self, Failure> {
+        match serde_json::from_slice::<Self>(answer) {
+            Ok(Self { error: Some(error), .. }) => Err(Failure::Refused(error)),
+            // A cluster answers a repeat with sequence 0 while the first copy may still be lost.
+            Ok(stored) if !stored.stream.is_empty() && stored.seq > 0 => Ok(stored),
+            _ => Err(Failure::Unreadable),
+        }
     }
 }
 
 impl Api {
     pub async fn connect(connector: &Connector) -> Result<Self, BrokerError> {
-        let (session, settings) = (connector.session().await?, &connector.settings);
-        let prefix =
-            settings.domain().map_or(LOCAL_API.into(), |domain| format!("$JS.{domain}.API"));
-        Ok(Self { session, prefix, replicas: settings.replicas() })
+        let domain = connector.settings.domain().map(str::to_owned);
+        Ok(Self { session: connector.session().await?, domain })
+    }
+
+    /// The API of the domain that an acknowledgement came from.
+    pub fn in_domain(mut self, domain: Option<&str>) -> Self {
+        if domain != self.session.client.server_info().domain.as_deref() {
+            self.domain = domain.map(str::to_owned);
+        }
+        self
+    }
+
+    /// Whether JetStream is in another domain than the server, across a leaf node's link.
+    pub fn is_remote(&self) -> bool {
+        self.domain.is_some() && self.domain != self.session.client.server_info().domain
     }
 
     pub fn subject(&self, call: &str) -> String {
-        format!("{}.{call}", self.prefix)
+        match &self.domain {
+            Some(domain) => format!("$JS.{domain}.API.{call}"),
+            None => format!("$JS.API.{call}"),
+        }
     }
 
     /// Where to write a key-value bucket's `subject`. Those cross domains only inside the API.
     pub fn key_subject(&self, subject: &str) -> String {
-        if self.prefix == LOCAL_API { subject.to_owned() } else { self.subject(subject) }
+        if self.domain.is_some() { self.subject(subject) } else { subject.to_owned() }
     }
 
     pub async fn call<T: DeserializeOwned>(&self, call: &str, body: Value) -> Result<T, Failure> {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let answer = self.request(self.subject(call), HeaderMap::new(), body).await?;
-        match stored_at(&answer) {
+        match Acknowledgement::read(&answer) {
             Err(refused @ Failure::Refused(_)) => Err(refused),
             _ => serde_json::from_slice(&answer).map_err(|_| Failure::Unreadable),
         }
@@ -94,15 +110,8 @@ impl Api {
         Ok(names.streams.unwrap_or_default())
     }
 
-    /// Creates a stream on disk that never drops a message to make room. `config` adds to that.
-    pub async fn create_stream(&self, name: &str, mut config: Value) -> Result<(), Failure> {
-        let clustered = self.session.client.server_info().cluster.is_some();
-        config["name"] = name.into();
-        config["storage"] = "file".into();
-        config["retention"] = "limits".into();
-        config["discard"] = "new".into();
-        config["num_replicas"] = self.replicas.unwrap_or(if clustered { 3 } else { 1 }).into();
-        self.call::<IgnoredAny>(&format!("STREAM.CREATE.{name}"), config).await.map(drop)
+    pub async fn stream_info<T: DeserializeOwned>(&self, stream: &str) -> Result<T, Failure> {
+        self.call(&format!("STREAM.INFO.{stream}"), Value::Null).await
     }
 }
 
@@ -115,7 +124,10 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (subject, why) = match self {
-            Self::Refused(error) => return write!(f, "JetStream refused: {error}"),
+            Self::Refused(error) => {
+                write!(f, "JetStream refused: {error}")?;
+                return way_out(error.error_code()).map_or(Ok(()), |way| write!(f, "; {way}"));
+            }
             Self::Unreadable => return f.write_str("the answer was not JetStream's confirmation"),
             Self::Unanswered { subject, why } => (subject, why),
         };
@@ -134,15 +146,47 @@ impl fmt::Display for Failure {
     }
 }
 
+fn way_out(code: ErrorCode) -> Option<&'static str> {
+    Some(match code {
+        ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM => {
+            "raise the stream's max_msg_size, or send a reference"
+        }
+        ErrorCode::STREAM_HEADER_EXCEEDS_MAXIMUM => "move data from the headers to the payload",
+        ErrorCode::STREAM_STORE_FAILED => "make room in the stream, or raise its limits",
+        ErrorCode::STREAM_SEALED => "send to another stream's subject",
+        ErrorCode::ACCOUNT_RESOURCES_EXCEEDED | ErrorCode::MAXIMUM_STREAMS_LIMIT => {
+            "make room in the account, or raise its limits"
+        }
+        ErrorCode::INSUFFICIENT_RESOURCES | ErrorCode::STORAGE_RESOURCES_EXCEEDED => {
+            "make room on the server or in the account, or for a new stream lower the option \
+             replicas or max_bytes"
+        }
+        ErrorCode::STREAM_MAX_BYTES_REQUIRED => "set the option max_bytes",
+        ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED => "lower the option max_bytes",
+        ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED
+        | ErrorCode::CLUSTER_NO_PEERS
+        | ErrorCode::NO_LIMITS => {
+            "set the option replicas to a number that the servers and the account allow"
+        }
+        _ => return None,
+    })
+}
+
+/// Refusals that end by themselves, or when somebody makes room, and so are waited out.
+const PASSING: [ErrorCode; 4] = [
+    ErrorCode::ACCOUNT_RESOURCES_EXCEEDED,
+    ErrorCode::MAXIMUM_STREAMS_LIMIT,
+    ErrorCode::MAXIMUM_CONSUMERS_LIMIT,
+    ErrorCode::CLUSTER_NO_PEERS,
+];
+
 impl From<Failure> for BrokerError {
     fn from(failure: Failure) -> Self {
         let lasting = match &failure {
             Failure::Unanswered { why, .. } => {
                 matches!(why, Unanswered::Denied | Unanswered::InboxDenied)
             }
-            // These two pass: temporary consumers expire, and a server that is down comes back.
-            _ if failure.is(ErrorCode::MAXIMUM_CONSUMERS_LIMIT) => false,
-            _ if failure.is(ErrorCode::CLUSTER_NO_PEERS) => false,
+            Failure::Refused(error) if PASSING.contains(&error.error_code()) => false,
             Failure::Refused(error) => {
                 error.code() == 400
                     || failure.is(ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT)

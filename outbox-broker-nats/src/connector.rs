@@ -47,6 +47,15 @@ impl Connector {
         attempt.await.map_err(|(error, _)| error)
     }
 
+    /// Moves to a new connection if that takes more than `max_payload`. A server tells only new
+    /// connections that its limit was raised. Requests under way end on the old one.
+    pub async fn renew_if_over(&self, max_payload: usize) {
+        let attempt = self.attempt(false);
+        if attempt.clone().await.is_ok_and(|session| session.client.max_payload() > max_payload) {
+            *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(attempt);
+        }
+    }
+
     /// Runs as a task, so that it goes on when the caller that began it is dropped.
     fn attempt(&self, after_silence: bool) -> Attempt {
         let settings = self.settings.clone();

@@ -1,11 +1,14 @@
 //! Whether streams exist for the destinations, and keep what they acknowledge.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use outbox_core::{BrokerError, Finding};
 use serde_json::Value;
 
-use crate::api::Api;
+use crate::api::{Api, Failure};
+use crate::session::Unanswered;
+use crate::subscriber::BUCKET_STREAM;
 use crate::{Nats, subject};
 
 const DURABILITY: &str = "broker durability";
@@ -35,14 +38,70 @@ impl Nats {
             streams.extend(found);
         }
         for stream in streams {
-            let info: Value = api.call(&format!("STREAM.INFO.{stream}"), Value::Null).await?;
-            findings.extend(judge(&stream, &info["config"]));
+            let info: Value = api.stream_info(&stream).await?;
+            findings.extend(judge(&api, &stream, &info["config"]));
+        }
+        // A relay's user need not have the right to see either of these.
+        if let Ok(account) = api.call("INFO", Value::Null).await {
+            findings.extend(judge_account(&account));
+        }
+        if let Ok(bucket) = api.stream_info::<Value>(BUCKET_STREAM).await {
+            findings.extend(judge_bucket(&bucket["config"]));
         }
         Ok(findings)
     }
+
+    /// How long the stream for `destination` keeps a message: its `max_age`, or [`Duration::MAX`]
+    /// if it has none. `None` if there is no such stream, or this user may not ask.
+    pub async fn retention(&self, destination: &str) -> Result<Option<Duration>, BrokerError> {
+        if subject::check(destination).is_err() {
+            return Ok(None);
+        }
+        let api = Api::connect(&self.connector).await?;
+        let ask = async {
+            let Some(stream) = api.streams_for(destination).await?.pop() else { return Ok(None) };
+            let info: Value = api.stream_info(&stream).await?;
+            Ok(info["config"]["max_age"].as_u64())
+        };
+        match ask.await {
+            Ok(Some(0)) => Ok(Some(Duration::MAX)),
+            Ok(max_age) => Ok(max_age.map(Duration::from_nanos)),
+            Err(Failure::Unanswered { why: Unanswered::Denied, .. }) => Ok(None),
+            Err(failure) => Err(failure.into()),
+        }
+    }
 }
 
-fn judge(stream: &str, config: &Value) -> Vec<Finding> {
+fn judge_account(account: &Value) -> Option<Finding> {
+    let tiers = account["tiers"].as_object().into_iter().flat_map(|tiers| tiers.values());
+    [account].into_iter().chain(tiers).find_map(|tier| {
+        let (used, limit) = (tier["storage"].as_u64()?, tier["limits"]["max_storage"].as_u64()?);
+        (limit > 0 && used >= limit - limit / 10).then(|| {
+            Finding::warning(
+                DURABILITY,
+                format!(
+                    "the account uses {used} of its {limit} bytes; once it is full, events and \
+                     consumers wait"
+                ),
+                "give its streams a max_age, or raise its limit",
+            )
+        })
+    })
+}
+
+fn judge_bucket(config: &Value) -> Option<Finding> {
+    (config["storage"] == "memory" || config["max_age"].as_u64() > Some(0)).then(|| {
+        Finding::warning(
+            DURABILITY,
+            "the bucket outbox_groups is in memory or has a TTL, so a group can lose its position \
+             and read everything again",
+            "keep that bucket on disk, with no TTL",
+        )
+    })
+}
+
+fn judge(api: &Api, stream: &str, config: &Value) -> Vec<Finding> {
+    let client = &api.session.client;
     let seen = |what: &str| format!("the stream {stream} {what}");
     let problem = |what: &str, fix: &str| Finding::problem(DURABILITY, seen(what), fix);
     let warning = |what: &str, fix: &str| Finding::warning(DURABILITY, seen(what), fix);
@@ -57,6 +116,9 @@ fn judge(stream: &str, config: &Value) -> Vec<Finding> {
     }
     if config["no_ack"] == true {
         findings.push(problem("acknowledges nothing, so its events wait", "turn no_ack off"));
+    }
+    if config["sealed"] == true {
+        findings.push(problem("is sealed, so its events wait", "send them to another stream"));
     }
     if config["persist_mode"] == "async" {
         findings.push(problem(
@@ -83,6 +145,23 @@ fn judge(stream: &str, config: &Value) -> Vec<Finding> {
         findings.push(warning(
             "drops its oldest events when full, read or not",
             "set its discard policy to `new`, so that events wait in the outbox instead",
+        ));
+    }
+    if limits("max_bytes") && config["discard"] == "new" && !client.is_server_compatible(2, 10, 5) {
+        findings.push(warning(
+            "has max_bytes, for which this NATS can drop its oldest event in spite of `discard: new`",
+            "upgrade NATS, or set a max_msgs that the stream reaches first",
+        ));
+    }
+    // Base64 adds a third, and the rest of the answer takes some room too.
+    let fits_link = client.max_payload() as u64 * 7 / 10;
+    if api.is_remote() && config["max_msg_size"].as_u64().is_none_or(|size| size > fits_link) {
+        findings.push(warning(
+            "is behind a leaf node's link, and takes messages too large for a subscriber on this \
+             side to resume at",
+            &format!(
+                "set its max_msg_size to {fits_link}, or subscribe in the stream's own domain"
+            ),
         ));
     }
     if limits("max_msgs_per_subject") && config["discard_new_per_subject"] != true {

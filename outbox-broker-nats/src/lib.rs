@@ -5,10 +5,13 @@
 mod api;
 mod connector;
 mod diagnose;
+mod missing;
 mod provision;
 mod publisher;
+mod recent;
 mod session;
 mod settings;
+mod stored;
 mod subject;
 mod subscriber;
 mod wire;
@@ -21,10 +24,10 @@ use std::sync::Arc;
 pub use async_nats;
 use outbox_core::{BrokerError, Template};
 
-use crate::api::Failure;
 use crate::connector::Connector;
+use crate::missing::MissingStreams;
 use crate::provision::StreamPlan;
-use crate::publisher::Recent;
+use crate::recent::Recent;
 use crate::settings::Settings;
 pub use crate::subscriber::{NatsReceipt, NatsSubscriber};
 
@@ -34,9 +37,9 @@ pub use crate::subscriber::{NatsReceipt, NatsSubscriber};
 pub struct Nats {
     connector: Connector,
     plan: Option<StreamPlan>,
-    /// Whether a subject has no stream.
-    missing: Recent<bool>,
-    created: Recent<Result<(), Failure>>,
+    missing: MissingStreams,
+    created: Recent<Result<(), BrokerError>>,
+    limit_checked: Recent<()>,
 }
 
 impl Nats {
@@ -46,7 +49,8 @@ impl Nats {
     }
 
     /// Like [`from_url`](Self::from_url), but each connection starts from what `options` returns.
-    /// Its event callback and its limit on reconnects are replaced.
+    /// Its event callback and its limit on reconnects are replaced. If it has a
+    /// `tls_client_config`, that alone decides which certificates are trusted and presented.
     pub fn from_options(
         url: &str,
         options: impl Fn() -> async_nats::ConnectOptions + Send + Sync + 'static,
@@ -67,8 +71,13 @@ impl Nats {
     }
 
     fn new(settings: Settings) -> Self {
-        let connector = Connector::new(settings);
-        Self { connector, plan: None, missing: Recent::new(), created: Recent::new() }
+        Self {
+            connector: Connector::new(settings),
+            plan: None,
+            missing: MissingStreams::default(),
+            created: Recent::default(),
+            limit_checked: Recent::default(),
+        }
     }
 
     /// Sets an option, such as `token`, `credentials_file` or `tls_ca_file`. An unknown one is

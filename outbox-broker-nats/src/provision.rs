@@ -1,10 +1,13 @@
-//! The stream that a destination template needs.
+//! Creating streams, and the one that a destination template needs.
 
+use async_nats::jetstream::ErrorCode;
 use outbox_core::BrokerError::{self, Misconfigured};
 use outbox_core::Template;
-use serde_json::json;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 use crate::api::{Api, Failure};
+use crate::connector::Connector;
 use crate::subject;
 
 #[derive(Clone, Debug)]
@@ -42,9 +45,40 @@ impl StreamPlan {
     }
 
     /// Succeeds too if another relay has just created the same stream.
-    pub async fn create(&self, api: &Api) -> Result<(), Failure> {
-        api.create_stream(&self.name, json!({ "subjects": [self.subjects] })).await?;
+    pub async fn create(&self, connector: &Connector) -> Result<(), BrokerError> {
+        let (api, settings) = (Api::connect(connector).await?, &connector.settings);
+        let max_bytes = settings.max_bytes().unwrap_or(-1);
+        let config = json!({ "subjects": [self.subjects], "max_bytes": max_bytes });
+        create_stream(&api, &self.name, settings.replicas(), config).await?;
         tracing::info!(stream = self.name, subjects = self.subjects, "provisioned a stream");
         Ok(())
+    }
+}
+
+/// Creates a stream on disk that never drops a message to make room. `config` adds to that.
+pub(crate) async fn create_stream(
+    api: &Api,
+    name: &str,
+    replicas: Option<u8>,
+    mut config: Value,
+) -> Result<(), Failure> {
+    config["name"] = name.into();
+    config["storage"] = "file".into();
+    config["retention"] = "limits".into();
+    config["discard"] = "new".into();
+    let create = |replicas: u8| {
+        let mut config = config.clone();
+        config["num_replicas"] = replicas.into();
+        async move { api.call::<IgnoredAny>(&format!("STREAM.CREATE.{name}"), config).await.map(drop) }
+    };
+    let alone = api.session.client.server_info().cluster.is_none() && !api.is_remote();
+    match replicas {
+        Some(replicas) => create(replicas).await,
+        None if alone => create(1).await,
+        // A lone leaf node names a cluster too, and nothing tells what another domain is.
+        None => match create(3).await {
+            Err(failure) if failure.is(ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED) => create(1).await,
+            created => created,
+        },
     }
 }

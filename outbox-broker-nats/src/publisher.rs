@@ -1,19 +1,19 @@
 //! Publishing, and what each answer means for the relay.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use async_nats::HeaderMap;
 use async_nats::jetstream::ErrorCode;
 use bytes::Bytes;
 use outbox_core::{Broker, BrokerError, Outcome, Outgoing};
 use serde::de::IgnoredAny;
-use serde_json::Value;
-use tokio::sync::Mutex;
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use crate::api::{Api, Failure, stored_at};
+use crate::api::{Acknowledgement, Api, Failure};
 use crate::session::Unanswered;
-use crate::{Nats, wire};
+use crate::stored::Stored;
+use crate::{Nats, subject, wire};
 
 /// The port allows ten seconds.
 const PUBLISH_TIMEOUT: Duration = Duration::from_millis(9_500);
@@ -22,17 +22,35 @@ const PUBLISH_TIMEOUT: Duration = Duration::from_millis(9_500);
 /// one and then cannot read it.
 const MAX_BODY_BYTES: usize = 31 << 20;
 
+/// An answer that needs a second look.
+enum Doubt {
+    NoStream,
+    /// A plain subscriber to the subject also hides a missing stream, behind a timeout.
+    TimedOut,
+    /// Something answered, but named no stored message.
+    Unconfirmed,
+    /// The stream has seen the message's id before, and has not stored it this time.
+    Duplicate(Acknowledgement),
+    /// It is over the limit that the server announced when we connected.
+    TooLarge {
+        max_payload: usize,
+    },
+}
+
+/// Makes a message's headers, or says why NATS cannot carry it.
+type Headers = fn(&Outgoing) -> Result<HeaderMap, String>;
+
 impl Broker for Nats {
     const SYSTEM: &str = "nats";
 
     async fn publish(&self, message: &Outgoing) -> Outcome {
-        let began = Instant::now();
-        let why = match self.send(message).await {
+        let deadline = Instant::now() + PUBLISH_TIMEOUT;
+        let doubt = match self.send(message, wire::headers).await {
             Ok(outcome) => return outcome,
-            Err(why) => why,
+            Err(doubt) => doubt,
         };
-        let looking = Box::pin(timeout_at(began + PUBLISH_TIMEOUT, self.look_into(message, why)));
-        looking.await.unwrap_or_else(|_| unanswered(message, why))
+        let resolved = Box::pin(timeout_at(deadline, self.resolve(message, doubt))).await;
+        resolved.unwrap_or(Err(Doubt::TimedOut)).unwrap_or_else(|doubt| doubt.outcome(message))
     }
 
     async fn probe(&self) -> Result<(), BrokerError> {
@@ -40,8 +58,9 @@ impl Broker for Nats {
         match api.call::<IgnoredAny>("INFO", Value::Null).await {
             // A user who may do nothing but publish has still had its round trip.
             Ok(_) | Err(Failure::Unanswered { why: Unanswered::Denied, .. }) => Ok(()),
+            // Another domain may only be cut off for the moment.
             Err(Failure::Unanswered { why: Unanswered::NoResponders, .. })
-                if !api.session.client.server_info().jetstream =>
+                if !api.session.client.server_info().jetstream && !api.is_remote() =>
             {
                 Err(BrokerError::Misconfigured(format!(
                     "{} has no JetStream; start it with -js, or set the option domain",
@@ -54,13 +73,12 @@ impl Broker for Nats {
 }
 
 impl Nats {
-    /// An error is an answer that a missing stream could explain.
-    async fn send(&self, message: &Outgoing) -> Result<Outcome, Unanswered> {
+    async fn send(&self, message: &Outgoing, headers: Headers) -> Result<Outcome, Doubt> {
         let session = match self.connector.session().await {
             Ok(session) => session,
             Err(error) => return Ok(Outcome::Unknown(error.to_string())),
         };
-        let headers = match wire::headers(message) {
+        let headers = match headers(message) {
             Ok(headers) => headers,
             Err(why) => return Ok(Outcome::Rejected { permanent: true, why }),
         };
@@ -69,110 +87,145 @@ impl Nats {
             let why = format!("the body takes {size} bytes, over NATS's 31 MiB; send a reference");
             return Ok(Outcome::Rejected { permanent: true, why });
         }
+        let max_payload = session.client.max_payload();
         // An oversized body is not worth copying.
-        let answer = match size > session.client.max_payload() {
-            true => Err(Unanswered::TooLarge),
-            false => {
-                let body = Bytes::copy_from_slice(message.body());
-                session.request(&message.destination, headers, body).await
-            }
+        if size > max_payload {
+            return Err(Doubt::TooLarge { max_payload });
+        }
+        let subject = &message.destination;
+        let answer = tokio::select! {
+            biased;
+            answer = session.request(subject, headers, Bytes::copy_from_slice(message.body())) => answer,
+            () = self.missing.notice(&self.connector, subject) => return Err(Doubt::NoStream),
         };
         match answer {
-            Ok(answer) => Ok(stored_at(&answer).map_or_else(refusal, |_| Outcome::Acked)),
-            Err(Unanswered::TooLarge) => {
-                let why = format!(
-                    "the body takes {size} bytes, and with its headers is over the NATS server's \
-                     max_payload of {}; raise that, or send a reference",
-                    session.client.max_payload()
-                );
-                Ok(Outcome::Rejected { permanent: true, why })
-            }
-            // Any plain subscriber to the subject turns "no responders" into a timeout.
-            Err(why @ (Unanswered::NoResponders | Unanswered::TimedOut)) => Err(why),
+            Ok(answer) => self.judge(&answer),
+            Err(Unanswered::TooLarge) => Err(Doubt::TooLarge { max_payload }),
+            Err(Unanswered::NoResponders) => Err(Doubt::NoStream),
+            Err(Unanswered::TimedOut) => Err(Doubt::TimedOut),
             Err(why) => Ok(unanswered(message, why)),
         }
     }
 
-    async fn look_into(&self, message: &Outgoing, why: Unanswered) -> Outcome {
-        let subject = &message.destination;
-        let plan = self.plan.as_ref().filter(|plan| plan.covers(subject));
-        if why == Unanswered::NoResponders && plan.is_none() {
-            return unanswered(message, why);
-        }
-        let Ok(api) = Api::connect(&self.connector).await else {
-            return unanswered(message, why);
+    fn judge(&self, answer: &[u8]) -> Result<Outcome, Doubt> {
+        let stored = match Acknowledgement::read(answer) {
+            Ok(stored) => stored,
+            Err(Failure::Refused(error)) => return Ok(refusal(error)),
+            Err(_) => return Err(Doubt::Unconfirmed),
         };
-        if why == Unanswered::TimedOut {
-            let missing = async { api.streams_for(subject).await.is_ok_and(|all| all.is_empty()) };
-            if !self.missing.get(subject, missing).await {
-                return unanswered(message, why);
+        match self.connector.settings.domain() {
+            // Subjects cross domains, so a stream on a leaf node can answer for one on the hub.
+            Some(domain) if stored.domain.as_deref() != Some(domain) => {
+                Ok(Outcome::Unusable(format!(
+                    "the stream {:?} answered, which is not in the domain {domain:?}; take the \
+                     subject out of that stream, or change the option domain",
+                    stored.stream
+                )))
+            }
+            _ if stored.duplicate => Err(Doubt::Duplicate(stored)),
+            _ => Ok(Outcome::Acked),
+        }
+    }
+
+    /// Asks the server what is behind `doubt`, and sends again if that can help.
+    async fn resolve(&self, message: &Outgoing, doubt: Doubt) -> Result<Outcome, Doubt> {
+        match doubt {
+            Doubt::NoStream => self.provide_stream(message).await,
+            Doubt::TimedOut | Doubt::Unconfirmed => {
+                if !self.missing.contains(&self.connector, &message.destination).await {
+                    return Err(doubt);
+                }
+                if matches!(doubt, Doubt::TimedOut) {
+                    self.missing.note_timeout();
+                }
+                self.provide_stream(message).await
+            }
+            Doubt::Duplicate(first) if self.is_stored(message, &first).await => Ok(Outcome::Acked),
+            // A second copy is harmless, and none would be a loss.
+            Doubt::Duplicate(_) => self.send(message, wire::headers_without_id).await,
+            Doubt::TooLarge { max_payload } => {
+                self.limit_checked.get("", self.connector.renew_if_over(max_payload)).await;
+                self.send(message, wire::headers).await
             }
         }
-        let Some(plan) = plan else { return unanswered(message, Unanswered::NoResponders) };
-        match self.created.get(&plan.name, plan.create(&api)).await {
-            Ok(()) => self.send(message).await.unwrap_or_else(|why| unanswered(message, why)),
-            Err(failure) => Outcome::Unusable(format!(
-                "no stream stores {subject:?}, and creating {} failed: {failure}",
+    }
+
+    async fn provide_stream(&self, message: &Outgoing) -> Result<Outcome, Doubt> {
+        let subject = &message.destination;
+        let plan = self.plan.as_ref().filter(|plan| plan.covers(subject)).ok_or(Doubt::NoStream)?;
+        match self.created.get(&plan.name, plan.create(&self.connector)).await {
+            Ok(()) => self.send(message, wire::headers).await,
+            Err(error) => Ok(Outcome::Unusable(format!(
+                "no stream stores {subject:?}, and creating {} failed: {error}",
                 plan.name
+            ))),
+        }
+    }
+
+    /// Whether `first` is known to name a copy of `message`. A stream remembers the ids of messages
+    /// that were purged, and another event can have the same id once a database is set back.
+    async fn is_stored(&self, message: &Outgoing, first: &Acknowledgement) -> bool {
+        let Ok(api) = Api::connect(&self.connector).await else { return false };
+        let api = api.in_domain(first.domain.as_deref());
+        // The answer is in base64, and a leaf node drops its link at one over `max_payload`.
+        let too_large =
+            api.is_remote() && message.body().len() > api.session.client.max_payload() / 2;
+        if too_large || subject::check(&first.stream).is_err() {
+            return false;
+        }
+        let found = Stored::get(&api, &first.stream, json!({ "seq": first.seq })).await;
+        found.ok().flatten().map(Stored::read).is_some_and(|found| {
+            found.destination == message.destination
+                && found.body.as_bytes() == message.body()
+                && message.attributes().all(|(name, value)| found.attribute(name) == Some(&value))
+        })
+    }
+}
+
+impl Doubt {
+    /// What to report when the doubt remains.
+    fn outcome(self, message: &Outgoing) -> Outcome {
+        let subject = &message.destination;
+        match self {
+            Self::NoStream => Outcome::Unusable(format!(
+                "no JetStream stream stores {subject:?}; create one, or run the relay with --provision"
             )),
+            Self::TimedOut => unanswered(message, Unanswered::TimedOut),
+            Self::Unconfirmed | Self::Duplicate(_) => Outcome::Unknown(format!(
+                "the answer on {subject:?} did not confirm that the message is stored; if this \
+                 lasts, check for a service that answers on that subject"
+            )),
+            Self::TooLarge { max_payload } => Outcome::Rejected {
+                permanent: true,
+                why: format!(
+                    "the body takes {} bytes, and with its headers is over the NATS server's \
+                     max_payload of {max_payload}; raise that, or send a reference",
+                    message.body().len()
+                ),
+            },
         }
     }
 }
 
 fn unanswered(message: &Outgoing, why: Unanswered) -> Outcome {
-    let subject = message.destination.clone();
+    let failure = Failure::Unanswered { subject: message.destination.clone(), why };
     match why {
-        Unanswered::NoResponders => Outcome::Unusable(format!(
-            "no JetStream stream stores {subject:?}; create one, or run the relay with --provision"
-        )),
-        Unanswered::Denied => Outcome::Unusable(Failure::Unanswered { subject, why }.to_string()),
-        _ => Outcome::Unknown(Failure::Unanswered { subject, why }.to_string()),
-    }
-}
-
-fn refusal(failure: Failure) -> Outcome {
-    let Failure::Refused(error) = &failure else { return Outcome::Unknown(failure.to_string()) };
-    match error.error_code() {
-        ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM => Outcome::Rejected {
-            permanent: true,
-            why: format!("{failure}; raise the stream's max_msg_size, or send a reference"),
-        },
-        ErrorCode::STREAM_HEADER_EXCEEDS_MAXIMUM => Outcome::Rejected {
-            permanent: true,
-            why: format!("{failure}; move data from the headers to the payload"),
-        },
-        ErrorCode::STREAM_STORE_FAILED
-        | ErrorCode::STREAM_SEALED
-        | ErrorCode::INSUFFICIENT_RESOURCES
-        | ErrorCode::ACCOUNT_RESOURCES_EXCEEDED => {
-            Outcome::Unusable(format!("{failure}; make room in the stream, or raise its limits"))
-        }
-        _ if error.code() == 400 => Outcome::Unusable(format!("{failure}; check the stream")),
+        Unanswered::Denied => Outcome::Unusable(failure.to_string()),
         _ => Outcome::Unknown(failure.to_string()),
     }
 }
 
-/// Results from the last second, so that a window full of publishes asks the server once.
-pub(crate) struct Recent<T>(Mutex<(Instant, HashMap<String, T>)>);
-
-impl<T: Clone> Recent<T> {
-    pub fn new() -> Self {
-        Self(Mutex::new((Instant::now(), HashMap::new())))
-    }
-
-    async fn get(&self, key: &str, find: impl Future<Output = T>) -> T {
-        let (since, found) = &mut *self.0.lock().await;
-        if since.elapsed() > Duration::from_secs(1) {
-            found.clear();
+fn refusal(error: Box<async_nats::jetstream::Error>) -> Outcome {
+    let (code, status) = (error.error_code(), error.code());
+    let why = Failure::Refused(error).to_string();
+    match code {
+        ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM => Outcome::Rejected { permanent: false, why },
+        // No setting raises this limit.
+        ErrorCode::STREAM_HEADER_EXCEEDS_MAXIMUM => Outcome::Rejected { permanent: true, why },
+        ErrorCode::STREAM_STORE_FAILED | ErrorCode::INSUFFICIENT_RESOURCES => {
+            Outcome::Unusable(why)
         }
-        if let Some(value) = found.get(key) {
-            return value.clone();
-        }
-        let value = find.await;
-        if found.is_empty() {
-            *since = Instant::now();
-        }
-        found.insert(key.to_owned(), value.clone());
-        value
+        _ if status == 400 => Outcome::Unusable(why),
+        _ => Outcome::Unknown(why),
     }
 }

@@ -17,7 +17,7 @@ const SECRETS: [&str; 5] = ["user", "password", "token", "nkey", "credentials"];
 const FILES: [&str; 4] = ["credentials_file", "tls_ca_file", "tls_cert_file", "tls_key_file"];
 const OTHERS: [&str; 4] = ["tls_server_name", "tls_first", "name", "inbox_prefix"];
 /// The options that concern JetStream, and so apply to a user's own client too.
-const JETSTREAM: [&str; 2] = ["domain", "replicas"];
+const JETSTREAM: [&str; 3] = ["domain", "replicas", "max_bytes"];
 
 pub(crate) type OptionsFactory = Arc<dyn Fn() -> ConnectOptions + Send + Sync>;
 
@@ -40,6 +40,14 @@ impl Settings {
     pub fn from_url(list: &str) -> Result<Self, BrokerError> {
         let mut settings = Self::default();
         let mut scheme = None;
+        let mut login = Login::new();
+        if let Some(name) = first_parameter(list) {
+            return Err(Misconfigured(format!(
+                "a NATS URL takes no parameters, and this one has {name:?}; remove it, or give \
+                 one of these as an option: {}",
+                settings.keys().join(", ")
+            )));
+        }
         for entry in list.split(',').map(str::trim) {
             let entry = match (entry.split_once("://"), scheme) {
                 (Some((own, _)), _) => {
@@ -50,29 +58,20 @@ impl Settings {
                 (None, Some(scheme)) if !entry.contains('@') => format!("{scheme}://{entry}"),
                 (None, _) => return Err(unreadable_url()),
             };
-            settings.add_server(&entry).ok_or_else(unreadable_url)?;
+            let (server, own) = read_server(&entry).ok_or_else(unreadable_url)?;
+            settings.servers.push(server);
+            if login.is_empty() {
+                login = own;
+            } else if !own.is_empty() && own != login {
+                return Err(Misconfigured(
+                    "the servers in the NATS URL have different logins, but one is used for all; \
+                     give it once"
+                        .into(),
+                ));
+            }
         }
+        settings.values.extend(login.into_iter().map(|(key, text)| (key, Value::Text(text))));
         Ok(settings)
-    }
-
-    fn add_server(&mut self, entry: &str) -> Option<()> {
-        let mut url = Url::parse(entry).ok().filter(|url| {
-            matches!(url.scheme(), "nats" | "tls")
-                && url.host_str().is_some_and(|host| !host.is_empty())
-                && matches!((url.path(), url.query(), url.fragment()), ("" | "/", None, None))
-        })?;
-        let credentials = match (url.username(), url.password()) {
-            ("", None) => vec![],
-            (token, None) => vec![("token", token)],
-            (user, Some(password)) => vec![("user", user), ("password", password)],
-        };
-        for (key, encoded) in credentials {
-            let text = percent_decode_str(encoded).decode_utf8().ok()?;
-            self.values.insert(key, Value::Text(text.into_owned()));
-        }
-        url.set_password(None).and(url.set_username("")).ok()?;
-        self.servers.push(ServerAddr::from_url(url).ok()?);
-        Some(())
     }
 
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), BrokerError> {
@@ -80,6 +79,10 @@ impl Settings {
         let expected = match key {
             "tls_first" if value.parse::<bool>().is_err() => "true or false",
             "replicas" if !matches!(value.parse(), Ok(1..=5_u8)) => "a number from 1 to 5",
+            "max_bytes" if !matches!(value.parse(), Ok(1..=i64::MAX)) => {
+                "a number of bytes, such as 1073741824"
+            }
+            "domain" if value.contains('.') => "a name without dots",
             "domain" | "inbox_prefix" if subject::check(value).is_err() => "valid in a subject",
             "credentials_file" => return self.set_from_file("credentials", value.as_ref()),
             _ => {
@@ -105,11 +108,15 @@ impl Settings {
         Ok(())
     }
 
-    fn known(&self, key: &str) -> Result<&'static str, BrokerError> {
-        let keys = match self.own_client {
+    fn keys(&self) -> Vec<&'static str> {
+        match self.own_client {
             Some(_) => JETSTREAM.to_vec(),
             None => [&SECRETS[..], &FILES, &OTHERS, &JETSTREAM].concat(),
-        };
+        }
+    }
+
+    fn known(&self, key: &str) -> Result<&'static str, BrokerError> {
+        let keys = self.keys();
         keys.iter().copied().find(|known| *known == key.trim()).ok_or_else(|| {
             Misconfigured(format!("{key:?} is not a NATS option here; use {}", keys.join(", ")))
         })
@@ -137,6 +144,15 @@ impl Settings {
         self.text("replicas")?.parse().ok()
     }
 
+    pub fn max_bytes(&self) -> Option<i64> {
+        self.text("max_bytes")?.parse().ok()
+    }
+
+    fn asks_for_tls(&self) -> bool {
+        self.servers.iter().any(|server| server.scheme() == "tls")
+            || self.values.keys().any(|key| key.starts_with("tls_") && *key != "tls_first")
+    }
+
     /// Adds these settings to `options`. It reads files, and so blocks.
     pub fn apply(&self, mut options: ConnectOptions) -> Result<ConnectOptions, BrokerError> {
         let (mut user, password) = (self.secret("user")?, self.secret("password")?);
@@ -151,6 +167,13 @@ impl Settings {
         if let Some(token) = token {
             options = options.token(token);
         }
+        if self.values.contains_key("nkey") && self.values.contains_key("credentials") {
+            return Err(Misconfigured(
+                "the NATS options nkey and credentials each hold a seed, and only one can sign \
+                 the login; remove the other"
+                    .into(),
+            ));
+        }
         if let Some(seed) = self.secret("nkey")? {
             options = options.nkey(seed.trim().to_owned());
         }
@@ -160,6 +183,10 @@ impl Settings {
                     "the NATS credentials lack a JWT or a seed; give a .creds file".into(),
                 )
             })?;
+        }
+        // Without this, `tls_optional` in a user's own options would let it go unencrypted.
+        if self.asks_for_tls() {
+            options = options.require_tls(true);
         }
         if let Some(path) = self.text("tls_ca_file") {
             options = options.add_root_certificates(path.into());
@@ -194,6 +221,31 @@ impl fmt::Display for Settings {
         }
         Ok(())
     }
+}
+
+/// The options that a URL's user and password stand for.
+type Login = Vec<(&'static str, String)>;
+
+fn read_server(entry: &str) -> Option<(ServerAddr, Login)> {
+    let mut url = Url::parse(entry).ok().filter(|url| {
+        matches!(url.scheme(), "nats" | "tls")
+            && url.host_str().is_some_and(|host| !host.is_empty())
+            && matches!((url.path(), url.query(), url.fragment()), ("" | "/", None, None))
+    })?;
+    let decode = |text| percent_decode_str(text).decode_utf8().ok().map(String::from);
+    let login = match (url.username(), url.password()) {
+        ("", None) => vec![],
+        (token, None) => vec![("token", decode(token)?)],
+        (user, Some(password)) => vec![("user", decode(user)?), ("password", decode(password)?)],
+    };
+    url.set_password(None).and(url.set_username("")).ok()?;
+    Some((ServerAddr::from_url(url).ok()?, login))
+}
+
+/// Before an `@`, a `?` may be part of a password, which must not be shown.
+fn first_parameter(list: &str) -> Option<&str> {
+    let (_, query) = list.split_once('?').filter(|(_, query)| !query.contains('@'))?;
+    Some(query.split_once('=')?.0)
 }
 
 fn both<T>(a: (&str, Option<T>), b: (&str, Option<T>)) -> Result<Option<(T, T)>, BrokerError> {

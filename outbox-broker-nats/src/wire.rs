@@ -19,12 +19,18 @@ const SERVER_PREFIX: &str = "Nats-";
 
 /// The headers for `message`, or why NATS can never carry it.
 pub(crate) fn headers(message: &Outgoing) -> Result<HeaderMap, String> {
+    let mut headers = headers_without_id(message)?;
+    headers.insert(NATS_MESSAGE_ID, escape(message.deduplication_key().into()));
+    Ok(headers)
+}
+
+/// Like [`headers`], for a message that the stream must store even if it has seen its id.
+pub(crate) fn headers_without_id(message: &Outgoing) -> Result<HeaderMap, String> {
     subject::check(&message.destination).map_err(|problem| {
         let start: String = message.destination.chars().take(100).collect();
         format!("the subject {start:?} {problem}; change the event or the destination template")
     })?;
     let mut headers = HeaderMap::new();
-    headers.insert(NATS_MESSAGE_ID, escape(message.deduplication_key().into()));
     for (attribute, value) in message.attributes() {
         headers.insert(header_name(attribute)?, escape(value));
     }

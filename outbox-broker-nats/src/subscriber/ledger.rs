@@ -1,16 +1,34 @@
 //! How far a subscriber has read, and how much of that is finished.
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-/// A stored message. The default comes before all others.
+/// A stored message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub(super) struct Position {
     pub sequence: u64,
     /// When the server stored it, in nanoseconds since the Unix epoch.
     pub time: u64,
+}
+
+impl Position {
+    /// Before every message.
+    pub const START: Self = Self { sequence: 0, time: 0 };
+}
+
+/// How far a group has come.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub(super) struct Progress {
+    /// The end of the unbroken run of acknowledged messages.
+    pub finished: Position,
+    /// The position that it last gave up, because the stream no longer had that message. Restoring
+    /// the right backup after a wrong one, or after an empty stream was provisioned, brings it back.
+    #[serde(default)]
+    pub abandoned: Position,
+    /// The [`Position::time`] of the first message that it ever read, or 0 if that is not known.
+    #[serde(default)]
+    pub since: u64,
 }
 
 /// A delivery's number within its consumer, and its position, from its reply subject:
@@ -22,28 +40,13 @@ pub(super) fn read_reply(reply: &str) -> Option<(u64, Position)> {
     Some((number, Position { sequence, time }))
 }
 
-/// The stream being read, as it is now.
-pub(super) struct Stream {
-    pub name: String,
-    pub created: u64,
-    pub last_sequence: u64,
-}
-
-impl Stream {
-    /// A stream that was made anew, or restored to an earlier state, uses old sequences again.
-    /// Resuming from a position in its predecessor would skip messages.
-    pub fn has(&self, name: &str, position: Position) -> bool {
-        name == self.name
-            && position.time >= self.created
-            && position.sequence <= self.last_sequence
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Ledger {
     pub stream: String,
     /// The last message read.
     pub read: Position,
+    abandoned: Position,
+    since: u64,
     /// By delivery number, which unlike a sequence is never used twice.
     unfinished: BTreeMap<u64, Delivery>,
     deliveries: u64,
@@ -58,6 +61,12 @@ struct Delivery {
 impl Ledger {
     /// Notes a delivery, and returns its number.
     pub fn deliver(&mut self, position: Position) -> u64 {
+        if (self.read, self.abandoned) == (Position::START, Position::START) {
+            self.since = position.time;
+        }
+        if position == self.abandoned {
+            self.abandoned = Position::START;
+        }
         self.deliveries += 1;
         let after = std::mem::replace(&mut self.read, position);
         self.unfinished.insert(self.deliveries, Delivery { sequence: position.sequence, after });
@@ -68,28 +77,23 @@ impl Ledger {
         self.unfinished.remove(&delivery);
     }
 
-    /// The end of the unbroken run of acknowledged messages.
-    pub fn finished(&self) -> Position {
-        self.unfinished.values().next().map_or(self.read, |oldest| oldest.after)
+    pub fn progress(&self) -> Progress {
+        let finished = self.unfinished.values().next().map_or(self.read, |oldest| oldest.after);
+        Progress { finished, abandoned: self.abandoned, since: self.since }
     }
 
-    /// Goes on in `stream`, where the group has finished everything up to `saved`.
-    pub fn resume(&mut self, stream: &Stream, saved: Position) {
-        if !stream.has(&self.stream, self.read) {
-            self.stream.clone_from(&stream.name);
-            self.read = Position::default();
-            self.unfinished.clear();
-        }
-        self.unfinished.retain(|_, delivery| delivery.sequence > saved.sequence);
-        self.read = self.read.max(saved);
+    /// Forgets what was read, so that all that the group has not finished is delivered again.
+    pub fn start_over(&mut self, stream: &str) {
+        stream.clone_into(&mut self.stream);
+        self.read = Position::START;
+        self.unfinished.clear();
     }
-}
 
-/// Reads one of the server's RFC 3339 times as [`Position::time`] counts them.
-pub(super) fn nanoseconds<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
-    use serde::de::Error;
-    let time: SystemTime =
-        humantime::parse_rfc3339(&String::deserialize(from)?).map_err(Error::custom)?;
-    let since_epoch = time.duration_since(UNIX_EPOCH).map_err(Error::custom)?;
-    since_epoch.as_nanos().try_into().map_err(Error::custom)
+    /// Goes on where the group is, unless this member has read further.
+    pub fn resume(&mut self, saved: Progress) {
+        self.unfinished.retain(|_, delivery| delivery.sequence > saved.finished.sequence);
+        self.read = self.read.max(saved.finished);
+        self.abandoned = saved.abandoned;
+        self.since = saved.since;
+    }
 }

@@ -3,19 +3,19 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use outbox_core::{BrokerError, Incoming};
-use serde_json::json;
+use outbox_core::{BrokerError, Incoming, Timestamp};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::group::{Group, Record};
-use super::ledger::{Ledger, Position, Stream};
+use super::ledger::{Ledger, Position, Progress};
 use super::pull::Puller;
-use super::stored::{Stored, find_stream};
+use super::stream::Stream;
 use crate::api::Api;
 use crate::connector::Connector;
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
+const CHECK_STREAM_EVERY: Duration = Duration::from_secs(10);
 /// How long the reader's record may go unchanged before another member takes over.
 const TAKE_OVER_AFTER: Duration = Duration::from_secs(6);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
@@ -46,8 +46,9 @@ impl Member {
     /// Works until the subscriber is closed or dropped.
     pub async fn run(self) {
         let working = async {
+            let mut last_seen = Record::default();
             loop {
-                self.trouble.send_replace(self.take_turn().await.err());
+                self.trouble.send_replace(self.take_turn(&mut last_seen).await.err());
                 sleep(RETRY_AFTER).await;
             }
         };
@@ -61,23 +62,55 @@ impl Member {
     }
 
     /// Ends without an error when it only has to start again.
-    async fn take_turn(&self) -> Result<(), BrokerError> {
+    async fn take_turn(&self, last_seen: &mut Record) -> Result<(), BrokerError> {
         let api = Api::connect(&self.connector).await?;
-        let (record, revision) = self.stand_by(&api).await?;
-        // Looked up after the record, which could otherwise seem to be past the stream's end.
-        let stream = find_stream(&api, &self.filter).await?;
-        let saved = Some(record.finished).filter(|saved| stream.has(&record.stream, *saved));
-        self.ledger.lock().resume(&stream, saved.unwrap_or_default());
+        let revision = self.stand_by(&api, last_seen).await?;
+        let stream = Stream::find(&api, &self.filter).await?;
+        self.resume(&stream, last_seen).await?;
         let Some(revision) = self.save(&api, revision, true).await? else { return Ok(()) };
         self.trouble.send_replace(None);
         tokio::select! {
+            ended = self.watch_stream(&api, &stream) => ended,
             ended = self.keep_saving(&api, revision) => ended,
             ended = self.read(&api, &stream) => ended,
         }
     }
 
-    /// Waits until the group has no other live reader. Only this member's own clock is used.
-    async fn stand_by(&self, api: &Api) -> Result<(Record, u64), BrokerError> {
+    /// Brings the ledger in line with the group's record, as far as the stream bears both out.
+    async fn resume(&self, stream: &Stream<'_>, record: &Record) -> Result<(), BrokerError> {
+        let saved =
+            if record.stream == stream.name { record.progress } else { Progress::default() };
+        let saved = stream.locate(saved).await?;
+        let own = {
+            let ledger = self.ledger.lock();
+            (ledger.stream == stream.name).then_some(ledger.read)
+        };
+        let continues = match own {
+            Some(read) => stream.continues_from(read).await?,
+            None => false,
+        };
+        let mut ledger = self.ledger.lock();
+        if !continues {
+            ledger.start_over(&stream.name);
+        }
+        ledger.resume(saved);
+        Ok(())
+    }
+
+    /// Ends if the subject moves to another stream, or spreads to a second one. The temporary
+    /// consumer would only fall silent.
+    async fn watch_stream(&self, api: &Api, stream: &Stream<'_>) -> Result<(), BrokerError> {
+        loop {
+            sleep(CHECK_STREAM_EVERY).await;
+            if Stream::find(api, &self.filter).await?.name != stream.name {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Waits until the group has no other live reader, and returns its record's revision. Only this
+    /// member's own clock is used.
+    async fn stand_by(&self, api: &Api, last_seen: &mut Record) -> Result<u64, BrokerError> {
         let mut last_change = (0, Instant::now());
         loop {
             let (record, revision) = self.group.read(api).await?;
@@ -85,8 +118,12 @@ impl Member {
                 last_change = (revision, Instant::now());
             }
             let free = record.reader.as_ref().is_none_or(|reader| *reader == self.name);
+            // A record can vanish: NATS 2.9 drops it when a full account refuses its successor.
+            if revision != 0 {
+                *last_seen = record;
+            }
             if free || last_change.1.elapsed() > TAKE_OVER_AFTER {
-                return Ok((record, revision));
+                return Ok(revision);
             }
             self.trouble.send_replace(None);
             sleep(RETRY_AFTER).await;
@@ -112,21 +149,31 @@ impl Member {
         let record = {
             let ledger = self.ledger.lock();
             let reader = staying.then(|| self.name.clone());
-            Record { reader, stream: ledger.stream.clone(), finished: ledger.finished() }
+            Record { reader, stream: ledger.stream.clone(), progress: ledger.progress() }
         };
         Ok(self.group.replace(api, revision, &record).await?)
     }
 
-    async fn read(&self, api: &Api, stream: &Stream) -> Result<(), BrokerError> {
+    async fn read(&self, api: &Api, stream: &Stream<'_>) -> Result<(), BrokerError> {
+        let read = self.ledger.lock().read;
+        let next = read.sequence.saturating_add(1);
+        let oldest = stream.first_sequence().await?;
+        if read != Position::START && oldest > next {
+            tracing::warn!(
+                stream = stream.name,
+                from = next,
+                to = oldest - 1,
+                "the stream has dropped messages past the group's position; if any had the \
+                 group's subject, they were never handled"
+            );
+        }
         // The client drops its connection at a header that it cannot parse, so that message may be
         // the reason we are starting again. The API sends it in a form that always arrives.
-        let read = self.ledger.lock().read;
-        let query = json!({ "seq": read.sequence + 1, "next_by_subj": self.filter });
-        let first = Stored::get(api, &stream.name, query).await?.map(Stored::read);
+        let first = stream.first_from(next).await?;
         let after = first.as_ref().map_or(read, |(position, _)| *position);
         let mut puller = Puller::start(api, &stream.name, &self.filter, after).await?;
-        // Had the stream been made anew since we checked our position, we would skip its start.
-        if find_stream(api, &self.filter).await?.created != stream.created {
+        // A restore from now on ends the temporary consumer. One since `resume` shows here.
+        if !(stream.continues_from(read).await? && stream.continues_from(after).await?) {
             return Ok(());
         }
         if let Some(first) = first {
@@ -138,7 +185,8 @@ impl Member {
         Ok(())
     }
 
-    async fn deliver(&self, (position, message): (Position, Incoming)) {
+    async fn deliver(&self, (position, mut message): (Position, Incoming)) {
+        message.stored_at = i64::try_from(position.time / 1_000).ok().map(Timestamp::from_micros);
         // Room first: if the turn ended between noting a message and sending it, it would be
         // counted as read and never be yielded.
         if let Ok(room) = self.deliveries.reserve().await {

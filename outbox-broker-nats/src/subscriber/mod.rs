@@ -2,13 +2,13 @@
 //!
 //! A durable consumer hands a new puller fresh messages before a dead one's unacknowledged ones
 //! return. So a group here is a saved position, which only passes acknowledged messages, and
-//! whichever member's turn it is reads on from there in order.
+//! whichever member's turn it is checks that position against the stream and reads on in order.
 
 mod group;
 mod ledger;
 mod member;
 mod pull;
-mod stored;
+mod stream;
 
 use std::fmt;
 
@@ -17,6 +17,7 @@ use outbox_core::{Incoming, Subscriber};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
+pub(crate) use self::group::BUCKET_STREAM;
 use self::group::Group;
 use self::member::{Member, SharedLedger};
 use crate::connector::Connector;
@@ -52,10 +53,11 @@ impl NatsSubscriber {
         let (send_delivery, deliveries) = mpsc::channel(32);
         let (send_trouble, trouble) = watch::channel(None);
         let ledger = SharedLedger::default();
+        let replicas = settings.replicas();
         let member = Member {
             name: uuid::Uuid::new_v4().to_string(),
             connector: Connector::new(settings),
-            group: Group::new(group, filter),
+            group: Group::new(group, filter, replicas),
             filter: filter.to_owned(),
             ledger: ledger.clone(),
             deliveries: send_delivery,

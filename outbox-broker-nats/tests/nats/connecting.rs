@@ -28,9 +28,44 @@ fn urls_work_as_people_write_them_and_never_show_a_secret() {
         "nats://user:hunter2@a/stream",
         "nats://hunter2#x@a",
         "nats://hunter2,x@a",
+        "nats://x?hunter2=x@a",
     ] {
         let why = misconfigured(Nats::from_url(url));
         assert!(why.contains("write nats://") && !why.contains("hunter2"), "{why}");
+    }
+}
+
+#[tokio::test]
+async fn settings_that_would_go_unused_are_refused_by_name() {
+    for (url, cause) in [
+        ("nats://user:hunter2@a?tls=true", "\"tls\""),
+        ("nats://a,b/?token=hunter2&x=y", "\"token\""),
+        ("nats://user:hunter2@a,nats://user:other@b", "different logins"),
+    ] {
+        let why = misconfigured(Nats::from_url(url));
+        assert!(why.contains(cause) && !why.contains("hunter2"), "{why}");
+    }
+    let plain = variable("TEST_NATS_URL");
+    let two_seeds = Nats::from_url(&plain).unwrap().set("nkey", "a").unwrap();
+    let why = misconfigured(verdict(&two_seeds.set("credentials", "b").unwrap()).await);
+    assert!(why.contains("nkey and credentials"), "{why}");
+}
+
+#[tokio::test]
+async fn no_way_of_asking_for_tls_ends_in_a_plain_connection() {
+    let (plain, directory) = (variable("TEST_NATS_URL"), variable("TEST_TLS_DIR"));
+    let authority = format!("{directory}/ca.pem");
+    let from_url = || Nats::from_url(&plain).unwrap();
+    let lenient = Nats::from_options(&plain, || ConnectOptions::new().tls_optional()).unwrap();
+    for nats in [
+        from_url().set("tls_ca_file", &authority),
+        from_url().set("tls_server_name", "localhost"),
+        from_url().set("tls_first", "true"),
+        Nats::from_url(&format!("{plain},{}", plain.replace("nats://", "tls://"))),
+        lenient.set("tls_ca_file", &authority),
+    ] {
+        let why = misconfigured(verdict(&nats.unwrap()).await);
+        assert!(why.to_lowercase().contains("tls"), "{why}");
     }
 }
 
@@ -41,6 +76,8 @@ fn a_wrong_option_is_refused_by_name() {
         ("replicas", "0"),
         ("tls_first", "hunter2"),
         ("domain", "a b"),
+        ("domain", "a.b"),
+        ("max_bytes", "1GB"),
         ("tls_ca_file", "/no/such/file"),
     ] {
         let why = misconfigured(Nats::from_url("nats://127.0.0.1").unwrap().set(key, value));

@@ -1,31 +1,16 @@
 use std::process::Command;
+use std::time::Duration;
 
-use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, StorageType};
+use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
 use futures_util::future::join_all;
-use outbox_broker_nats::Nats;
 use outbox_core::limits::MAX_PAYLOAD_BYTES;
-use outbox_core::{Broker, Outcome, Outgoing, Payload};
+use outbox_core::{Broker, Outcome, Payload};
 use outbox_testkit::conformance::broker::{Fixture, deliver, message, run, within_a_minute};
 use serde_json::json;
 
-use crate::support::{Corner, Server, misconfigured, next, pause, variable, verdict};
-
-/// The first outcome that says something about the message.
-async fn outcome(nats: &Nats, message: &Outgoing) -> Outcome {
-    within_a_minute("a known outcome", async {
-        loop {
-            match nats.publish(message).await {
-                Outcome::Unknown(_) => pause().await,
-                known => return known,
-            }
-        }
-    })
-    .await
-}
-
-fn assert_unusable(outcome: Outcome, cause: &str) {
-    assert!(matches!(&outcome, Outcome::Unusable(why) if why.contains(cause)), "{outcome:?}");
-}
+use crate::support::{
+    Corner, Server, assert_unusable, misconfigured, next, outcome, pause, variable, verdict,
+};
 
 #[tokio::test]
 async fn a_resend_is_stored_once_but_a_replay_or_a_similar_id_is_not_dropped() {
@@ -76,7 +61,7 @@ async fn a_streams_size_limit_rejects_and_a_full_stream_is_unusable_until_it_has
         // Twice, because a refused message must not be acknowledged as a duplicate of itself.
         for _ in 0..2 {
             let refused = outcome(&nats, &large).await;
-            assert!(matches!(refused, Outcome::Rejected { permanent: true, .. }), "{refused:?}");
+            assert!(matches!(refused, Outcome::Rejected { permanent: false, .. }), "{refused:?}");
             assert_unusable(outcome(&nats, &message(&subject, 2)).await, "make room");
         }
         stream.purge().await.unwrap();
@@ -87,12 +72,26 @@ async fn a_streams_size_limit_rejects_and_a_full_stream_is_unusable_until_it_has
 }
 
 #[tokio::test]
-async fn a_full_account_is_unusable_and_never_acknowledges_a_resend() {
-    let server = Server::with_jetstream(
-        "accounts { shop { jetstream { max_file: 1KB }, users: [{ user: u, password: p }] } }",
-    )
+async fn a_raised_max_payload_is_noticed_without_a_restart() {
+    let server = Server::with_jetstream("max_payload: 2000").await;
+    let nats = server.provisioning("");
+    let mut sent = message("orders", 1);
+    sent.envelope.payload = Payload::Bytes(vec![0; 3_000]);
+    let refused = outcome(&nats, &sent).await;
+    assert!(matches!(refused, Outcome::Rejected { permanent: true, .. }), "{refused:?}");
+    server.reload("max_payload: 2000", "max_payload: 9000");
+    within_a_minute("the new limit", async {
+        while nats.publish(&sent).await != Outcome::Acked {
+            pause().await;
+        }
+    })
     .await;
-    let nats = server.nats("u:p@").provision(&"orders".parse().unwrap()).unwrap();
+}
+
+#[tokio::test]
+async fn a_full_account_is_unusable_and_never_acknowledges_a_resend() {
+    let server = Server::with_account("max_file: 1KB").await;
+    let nats = server.provisioning("u:p@");
     deliver(&nats, &message("orders", 0)).await;
     let mut sent = message("orders", 1);
     sent.envelope.payload = Payload::Bytes(vec![0; 2_000]);
@@ -105,7 +104,7 @@ async fn a_full_account_is_unusable_and_never_acknowledges_a_resend() {
 #[tokio::test]
 async fn a_body_is_acknowledged_only_if_the_file_store_can_read_it_back() {
     let server = Server::with_jetstream("max_payload: 48MB").await;
-    let nats = server.nats("").provision(&"orders".parse().unwrap()).unwrap();
+    let nats = server.provisioning("");
     let mut sent = message("orders", 1);
     sent.envelope.payload = Payload::Bytes(vec![0; MAX_PAYLOAD_BYTES]);
     let refused = outcome(&nats, &sent).await;
@@ -130,6 +129,64 @@ async fn a_diagnosis_names_each_setting_under_which_a_stream_drops_or_ignores_ev
             let mut findings = corner.direct().diagnose(&[corner.subject(token)]).await.unwrap();
             findings.retain(|found| !found.seen.contains("num_replicas=1"));
             assert!(matches!(&findings[..], [found] if found.seen.contains(seen)), "{findings:?}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_diagnosis_names_a_full_account_a_sealed_stream_and_a_bucket_that_forgets() {
+    let server = Server::with_account("max_file: 1KB").await;
+    let admin = server.admin("u:p@").await;
+    let orders =
+        Config { name: "ORDERS".into(), subjects: vec!["orders".into()], ..Config::default() };
+    admin.create_stream(&orders).await.unwrap();
+    admin.publish("orders", vec![0; 950].into()).await.unwrap().await.unwrap();
+    admin.update_stream(Config { sealed: true, ..orders }).await.unwrap();
+    let max_age = Duration::from_secs(600);
+    let bucket = Config { name: "KV_outbox_groups".into(), max_age, ..Config::default() };
+    admin.create_stream(bucket).await.unwrap();
+
+    let findings = server.nats("u:p@").diagnose(&["orders".into()]).await.unwrap();
+    for seen in ["of its 1024 bytes", "is sealed", "has a TTL"] {
+        assert!(findings.iter().any(|found| found.seen.contains(seen)), "{seen}: {findings:?}");
+    }
+}
+
+#[tokio::test]
+async fn retention_is_the_streams_max_age() {
+    run(async |corner: &Corner| {
+        let max_age = Duration::from_secs(86_400);
+        corner.create("daily", Config { max_age, ..Config::default() }).await;
+        let nats = corner.direct();
+        for (token, kept) in
+            [("daily", Some(max_age)), ("orders", Some(Duration::MAX)), ("missing", None)]
+        {
+            assert_eq!(nats.retention(&corner.subject(token)).await, Ok(kept));
+        }
+    })
+    .await;
+}
+
+/// Were the subjects looked up in turn, most would run into the limit on a publish.
+#[tokio::test]
+async fn many_missing_subjects_behind_a_listener_are_all_found_out_over_a_slow_link() {
+    run(async |corner: &Corner| {
+        let listener = corner.jetstream.client();
+        let _listening = listener.subscribe(corner.subject("missing.*")).await.unwrap();
+        corner.jetstream.get_stream(corner.stream_name("orders")).await.unwrap();
+        corner.proxy.slow_down(Duration::from_millis(200));
+        let nats = corner.proxied();
+        let missing = |n| message(&corner.subject(&format!("missing.{n}")), n);
+        // The second round no longer waits for its timeouts.
+        for round in [0..2, 2..1_000] {
+            let sent: Vec<_> = round.map(missing).collect();
+            let working = message(&corner.destination(), sent[0].row);
+            let (outcomes, ()) = tokio::join!(
+                join_all(sent.iter().map(|sent| outcome(&nats, sent))),
+                deliver(&nats, &working)
+            );
+            outcomes.into_iter().for_each(|found| assert_unusable(found, "no JetStream stream"));
         }
     })
     .await;
@@ -173,50 +230,10 @@ async fn a_denied_subject_is_unusable_and_stops_no_other() {
     );
     outcomes.into_iter().for_each(|outcome| assert_unusable(outcome, "may not publish"));
 
+    assert_eq!(relay.retention("shop.order").await, Ok(None));
+
     assert!(misconfigured(verdict(&server.nats("deaf:d@")).await).contains("inbox_prefix"));
     deliver(&server.nats("deaf:d@").set("inbox_prefix", "mine").unwrap(), &allowed).await;
-}
-
-#[tokio::test]
-async fn provisioning_makes_one_durable_stream_over_one_connection_and_again_if_it_is_deleted() {
-    run(async |corner: &Corner| {
-        let template = corner.subject("shop.all-{aggregate_type}").parse().unwrap();
-        let nats = corner.proxied().provision(&template).unwrap();
-        let sent: Vec<_> =
-            (0..500).map(|n| message(&corner.subject("shop.all-order"), n)).collect();
-        join_all(sent.iter().map(|sent| deliver(&nats, sent))).await;
-        assert_eq!(corner.proxy.connections(), 1);
-
-        let name = corner.stream_name("shop").to_uppercase();
-        let info = corner.jetstream.get_stream(&name).await.unwrap().cached_info().clone();
-        assert_eq!(info.config.subjects, [corner.subject("shop.>")]);
-        assert_eq!((info.config.storage, info.state.messages), (StorageType::File, 500));
-        assert_unusable(
-            outcome(&nats, &message(&corner.subject("shops"), 0)).await,
-            "no JetStream",
-        );
-
-        corner.jetstream.delete_stream(&name).await.unwrap();
-        deliver(&nats, &sent[0]).await;
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn provisioning_says_why_it_cannot() {
-    let provision = |template: &str| {
-        Nats::from_url("nats://127.0.0.1").unwrap().provision(&template.parse().unwrap())
-    };
-    for template in ["{aggregate_type}.events", "shop-{aggregate_type}"] {
-        assert!(misconfigured(provision(template)).contains("no fixed first part"));
-    }
-    assert!(misconfigured(provision("shop.*.{event_type}")).contains("wildcard"));
-    run(async |corner: &Corner| {
-        let template = corner.subject("{aggregate_type}").parse().unwrap();
-        let nats = corner.direct().provision(&template).unwrap();
-        assert_unusable(outcome(&nats, &message(&corner.subject("other"), 1)).await, "overlap");
-    })
-    .await;
 }
 
 #[tokio::test]

@@ -3,35 +3,16 @@ use std::time::Duration;
 use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::stream::{Config, RetentionPolicy};
 use futures_util::StreamExt;
-use outbox_broker_nats::NatsSubscriber;
-use outbox_core::{BrokerError, Payload, Subscriber};
+use outbox_core::{BrokerError, Payload, Subscriber, Timestamp};
 use outbox_testkit::Outage;
 use outbox_testkit::conformance::broker::{Fixture, deliver, message, run, within_a_minute};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::support::{Corner, Server, misconfigured, next, pause, try_next, variable};
-
-async fn publish(corner: &Corner, token: &str, numbers: impl IntoIterator<Item = i64>) {
-    let nats = corner.direct();
-    for number in numbers {
-        deliver(&nats, &message(&corner.subject(token), number)).await;
-    }
-}
-
-fn join(corner: &Corner, token: &str) -> NatsSubscriber {
-    corner.direct().subscribe(&corner.name, &corner.subject(token)).unwrap()
-}
-
-/// Receives and acknowledges exactly these messages.
-async fn finish(subscriber: &mut NatsSubscriber, numbers: impl IntoIterator<Item = i64>) {
-    for number in numbers {
-        let (receipt, found) = next(subscriber).await;
-        assert_eq!(found.attribute("id"), Some(format!("e{number}").as_str()));
-        subscriber.acknowledge(receipt);
-    }
-}
+use crate::support::{
+    Corner, Server, finish, join, misconfigured, next, pause, publish, try_next, variable,
+};
 
 #[tokio::test]
 async fn a_standby_waits_for_an_idle_reader_and_takes_over_from_a_dead_one() {
@@ -207,7 +188,7 @@ async fn the_documented_permissions_suffice_and_a_missing_one_is_named() {
     let users = [user("whole", ""), user("lookup", needed[1]), user("pull", needed[4])].join(",");
     let users = format!("authorization {{ users: [{{ user: admin, password: p }}, {users}] }}");
     let server = Server::with_jetstream(&users).await;
-    let admin = server.nats("admin:p@").provision(&"orders".parse().unwrap()).unwrap();
+    let admin = server.provisioning("admin:p@");
     let join = |user: &str| server.nats(&format!("{user}:p@")).subscribe(user, "orders").unwrap();
 
     deliver(&admin, &message("orders", 0)).await;
@@ -241,16 +222,68 @@ async fn a_stream_with_no_room_for_a_consumer_is_waited_for() {
 }
 
 #[tokio::test]
+async fn a_full_account_is_waited_for() {
+    let server = Server::with_account("max_file: 4KB").await;
+    let (nats, admin) = (server.provisioning("u:p@"), server.admin("u:p@").await);
+    deliver(&nats, &message("orders", 0)).await;
+    let filler = admin.create_stream("filler").await.unwrap();
+    while admin.publish("filler", "x".into()).await.unwrap().await.is_ok() {}
+
+    let mut subscriber = nats.subscribe("billing", "orders").unwrap();
+    within_a_minute("a refusal", async {
+        loop {
+            match subscriber.receive().await {
+                Err(BrokerError::Unavailable(why)) if why.contains("make room") => break,
+                Err(BrokerError::Unavailable(_)) => {}
+                other => panic!("{other:?}"),
+            }
+        }
+    })
+    .await;
+    filler.purge().await.unwrap();
+    finish(&mut subscriber, [0]).await;
+}
+
+#[tokio::test]
+async fn a_second_stream_for_the_subject_does_not_go_unnoticed() {
+    run(async |corner: &Corner| {
+        publish(corner, "orders", [0]).await;
+        let mut subscriber = join(corner, ">");
+        finish(&mut subscriber, [0]).await;
+        corner.create_missing_destination().await;
+        assert!(misconfigured(try_next(&mut subscriber).await).contains("spans the streams"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_message_says_when_the_stream_stored_it() {
+    run(async |corner: &Corner| {
+        publish(corner, "orders", 0..2).await;
+        let stream = corner.jetstream.get_stream(corner.stream_name("orders")).await.unwrap();
+        let mut subscriber = join(corner, "orders");
+        // The first comes through the API, and the second through the temporary consumer.
+        for sequence in 1..=2 {
+            let time = stream.get_raw_message(sequence).await.unwrap().time;
+            let time = Timestamp::from_micros((time.unix_timestamp_nanos() / 1_000) as i64);
+            assert_eq!(next(&mut subscriber).await.1.stored_at, Some(time));
+        }
+        subscriber.close().await;
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn pulls_keep_within_the_servers_batch_limit() {
     let config = "jetstream { store_dir: $DIRECTORY, limits { max_request_batch: 4 } }";
     let server = Server::start(config).await;
-    let nats = server.nats("").provision(&"orders".parse().unwrap()).unwrap();
+    let nats = server.provisioning("");
     for number in 0..20 {
         deliver(&nats, &message("orders", number)).await;
     }
     finish(&mut nats.subscribe("billing", "orders").unwrap(), 0..20).await;
     // A refused pull makes it start again, with a new consumer for each message.
-    let admin = async_nats::jetstream::new(async_nats::connect(&server.address).await.unwrap());
+    let admin = server.admin("").await;
     let consumers = admin.get_stream("ORDERS").await.unwrap().cached_info().state.consumer_count;
     assert!(consumers < 10, "{consumers}");
 }
