@@ -8,8 +8,8 @@
 #![allow(dead_code, unused_imports, reason = "only a part of each borrowed file is used")]
 
 mod amqp;
-mod capture;
 mod cli;
+mod database_url;
 mod debezium;
 #[cfg(not(test))]
 mod fuzzing;
@@ -47,8 +47,8 @@ macro_rules! parsers {
 parsers! {
     amqp_url: amqp::URL,
     amqp_wire: amqp::WIRE,
-    capture_url: capture::URL,
     cli_values: cli::VALUES,
+    database_url: database_url::URL,
     debezium_payload: debezium::PAYLOAD,
     debezium_settings: debezium::SETTINGS,
     inbox_name: sql::INBOX_NAME,

@@ -1,12 +1,13 @@
-//! Replication connections, and the URL they are made from.
+//! Replication connections.
 
+use std::io;
 use std::time::Duration;
 
 use outbox_core::StoreError;
-use percent_encoding::percent_decode_str;
-use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig, SslMode};
+use outbox_url::handshake::Tunnel;
+use outbox_url::{Host, PostgresUrl};
+use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig};
 use tokio::time::timeout;
-use url::Url;
 
 /// What the server calls us in `pg_stat_replication`, and matches standby names against.
 pub(crate) const APPLICATION_NAME: &str = "outbox_capture";
@@ -16,79 +17,6 @@ pub(crate) const APPLICATION_NAME: &str = "outbox_capture";
 const SESSION_OPTIONS: &str = "-c wal_sender_timeout=15s -c lock_timeout=8s";
 const DEADLINE: Duration = Duration::from_secs(10);
 
-/// Where to connect, and as whom.
-pub(crate) struct Target(ReplicationConfig);
-
-impl Target {
-    pub fn parse(url: &str) -> Result<Self, StoreError> {
-        let invalid = |problem: &str| {
-            StoreError::Misconfigured(format!(
-                "log capture cannot use the database URL: {problem}; use postgres://USER:PASSWORD@HOST/DATABASE"
-            ))
-        };
-        let url = Url::parse(url.trim()).map_err(|error| invalid(&error.to_string()))?;
-        if !matches!(url.scheme(), "postgres" | "postgresql") {
-            return Err(invalid("only Postgres has a log to follow"));
-        }
-        let setting = |keys: &[&str], part: Option<&str>, variable: &str| {
-            let query = url.query_pairs().filter(|(key, _)| keys.contains(&&**key)).last();
-            let part = part.filter(|part| !part.is_empty());
-            let part = part.map(|part| percent_decode_str(part).decode_utf8_lossy());
-            query
-                .map(|(_, value)| value)
-                .or(part)
-                .map(String::from)
-                .or_else(|| std::env::var(variable).ok())
-        };
-        let host = url.host_str().map(|host| host.trim_matches(['[', ']']));
-        let host = setting(&["host"], host, "PGHOST").unwrap_or_else(|| "localhost".into());
-        let port = setting(&["port"], url.port().map(|port| port.to_string()).as_deref(), "PGPORT");
-        let user = setting(&["user"], Some(url.username()), "PGUSER")
-            .ok_or_else(|| invalid("it names no user"))?;
-        let password = setting(&["password"], url.password(), "PGPASSWORD").unwrap_or_default();
-        let database = setting(&["dbname"], url.path().strip_prefix('/'), "PGDATABASE");
-
-        let mut config = ReplicationConfig::new(
-            &host,
-            &user,
-            password,
-            database.unwrap_or(user.clone()),
-            "",
-            "",
-        )
-        .with_port(
-            port.map_or(Ok(5432), |port| port.parse())
-                .map_err(|_| invalid("its port is no number"))?,
-        )
-        .with_application_name(APPLICATION_NAME)
-        .with_status_interval(Duration::from_secs(1))
-        .with_wakeup_interval(Duration::from_secs(5))
-        .with_buffer_size(64)
-        .with_options(format!(
-            "{} {SESSION_OPTIONS}",
-            setting(&["options"], None, "PGOPTIONS").unwrap_or_default()
-        ));
-        let file = |keys, variable| setting(keys, None, variable).map(Into::into);
-        config.tls.ca_pem_path = file(&["sslrootcert", "ssl-root-cert", "ssl-ca"], "PGSSLROOTCERT");
-        config.tls.client_cert_pem_path = file(&["sslcert", "ssl-cert"], "PGSSLCERT");
-        config.tls.client_key_pem_path = file(&["sslkey", "ssl-key"], "PGSSLKEY");
-        let mode = setting(&["sslmode", "ssl-mode"], None, "PGSSLMODE").unwrap_or_default();
-        config.tls.mode = match mode.to_ascii_lowercase().as_str() {
-            _ if config.is_unix_socket() => SslMode::Disable,
-            "disable" => SslMode::Disable,
-            "" | "allow" | "prefer" => SslMode::Prefer,
-            // As in libpq, naming an authority is asking for it to be checked.
-            "require" if config.tls.ca_pem_path.is_some() => SslMode::VerifyCa,
-            "require" => SslMode::Require,
-            "verify-ca" => SslMode::VerifyCa,
-            "verify-full" => SslMode::VerifyFull,
-            _ => return Err(invalid("its sslmode is not one of Postgres's")),
-        };
-        config.tls.sni_hostname = Some(host);
-        Ok(Self(config))
-    }
-}
-
 /// A replication connection. It takes SQL until it starts to stream.
 pub(crate) struct Connection {
     pub client: ReplicationClient,
@@ -96,15 +24,63 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// `slot` and `publication` matter only if it is to stream.
-    pub async fn open(target: &Target, slot: &str, publication: &str) -> Result<Self, StoreError> {
-        let mut config = target.0.clone();
-        (config.slot, config.publication) = (slot.into(), publication.into());
-        let user = config.user.clone();
-        let client = ReplicationClient::connect_gated(config)
-            .await
-            .map_err(|error| classify(&error, &user))?;
-        Ok(Self { client, user })
+    /// Connects to the first of the URL's hosts that suits it. `slot` and `publication` matter
+    /// only if it is to stream.
+    pub async fn open(
+        url: &PostgresUrl,
+        slot: &str,
+        publication: &str,
+    ) -> Result<Self, StoreError> {
+        let mut failures = Vec::new();
+        for host in &url.hosts {
+            let attempt = timeout(url.connect_timeout, Self::open_at(url, host, slot, publication));
+            match attempt.await.unwrap_or_else(|_| Err(no_answer())) {
+                Err(StoreError::Unavailable(why)) => failures.push(format!("{host}: {why}")),
+                outcome => return outcome,
+            }
+        }
+        Err(StoreError::Unavailable(failures.join("; ")))
+    }
+
+    async fn open_at(
+        url: &PostgresUrl,
+        host: &Host,
+        slot: &str,
+        publication: &str,
+    ) -> Result<Self, StoreError> {
+        let user = url.user.clone();
+        let tunnel = Tunnel::open(host, &url.tls(host), &url.database).await;
+        let (address, port, database) = match tunnel {
+            Ok(Some(Tunnel { address, token })) => {
+                (address.ip().to_string(), address.port(), token)
+            }
+            Ok(None) => (host.destination(), host.port, url.database.clone()),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Err(classify(&PgWireError::Tls(error.to_string()), &user));
+            }
+            Err(error) => return Err(StoreError::Unavailable(error.to_string())),
+        };
+        let config =
+            ReplicationConfig::new(address, &user, url.password(host), database, slot, publication)
+                .with_port(port)
+                .with_application_name(APPLICATION_NAME)
+                .with_status_interval(Duration::from_secs(1))
+                .with_wakeup_interval(Duration::from_secs(5))
+                .with_buffer_size(64)
+                .with_options(format!("{} {SESSION_OPTIONS}", url.options()));
+        let client = ReplicationClient::connect_gated(config).await;
+        let client = client.map_err(|error| classify(&error, &user))?;
+        let mut connection = Self { client, user };
+        connection.check_host(url).await?;
+        Ok(connection)
+    }
+
+    /// Fails unless the server answers, and is one that `target_session_attrs` allows.
+    pub async fn check_host(&mut self, url: &PostgresUrl) -> Result<(), StoreError> {
+        match self.query(url.host_check.unwrap_or("SELECT true")).await? {
+            [suits] if suits == "t" => Ok(()),
+            _ => Err(StoreError::Unavailable("the server is a standby or read-only".into())),
+        }
     }
 
     /// The first row's values as text, where a null is empty.
@@ -138,10 +114,12 @@ async fn within_deadline<T>(
 ) -> Result<T, StoreError> {
     match timeout(DEADLINE, call).await {
         Ok(answer) => answer.map_err(|error| classify(&error, user)),
-        Err(_) => {
-            Err(StoreError::Unavailable("the replication connection did not answer in time".into()))
-        }
+        Err(_) => Err(no_answer()),
     }
+}
+
+fn no_answer() -> StoreError {
+    StoreError::Unavailable("the replication connection did not answer in time".into())
 }
 
 fn classify(error: &PgWireError, user: &str) -> StoreError {

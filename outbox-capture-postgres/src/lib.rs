@@ -17,10 +17,11 @@ mod stream;
 use std::time::Duration;
 
 use outbox_core::{CommitListener, StoreError};
+use outbox_url::{DatabaseUrl, PostgresUrl};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use crate::connection::{Connection, Target};
+use crate::connection::Connection;
 use crate::requirements::Requirements;
 
 const RECONNECT_AFTER: Duration = Duration::from_secs(1);
@@ -43,26 +44,32 @@ impl Capture {
         table: &str,
         listener: impl CommitListener,
     ) -> Result<Self, StoreError> {
-        let (target, requirements) = (Target::parse(url)?, Requirements::new(table));
+        let url = match url.parse::<DatabaseUrl>() {
+            Ok(DatabaseUrl::Postgres(url)) => url,
+            Ok(_) => {
+                let why = "log capture cannot use this database: only Postgres has a log to follow";
+                return Err(StoreError::Misconfigured(why.into()));
+            }
+            Err(error) => return Err(StoreError::Misconfigured(error.to_string())),
+        };
+        let requirements = Requirements::new(table, &url);
         let checked =
-            async { requirements.check(&mut Connection::open(&target, "", "").await?, None).await };
+            async { requirements.check(&mut Connection::open(&url, "", "").await?, None).await };
         if let Err(error @ StoreError::Misconfigured(_)) = checked.await {
             return Err(error);
         }
-        Ok(Self {
-            _task: AbortOnDropHandle::new(tokio::spawn(run(target, requirements, listener))),
-        })
+        Ok(Self { _task: AbortOnDropHandle::new(tokio::spawn(run(url, requirements, listener))) })
     }
 }
 
-async fn run(target: Target, requirements: Requirements, listener: impl CommitListener) {
+async fn run(url: PostgresUrl, requirements: Requirements, listener: impl CommitListener) {
     let mut last_error = None;
     loop {
         let on_start = || {
             info!("following the write-ahead log");
             last_error = None;
         };
-        let Err(error) = stream::follow(&target, &requirements, &listener, on_start).await;
+        let Err(error) = stream::follow(&url, &requirements, &listener, on_start).await;
         if last_error.as_ref() != Some(&error) {
             warn!(%error, "log capture is interrupted; the relay polls until it is back");
         }

@@ -1,6 +1,7 @@
 //! What log capture needs of the server, and what to run if it is missing.
 
 use outbox_core::StoreError;
+use outbox_url::PostgresUrl;
 
 use crate::connection::{APPLICATION_NAME, Connection, quote};
 
@@ -11,11 +12,16 @@ pub(crate) struct Requirements {
 }
 
 impl Requirements {
-    pub fn new(table: &str) -> Self {
-        let parts: Vec<_> = table.trim().split('.').map(|part| part.trim_matches('"')).collect();
+    pub fn new(table: &str, url: &PostgresUrl) -> Self {
+        fn parts(table: &str) -> Vec<&str> {
+            table.trim().split('.').map(|part| part.trim_matches('"')).collect()
+        }
+        let qualified = url.qualify(table);
+        // Prisma writes `schema=public` into every URL, which must not rename the publication.
+        let named_after = if url.schema.as_deref() == Some("public") { table } else { &qualified };
         Self {
-            table: parts.iter().map(|part| quote(part)).collect::<Vec<_>>().join("."),
-            suggested_publication: format!("{}_capture", parts.join("_"))
+            table: Vec::from_iter(parts(&qualified).into_iter().map(quote)).join("."),
+            suggested_publication: format!("{}_capture", parts(named_after).join("_"))
                 .chars()
                 .take(63)
                 .collect(),

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use outbox_core::{CommitListener, StoreError};
+use outbox_url::PostgresUrl;
 use pgwire_replication::{Lsn, ReplicationEvent};
 
-use crate::connection::{Connection, Target};
+use crate::connection::Connection;
 use crate::requirements::Requirements;
 
 /// How often the server is checked, and told that it may drop the log we have read.
@@ -15,16 +16,16 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 
 /// Tells `listener` of each commit until something fails.
 pub(crate) async fn follow(
-    target: &Target,
+    url: &PostgresUrl,
     requirements: &Requirements,
     listener: &impl CommitListener,
     on_start: impl FnOnce(),
 ) -> Result<Infallible, StoreError> {
     // A connection that streams takes no SQL, so a second one keeps watch.
-    let mut watch = Connection::open(target, "", "").await?;
+    let mut watch = Connection::open(url, "", "").await?;
     let publication = requirements.check(&mut watch, None).await?;
     let slot = format!("outbox_capture_{:016x}", fastrand::u64(..));
-    let mut stream = Connection::open(target, &slot, &publication).await?;
+    let mut stream = Connection::open(url, &slot, &publication).await?;
     let create =
         format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput NOEXPORT_SNAPSHOT");
     let [] = stream.query(&create).await?;
@@ -41,6 +42,8 @@ pub(crate) async fn follow(
             let position = read.load(Relaxed);
             requirements.check(&mut watch, Some(&slot)).await?;
             confirmed.store(position, Relaxed);
+            // After a failover this server may stay up, with no more commits to tell of.
+            watch.check_host(url).await?;
         }
     };
     let reading = async {

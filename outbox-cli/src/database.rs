@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use outbox_sql::inbox::Inbox;
 use outbox_store_sqlx::{AnyPool, Outbox, SqlStore};
+use outbox_url::DatabaseUrl;
 use sqlx::sqlite::SqliteJournalMode;
 use sqlx::{ConnectOptions, Connection};
 
@@ -54,18 +55,18 @@ impl Server {
 
     /// A pool that connects when it is first used.
     pub fn pool(&self) -> Result<AnyPool> {
-        let pool = AnyPool::open(&self.url()?)?;
-        if let AnyPool::Sqlite(pool) = &pool
-            && let file = pool.connect_options().get_filename()
-            && !file.exists()
-        {
-            bail!(
-                "there is no SQLite database at {}; `outbox migrate` creates one",
-                file.display()
-            );
-        }
-        Ok(pool)
+        open_existing(self.url()?.parse()?)
     }
+}
+
+fn open_existing(url: DatabaseUrl) -> Result<AnyPool> {
+    if let DatabaseUrl::Sqlite(url) = &url
+        && !url.file.exists()
+    {
+        let file = url.file.display();
+        bail!("there is no SQLite database at {file}; `outbox migrate` creates one");
+    }
+    Ok(AnyPool::from_url(url)?)
 }
 
 impl Database {
@@ -77,8 +78,27 @@ impl Database {
         self.server.pool()
     }
 
+    /// The table as it was given, without the URL's schema.
+    pub fn table(&self) -> &str {
+        &self.table
+    }
+
+    /// Printing SQL needs no URL. Whatever connects reports a bad one.
     pub fn outbox(&self) -> Result<Outbox> {
-        Ok(Outbox::in_table(&self.table)?)
+        Ok(match self.url().ok().and_then(|url| url.parse().ok()) {
+            Some(DatabaseUrl::Postgres(url)) => Outbox::in_table(&url.qualify(&self.table))?,
+            _ => Outbox::in_table(&self.table)?,
+        })
+    }
+
+    /// For a command that uses only the outbox's tables. Their names carry the URL's schema, so
+    /// the sessions need none, which a pooler could not pass on.
+    pub fn outbox_store(&self) -> Result<SqlStore> {
+        let mut url = self.url()?.parse()?;
+        if let DatabaseUrl::Postgres(url) = &mut url {
+            url.schema = None;
+        }
+        Ok(self.outbox()?.store(open_existing(url)?))
     }
 
     pub fn store(&self) -> Result<SqlStore> {

@@ -56,6 +56,9 @@ fn main() -> ExitCode {
     };
     // The demo tells its own story, which routine logs would interrupt.
     logging.start(matches!(command, Command::Demo(_)));
+    for variable in settings::unknown_variables::<Cli>() {
+        tracing::warn!(variable, "this variable is no setting, and is ignored; see --help");
+    }
     run(command).unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::from(BROKEN_PIPE);

@@ -5,7 +5,7 @@ use diesel::result::{ConnectionError, DatabaseErrorKind, Error};
 use outbox_sql::Dialect;
 use outbox_sql::driver::DbError;
 use outbox_sql::driver::DbErrorKind::{
-    self, Denied, Duplicate, Login, MissingTable, Other, Unavailable,
+    self, Conflict, Corrupt, Denied, Duplicate, Login, MissingTable, Other, Unavailable,
 };
 
 /// Phrases in lower case, and what a message that holds one means. The first match counts.
@@ -13,6 +13,8 @@ type Phrases = [(DbErrorKind, &'static [&'static str])];
 
 const MYSQL: &Phrases = &[
     (Duplicate, &["duplicate entry"]),
+    (Conflict, &["deadlock", "definition has changed", "record has changed", "re-prepared"]),
+    (Corrupt, &["marked as crashed", "is corrupt"]),
     (Denied, &["command denied", "access denied; you need"]),
     (Login, &["access denied", "unknown database", "no database selected", "is not allowed to"]),
     (
@@ -30,12 +32,15 @@ const MYSQL: &Phrases = &[
     ),
     (Unavailable, &["lost connection", "gone away", "disconnected", "killed", "tls/ssl error"]),
     (Unavailable, &["lock wait timeout", "read-only", "read only", "is full", "connections"]),
+    (Unavailable, &["maximum statement execution time"]),
 ];
 
 const SQLITE: &Phrases = &[
     (MissingTable, &["no such table", "no such column", "has no column named"]),
     (Denied, &["readonly database", "permission denied"]),
     (Login, &["unable to open database", "not a database"]),
+    (Conflict, &["schema has changed"]),
+    (Corrupt, &["disk image is malformed", "malformed database schema"]),
     (Unavailable, &["is locked", "disk i/o error", "disk is full"]),
 ];
 
@@ -64,6 +69,7 @@ pub(crate) fn classify(dialect: Dialect, error: Error) -> DbError {
         (.., None) => by_phrase(CONNECTING, message).unwrap_or(Unavailable),
         (_, Dialect::Postgres, Some(state)) => DbErrorKind::of(dialect, state, message),
         (_, Dialect::MySql, Some("42S02" | "42S22")) => MissingTable,
+        (_, Dialect::MySql, Some("40001")) => Conflict,
         (_, Dialect::MySql, Some("08004" | "08S01" | "25006" | "70100")) => Unavailable,
         (_, Dialect::MySql, Some(_)) => by_phrase(MYSQL, message).unwrap_or(Other),
     };

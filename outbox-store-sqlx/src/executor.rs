@@ -19,8 +19,10 @@ pub(crate) struct Runner<DB, C> {
 }
 
 impl<DB: Backend, C: DerefMut<Target = DB::Connection>> Runner<DB, C> {
-    pub fn new(connection: C, keep_prepared: bool) -> Self {
-        Self { connection, keep_prepared, database: PhantomData }
+    /// The store's statements carry their ids in their text, and a plan cached while a table was
+    /// empty would be ruinous once it is full.
+    pub fn for_store(connection: C) -> Self {
+        Self { connection, keep_prepared: false, database: PhantomData }
     }
 
     /// For a connection on which the caller runs statements too.
@@ -28,7 +30,7 @@ impl<DB: Backend, C: DerefMut<Target = DB::Connection>> Runner<DB, C> {
         // A prepared statement saves a round trip, but is not safe behind every pooler. If the
         // caller's own queries keep theirs on this connection, it is safe here.
         let keep = DB::DIALECT != Dialect::Postgres || DB::keeps_prepared_statements(&connection);
-        Self::new(connection, keep)
+        Self { connection, keep_prepared: keep, database: PhantomData }
     }
 
     /// Returns each statement's rows, and how many rows they matched in all.

@@ -1,6 +1,7 @@
 //! The outbox on [sqlx](https://docs.rs/sqlx), for Postgres, MySQL and SQLite.
 //!
-//! Turn on the feature for your database, and `tls` if sqlx has no TLS backend yet.
+//! Turn on the feature for your database, and `tls` if sqlx has no TLS backend yet, or if
+//! [`AnyPool::open`] is given a URL that names a certificate authority.
 //!
 //! ```no_run
 //! use outbox_store_sqlx::{Event, Outbox};
@@ -50,6 +51,8 @@ mod executor;
 mod inbox;
 mod open;
 mod pool;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod server;
 
 pub use backend::Backend;
 pub use open::AnyPool;
@@ -57,6 +60,7 @@ pub use outbox_core::{Event, EventId, InvalidEvent, Message, Payload};
 pub use outbox_sql::driver::{DbError, DbErrorKind};
 pub use outbox_sql::inbox::{Aggregate, First, Inbox, InboxAdmin, Key, SqlInbox, Version};
 pub use outbox_sql::{Dialect, Error, Outbox, SqlStore};
+pub use outbox_url::DatabaseUrl;
 
 /// Marks this crate's implementations of the traits in [`outbox_sql::driver`].
 #[derive(Debug)]

@@ -2,14 +2,25 @@
 
 use std::time::Duration;
 
+use outbox_sql::Error;
 use outbox_sql::driver::{IntoPool, Pool};
-use outbox_sql::{Dialect, Error};
-use sqlx::ConnectOptions;
+use outbox_url::DatabaseUrl;
 use sqlx::pool::PoolOptions;
 
 use crate::Sqlx;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+use crate::server;
+
+pub(crate) const POOL_SIZE: u32 = 16;
+pub(crate) const WAIT: Duration = Duration::from_secs(5);
+/// A ping before each use would add a round trip to every step.
+pub(crate) const PING_AFTER: Duration = Duration::from_secs(1);
 
 /// A sqlx pool for whichever database a URL names, for [`Outbox::store`](crate::Outbox::store).
+///
+/// Give the store the `AnyPool` itself. It then tries each of the URL's hosts for each new
+/// connection, and reports the server's own cause of a failure. The sqlx pool inside, which is for
+/// your own queries, can do neither: it connects only to the first host.
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum AnyPool {
@@ -28,93 +39,70 @@ impl AnyPool {
     /// A pool that connects when it is first used, and works through PgBouncer in transaction
     /// mode. Call it inside a tokio runtime.
     ///
-    /// A SQLite file must exist, unless the URL ends in `?mode=rwc`.
+    /// The URL means what it means to `psql` or `mysql`. A parameter that cannot be honoured is
+    /// refused by name. A SQLite file must exist, unless the URL ends in `?mode=rwc`.
     pub fn open(url: &str) -> Result<Self, Error> {
-        let Some((scheme, rest)) = url.trim().split_once(':') else {
-            return Err(bad_url("it has no scheme"));
-        };
-        // The scheme is not quoted in the error: in a URL that lacks one, this is the user's name.
-        let dialect = scheme.parse().map_err(|_| bad_url("its scheme is not one of ours"))?;
-        let url = format!("{dialect}:{rest}");
-        match dialect {
+        let url = url.parse::<DatabaseUrl>();
+        Self::from_url(url.map_err(|error| Error::InvalidSetting(error.to_string()))?)
+    }
+
+    /// Like [`open`](Self::open), for a URL that has been read already.
+    pub fn from_url(url: DatabaseUrl) -> Result<Self, Error> {
+        match url {
             #[cfg(feature = "postgres")]
-            Dialect::Postgres => {
-                let options: sqlx::postgres::PgConnectOptions = server_options(&url)?;
-                // PgBouncer refuses a client that sets this.
-                Ok(Self::Postgres(pool(options.extra_float_digits(None))))
-            }
+            DatabaseUrl::Postgres(url) => server::pool(url).map(Self::Postgres),
+            #[cfg(not(feature = "postgres"))]
+            DatabaseUrl::Postgres(_) => Err(missing_feature("the postgres driver", "postgres")),
             #[cfg(feature = "mysql")]
-            Dialect::MySql => Ok(Self::MySql(pool(server_options(&url)?))),
+            DatabaseUrl::MySql(url) => server::pool(server::MySql::new(url)).map(Self::MySql),
+            #[cfg(not(feature = "mysql"))]
+            DatabaseUrl::MySql(_) => Err(missing_feature("the mysql driver", "mysql")),
             #[cfg(feature = "sqlite")]
-            Dialect::Sqlite => {
-                let options: sqlx::sqlite::SqliteConnectOptions = url.parse().map_err(bad_url)?;
-                if rest.contains(":memory:")
-                    || rest.contains("mode=memory")
-                    || options.get_filename().as_os_str().is_empty()
-                {
-                    return Err(bad_url("it names no file, so no writer could share the database"));
-                }
-                Ok(Self::Sqlite(pool(options.row_buffer_size(1024))))
+            DatabaseUrl::Sqlite(url) => {
+                let options = sqlx::sqlite::SqliteConnectOptions::new()
+                    .filename(url.file)
+                    .create_if_missing(url.create)
+                    .read_only(url.read_only)
+                    .row_buffer_size(1024);
+                let options = sqlx::ConnectOptions::disable_statement_logging(options);
+                Ok(Self::Sqlite(pool_options().connect_lazy_with(options)))
             }
-            #[allow(unreachable_patterns)]
-            _ => Err(Error::InvalidSetting(format!(
-                "this build has no {dialect} driver; turn on outbox's feature `sqlx-{dialect}`, \
-                 or outbox-store-sqlx's `{dialect}`"
-            ))),
+            #[cfg(not(feature = "sqlite"))]
+            DatabaseUrl::Sqlite(_) => Err(missing_feature("the sqlite driver", "sqlite")),
         }
     }
 }
 
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-fn server_options<O: ConnectOptions>(url: &str) -> Result<O, Error> {
-    let unescaped = |problem: &str| {
-        Error::InvalidSetting(format!(
-            "the database URL cannot be read: {problem}; use SCHEME://USER:PASSWORD@HOST:PORT/DATABASE, \
-             and write / ? # in a password as %2F %3F %23"
-        ))
-    };
-    let url = url::Url::parse(url).map_err(|error| unescaped(&error.to_string()))?;
-    // Part of a password would be taken for the host or the database, and show in errors.
-    let query_key = url.query().and_then(|query| query.split('=').next()).unwrap_or_default();
-    if url.fragment().is_some() || url.path().contains('@') || query_key.contains('@') {
-        return Err(unescaped("it has an @ or a # out of place"));
-    }
-    O::from_url(&url).map_err(bad_url)
+#[allow(dead_code, reason = "a build with every feature lacks none")]
+pub(crate) fn missing_feature(what: &str, feature: &str) -> Error {
+    Error::InvalidSetting(format!(
+        "this build lacks {what}; turn on outbox's feature `sqlx-{feature}`, \
+         or outbox-store-sqlx's `{feature}`"
+    ))
 }
 
-fn pool<DB: sqlx::Database>(
-    options: <DB::Connection as sqlx::Connection>::Options,
-) -> sqlx::Pool<DB> {
+pub(crate) fn pool_options<DB: sqlx::Database>() -> PoolOptions<DB> {
     PoolOptions::new()
-        .max_connections(16)
-        .acquire_timeout(Duration::from_secs(5))
-        // A ping before each use would add two round trips to every step.
+        .max_connections(POOL_SIZE)
+        .acquire_timeout(WAIT)
         .test_before_acquire(false)
         .before_acquire(|connection: &mut DB::Connection, usage| {
             Box::pin(async move {
-                if usage.idle_for > Duration::from_secs(1) {
+                if usage.idle_for > PING_AFTER {
                     sqlx::Connection::ping(connection).await?;
                 }
                 Ok(true)
             })
         })
-        .connect_lazy_with(options.disable_statement_logging())
-}
-
-fn bad_url(problem: impl std::fmt::Display) -> Error {
-    Error::InvalidSetting(format!(
-        "the database URL cannot be used: {problem}; use postgres://USER:PASSWORD@HOST/DATABASE, \
-         mysql://USER:PASSWORD@HOST/DATABASE or sqlite://FILE"
-    ))
 }
 
 impl IntoPool<Sqlx> for AnyPool {
     fn into_pool(self) -> Box<dyn Pool> {
         match self {
             #[cfg(feature = "postgres")]
-            Self::Postgres(pool) => pool.into_pool(),
+            Self::Postgres(pool) => server::store_pool(pool),
             #[cfg(feature = "mysql")]
-            Self::MySql(pool) => pool.into_pool(),
+            Self::MySql(pool) => server::store_pool(pool),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(pool) => pool.into_pool(),
         }

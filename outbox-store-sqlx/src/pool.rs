@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use outbox_sql::Dialect;
-use outbox_sql::driver::{Connection, DbError, IntoPool, Pool};
+use outbox_sql::driver::{Connection, DbError, DbErrorKind, IntoPool, Pool};
+use sqlx::ConnectOptions;
 use sqlx::pool::PoolConnection;
 use sqlx_core::rt;
 
@@ -13,6 +14,7 @@ use crate::executor::{Runner, classify};
 use crate::{Backend, Sqlx};
 
 const RETURN_TIMEOUT: Duration = Duration::from_secs(5);
+const CAUSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Lender<DB: Backend>(pub sqlx::Pool<DB>);
 
@@ -29,11 +31,31 @@ impl<DB: Backend> Pool for Lender<DB> {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>, DbError> {
-        let connection = self.0.acquire().await.map_err(classify::<DB>)?;
-        // Our statements carry their ids in their text, and a plan cached while a table was empty
-        // would be ruinous once it is full.
-        Ok(Box::new(Runner::<DB, _>::new(Lent(Some(connection)), false)))
+        Ok(Box::new(Runner::<DB, _>::for_store(Lent(Some(acquire(&self.0).await?)))))
     }
+}
+
+/// Takes a connection. sqlx retries a server that is full or down until its timeout, and then
+/// reports only that, so one more attempt finds the cause.
+pub(crate) async fn acquire<DB: Backend>(
+    pool: &sqlx::Pool<DB>,
+) -> Result<PoolConnection<DB>, DbError> {
+    match pool.acquire().await {
+        Err(sqlx::Error::PoolTimedOut) => {}
+        other => return other.map_err(classify::<DB>),
+    }
+    let size = pool.options().get_max_connections();
+    if pool.size() >= size {
+        return Err(all_in_use(size));
+    }
+    let options = pool.connect_options();
+    let cause = rt::timeout(CAUSE_TIMEOUT, options.connect()).await.ok().and_then(Result::err);
+    Err(classify::<DB>(cause.unwrap_or(sqlx::Error::PoolTimedOut)))
+}
+
+pub(crate) fn all_in_use(size: u32) -> DbError {
+    let why = format!("all {size} of the pool's connections are busy, or waiting for the server");
+    DbError::new(DbErrorKind::Unavailable, why)
 }
 
 /// A connection that is closed when dropped. It is `None` only once it has been given back.

@@ -15,7 +15,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `sqlx-postgres`, `sqlx-mysql`, `sqlx-sqlite` | A store on sqlx |
-//! | `sqlx-tls` | TLS for those, unless you have chosen a TLS backend for sqlx yourself |
+//! | `sqlx-tls` | TLS for those. `AnyPool::open` needs it for a URL that names an authority. |
 //! | `diesel-postgres`, `diesel-mysql`, `diesel-sqlite` | A store on diesel, with no async runtime |
 //! | `diesel-async-postgres`, `diesel-async-mysql`, `diesel-async-sqlite` | A store on diesel-async |
 //! | `kafka`, `amqp`, `nats` | A broker: Kafka, RabbitMQ or NATS JetStream |

@@ -24,8 +24,20 @@ pub struct Server {
 impl Server {
     /// A server with a migrated outbox, but no publication.
     pub async fn start() -> Self {
+        let server = Self::launch("postgres", "TEST_POSTGRES_URL", "").await;
+        server.store.migrate().await.unwrap();
+        server
+    }
+
+    /// A standby that follows this server.
+    pub async fn standby(&self) -> Self {
+        Self::launch("standby", "TEST_STANDBY_URL", self.url.as_str()).await
+    }
+
+    async fn launch(name: &str, variable: &str, standby_of: &str) -> Self {
         let mut keeper = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/servers"))
-            .args(["run", "postgres", "--", "sh", "-c", r#"echo "$TEST_POSTGRES_URL"; read -r _"#])
+            .args(["run", name, "--", "sh", "-c", &format!(r#"echo "${variable}"; read -r _"#)])
+            .env("TEST_STANDBY_OF", standby_of)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
@@ -34,7 +46,6 @@ impl Server {
         let url = lines.find(|line| line.starts_with("postgres://")).expect("Postgres starts");
         let pool = PgPool::connect(&url).await.unwrap();
         let store = Outbox::default().store(pool.clone());
-        store.migrate().await.unwrap();
         Self { url: url.parse().unwrap(), pool, store, keeper }
     }
 
@@ -80,9 +91,9 @@ impl Drop for Server {
 pub struct Ear(Arc<(AtomicUsize, AtomicBool)>);
 
 impl Ear {
-    pub async fn listening_at(url: &Url) -> (Self, Capture) {
+    pub async fn listening_at(url: &impl AsRef<str>) -> (Self, Capture) {
         let ear = Self::default();
-        let capture = Capture::start(url.as_str(), "outbox", ear.clone()).await.unwrap();
+        let capture = Capture::start(url.as_ref(), "outbox", ear.clone()).await.unwrap();
         until("the stream starts", async || ear.following()).await;
         (ear, capture)
     }

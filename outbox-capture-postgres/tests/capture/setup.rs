@@ -56,11 +56,22 @@ async fn it_streams_over_tls_with_a_client_certificate_and_refuses_a_wrong_autho
             tls = format_args!("{data}/../../tls"),
         )
     };
-    assert!(Ear::listening_at(&url("ca.pem").parse().unwrap()).await.0.commits() == 0);
+    assert!(Ear::listening_at(&url("ca.pem")).await.0.commits() == 0);
     for mode in ["verify-full", "require"] {
         let why = refusal(&url("wrong-ca.pem").replace("verify-full", mode)).await;
         assert!(why.contains("certificate"), "{why}");
     }
+
+    // A self-signed certificate is its own authority.
+    for suffix in ["pem", "key"] {
+        let own = std::fs::read(format!("{data}/../../tls/wrong-ca.{suffix}")).unwrap();
+        std::fs::write(format!("{data}/../server.{suffix}"), own).unwrap();
+    }
+    server.run("SELECT pg_reload_conf()").await;
+    let url = |ca| url(ca).replace("verify-full", "require");
+    let starts = async |ca| Capture::start(&url(ca), "outbox", Ear::default()).await.is_ok();
+    until("the server has the new certificate", async || !starts("ca.pem").await).await;
+    assert!(Ear::listening_at(&url("wrong-ca.pem")).await.0.following());
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use outbox_core::relay::Config;
 use outbox_core::{Finding, Severity};
 use outbox_sql::{Checkup, SqlStore};
+use outbox_url::{DatabaseUrl, TlsMode};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -47,11 +48,12 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
         let Self { transaction_age, marker_retention, .. } = self;
-        let store = self.database.store()?;
+        let store = self.database.outbox_store()?;
         let named = self.broker.broker.is_some() || self.broker.broker_file.is_some();
         let broker = named.then(|| self.broker.open(None)).transpose()?;
         let checkup = Checkup { transaction_age, marker_retention };
         let mut findings = promptly(store.doctor(&checkup)).await?;
+        findings.extend(link(&self.database.url()?.parse()?));
         findings.extend(match &broker {
             Some(broker) => self.examine(broker, &store).await.unwrap_or_else(|error| {
                 let fix = "check --broker and its options, and run the doctor again";
@@ -94,6 +96,32 @@ impl Args {
         }
         Ok(findings)
     }
+}
+
+/// Whether the server that answers is known to be the one that the URL means.
+fn link(url: &DatabaseUrl) -> Option<Finding> {
+    const CHECK: &str = "database link";
+    let (mode, fix) = match url {
+        DatabaseUrl::Postgres(url) => (
+            url.tls(url.hosts.iter().find(|host| !host.is_socket())?).mode,
+            "add sslmode=verify-full to the URL, and sslrootcert=FILE for a private authority",
+        ),
+        DatabaseUrl::MySql(url) if !url.host.is_socket() => (
+            url.tls.mode,
+            "add ssl-mode=verify_identity to the URL, and ssl-ca=FILE for a private authority",
+        ),
+        _ => return None,
+    };
+    let weakness = match mode {
+        TlsMode::Disable => "unverified, and not encrypted",
+        TlsMode::Prefer => "unverified, and encrypted only if the server offers TLS",
+        TlsMode::Require => "encrypted, but unverified: any certificate is accepted",
+        TlsMode::VerifyCa => "the certificate's authority is checked, but not its name",
+        TlsMode::VerifyFull => {
+            return Some(Finding::ok(CHECK, "the certificate's authority and name are checked"));
+        }
+    };
+    Some(Finding::warning(CHECK, weakness, fix))
 }
 
 fn severity(finding: &Finding) -> &'static str {

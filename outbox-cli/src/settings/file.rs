@@ -8,7 +8,7 @@ use clap::{Arg, Command};
 use toml::{Table, Value};
 
 use super::values::read_text;
-use super::{Offer, is_list, name, settings};
+use super::{Offer, all_settings, is_list, name};
 
 const DEFAULT_PATH: &str = "outbox.toml";
 
@@ -65,10 +65,6 @@ impl File {
         let origin = format!("{} in {}", name(setting).replace('-', "_"), self.path.display());
         Offer { setting, values, origin }
     }
-}
-
-fn all_settings(command: &Command) -> Vec<&Arg> {
-    settings(command).chain(command.get_subcommands().flat_map(all_settings)).collect()
 }
 
 /// A table becomes `KEY=VALUE`s. TOML reads an unquoted `sasl.username` as a table too.

@@ -49,6 +49,20 @@ pub fn parse<T: Parser>() -> Result<T> {
     T::from_arg_matches(&parser.try_get_matches_from_mut(&words).map_err(refusal)?).map_err(refusal)
 }
 
+/// The `OUTBOX_*` variables that no command reads. They cannot be refused, as other programs set
+/// some too. Those that Kubernetes makes for a service named `outbox` are left out.
+pub fn unknown_variables<T: Parser>() -> Vec<String> {
+    let command = command::<T>();
+    let known = Vec::from_iter(all_settings(&command).into_iter().filter_map(Arg::get_env));
+    let names = std::env::vars_os().map(|(name, _)| name);
+    let unknown = names.filter(|name| name != "OUTBOX_CONFIG" && !known.contains(&&**name));
+    unknown
+        .filter_map(|name| name.into_string().ok())
+        .filter(|name| name.starts_with("OUTBOX_"))
+        .filter(|name| !name.contains("_SERVICE_") && !name.contains("_PORT"))
+        .collect()
+}
+
 /// What a variable or the file has for one setting.
 struct Offer<'a> {
     setting: &'a Arg,
@@ -89,6 +103,10 @@ fn innermost<'a>(command: &'a Command, flags: &'a ArgMatches) -> (&'a Command, &
 
 fn settings(command: &Command) -> impl Iterator<Item = &Arg> {
     command.get_arguments().filter(|argument| argument.get_env().is_some())
+}
+
+fn all_settings(command: &Command) -> Vec<&Arg> {
+    settings(command).chain(command.get_subcommands().flat_map(all_settings)).collect()
 }
 
 fn name(setting: &Arg) -> &str {

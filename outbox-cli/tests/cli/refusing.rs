@@ -1,6 +1,7 @@
 //! Each mistake gets one line that names it, and no password.
 
 use futures_util::future::join_all;
+use outbox_sql::driver::IntoPool;
 use outbox_testkit::Outage;
 use url::Url;
 
@@ -31,6 +32,12 @@ async fn a_bad_database_url_is_explained() {
         ("oracle://app:hunter2@localhost/shop", "scheme"),
         ("postgres://app:hunter2/x@localhost/shop", "%2F"),
         ("mysql://app:hunter2@localhost:port/shop", "port"),
+        ("postgres://app@localhost/shop?pasword=hunter2", "pasword is not supported"),
+        ("mysql://app@localhost/shop?ssl-crl=hunter2", "ssl-crl is not supported"),
+        ("postgres://app@localhost/shop?sslmode=hunter2", "value of sslmode"),
+        ("postgres://app@localhost/shop?sslrootcert=hunter2", "sslrootcert or ssl-ca names"),
+        ("postgres://app@localhost/shop\npostgres://app:hunter2@localhost/old", "single line"),
+        ("sqlite://shop.db?immutable=1", "immutable"),
         ("sqlite::memory:", "names no file"),
         ("sqlite://typo.db", "`outbox migrate` creates one"),
     ] {
@@ -42,9 +49,9 @@ async fn a_bad_database_url_is_explained() {
 }
 
 #[tokio::test]
-async fn a_wrong_database_password_is_explained_and_unknown_parameters_are_not_logged() {
+async fn a_wrong_database_password_is_explained() {
     for variable in ["TEST_POSTGRES_URL", "TEST_PGBOUNCER_URL", "TEST_MYSQL_URL"] {
-        let url = with_wrong_password(&server(variable)) + "?pasword=hunter2";
+        let url = with_wrong_password(&server(variable));
         refused(relay_from(&url), "check the URL's user, password").await;
         refused(outbox(&["migrate", "--database", &url]), "check the URL's user, password").await;
     }
@@ -60,6 +67,23 @@ async fn an_unreachable_database_is_explained() {
         refused(relay_from(&url), "check that it is running").await;
     }))
     .await;
+}
+
+#[tokio::test]
+async fn a_connection_limit_and_a_locked_file_are_reported_in_the_servers_words() {
+    let database = Database::migrated(Engine::Postgres).await;
+    let (role, mut url) = (&database.schema, Url::parse(&database.url).unwrap());
+    database.sql(&format!("CREATE ROLE {role} LOGIN PASSWORD '{SECRET}' CONNECTION LIMIT 0")).await;
+    url.set_username(role).and(url.set_password(Some(SECRET))).unwrap();
+    let full = relay_from(url.as_str()).fails().await;
+    database.sql(&format!("DROP ROLE {role}")).await;
+    assert!(full.contains("too many connections for role") && !full.contains("running"), "{full}");
+
+    let database = Database::migrated(Engine::Sqlite).await;
+    let mut holder = database.pool.clone().into_pool().connect().await.unwrap();
+    holder.script("BEGIN EXCLUSIVE").await.unwrap();
+    let locked = database.command(&["pause"]).fails().await;
+    assert!(locked.contains("locked; another session") && !locked.contains("running"), "{locked}");
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! Flags, variables and `outbox.toml`.
 
+mod urls;
+
 use crate::support::{Database, Engine, Kind, Topic, event, outbox, server};
 
 const PRINT: [&str; 4] = ["migrate", "--print", "--dialect", "sqlite"];
@@ -22,6 +24,14 @@ async fn a_flag_beats_a_variable_which_beats_the_file() {
         assert!(invocation.succeeds().await.contains(&format!("\"{table}_held\"")), "{table}");
     }
     assert!(outbox(&PRINT).args(["--config", "typo.toml"]).fails().await.contains("settings file"));
+}
+
+#[tokio::test]
+async fn a_misspelled_variable_is_named_but_those_from_kubernetes_are_not() {
+    let names = ["OUTBOX_TABEL", "OUTBOX_SERVICE_HOST", "OUTBOX_PORT_80_TCP", "OUTBOX_LOG_LEVEL"];
+    let migrate = names.iter().fold(outbox(&PRINT), |migrate, name| migrate.env(name, "warn"));
+    let log = migrate.env("OUTBOX_BROKER", "stdout:").run().await.exited(0).stderr;
+    assert!(log.contains("OUTBOX_TABEL") && log.lines().count() == 1, "{log}");
 }
 
 #[tokio::test]

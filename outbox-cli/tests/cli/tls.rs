@@ -36,6 +36,117 @@ async fn mysql_is_used_only_with_a_trusted_certificate() {
         .await;
 }
 
+/// Runs `status` with `query` added to the URL. The system trusts only the authority in `system`.
+/// `RIGHT` and `WRONG` stand for the servers' authority and an unrelated one.
+fn status(database: &Database, query: &str, system: &str) -> Invocation {
+    let files =
+        |text: &str| text.replace("RIGHT", &pem("ca.pem")).replace("WRONG", &pem("wrong-ca.pem"));
+    let url = format!("{}?{}", database.url, files(query));
+    database.command(&["status", "--database", &url]).env("SSL_CERT_FILE", &files(system))
+}
+
+async fn refuses_the_certificate(invocation: Invocation) -> String {
+    let line = invocation.fails().await;
+    assert!(line.contains("invalid peer certificate"), "{line}");
+    line
+}
+
+#[tokio::test]
+async fn a_named_authority_is_the_only_one_trusted_however_it_is_spelled() {
+    let postgres = [
+        "sslmode=verify-ca&sslrootcert",
+        "sslmode=require&sslrootcert",
+        "sslMode=verify-full&sslRootCert",
+        "sslrootcert",
+    ];
+    let mysql = [
+        "ssl-mode=verify_ca&ssl-ca",
+        "ssl_mode=verify_identity&ssl_ca",
+        "ssl-mode=REQUIRED&ssl-ca",
+        "sslaccept=strict&sslcert",
+    ];
+    for (engine, spellings) in [(Engine::Postgres, postgres), (Engine::MySql, mysql)] {
+        let database = Database::migrated(engine).await;
+        for spelling in spellings {
+            status(&database, &format!("{spelling}=RIGHT"), "WRONG").succeeds().await;
+            refuses_the_certificate(status(&database, &format!("{spelling}=WRONG"), "RIGHT")).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn each_way_of_asking_for_a_verified_server_gets_one() {
+    let postgres = [
+        "sslMode=verify-full",
+        "sslrootcert=system",
+        "sslmode=require&channel_binding=require",
+        "sslmode=verify-ca",
+    ];
+    let mysql = [
+        "sslaccept=strict",
+        "tls=true",
+        r#"ssl={"rejectUnauthorized":true}"#,
+        "useSSL=true&verifyServerCertificate=true",
+    ];
+    for (engine, queries) in [(Engine::Postgres, postgres), (Engine::MySql, mysql)] {
+        let database = Database::migrated(engine).await;
+        for query in queries {
+            status(&database, query, "RIGHT").succeeds().await;
+            let line = refuses_the_certificate(status(&database, query, "WRONG")).await;
+            assert_eq!(
+                line.contains("channel_binding"),
+                query.contains("channel_binding"),
+                "{line}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn only_verify_full_checks_the_name() {
+    let database = Database::migrated(Engine::Postgres).await;
+    let query = "host=other.invalid&hostaddr=127.0.0.1&sslrootcert=RIGHT&sslmode";
+    status(&database, &format!("{query}=verify-ca"), "WRONG").succeeds().await;
+    refuses_the_certificate(status(&database, &format!("{query}=verify-full"), "WRONG")).await;
+}
+
+#[tokio::test]
+async fn libpqs_variables_and_default_authority_count_as_the_url_does() {
+    let database = Database::migrated(Engine::Postgres).await;
+    let required = || status(&database, "", "RIGHT").env("PGSSLMODE", "require");
+    refuses_the_certificate(required().env("PGSSLROOTCERT", &pem("wrong-ca.pem"))).await;
+    status(&database, "", "RIGHT").env("PGSSLROOTCERT", "system").succeeds().await;
+    refuses_the_certificate(status(&database, "", "WRONG").env("PGCHANNELBINDING", "require"))
+        .await;
+    assert!(required().env("PGSSLMODE", "verifyfull").fails().await.contains("PGSSLMODE"));
+    assert!(required().env("PGSSLCRL", "revoked.pem").fails().await.contains("PGSSLCRL"));
+
+    let home = tempfile::tempdir().unwrap();
+    std::fs::create_dir(home.path().join(".postgresql")).unwrap();
+    std::fs::copy(pem("wrong-ca.pem"), home.path().join(".postgresql/root.crt")).unwrap();
+    refuses_the_certificate(required().env("HOME", home.path().to_str().unwrap())).await;
+}
+
+#[tokio::test]
+async fn the_doctor_reports_an_unverified_link() {
+    for (engine, verified) in [
+        (Engine::Postgres, "sslmode=verify-full&sslrootcert"),
+        (Engine::MySql, "ssl-mode=verify_identity&ssl-ca"),
+    ] {
+        let database = Database::migrated(engine).await;
+        let verified = format!("{verified}={}", pem("ca.pem"));
+        for (query, severity) in
+            [("", "warning"), ("sslmode=require", "warning"), (&verified, "ok")]
+        {
+            let url = format!("{}?{query}", database.url);
+            let report = database.command(&["doctor", "--database", &url]).run().await.stdout;
+            let line = report.lines().find(|line| line.contains("database link")).expect(&report);
+            assert!(line.starts_with(severity), "{line}");
+            assert_eq!(line.contains("unverified"), severity == "warning", "{line}");
+        }
+    }
+}
+
 async fn check_broker(
     mut topic: Topic,
     variable: &str,

@@ -16,6 +16,11 @@ pub enum DbErrorKind {
     MissingTable,
     /// A unique key is taken.
     Duplicate,
+    /// The transaction lost to another: a deadlock, a serialization failure, or a table that was
+    /// changed under it. It may succeed if it is run again.
+    Conflict,
+    /// The database's files are damaged.
+    Corrupt,
     /// Anything else.
     Other,
 }
@@ -35,6 +40,8 @@ impl DbErrorKind {
         let says = |phrase| message.contains(phrase);
         match (code, code.get(..2).unwrap_or_default()) {
             ("23505", _) => Self::Duplicate,
+            ("40001" | "40P01", _) => Self::Conflict,
+            ("XX001" | "XX002", _) => Self::Corrupt,
             ("42501", _) => Self::Denied,
             ("42P01" | "42703" | "3F000", _) => Self::MissingTable,
             ("3D000", _) | (_, "28") => Self::Login,
@@ -52,6 +59,8 @@ impl DbErrorKind {
     fn of_mysql(number: u32) -> Self {
         match number {
             1062 => Self::Duplicate,
+            1020 | 1213 | 1412 | 1615 | 3101 => Self::Conflict,
+            1034 | 1194 | 1195 | 1712 => Self::Corrupt,
             1142 | 1143 | 1227 | 1370 => Self::Denied,
             1054 | 1146 => Self::MissingTable,
             1044..=1046 | 1049 | 1130 | 1251 | 1698 | 3159 => Self::Login,
@@ -77,6 +86,8 @@ impl DbErrorKind {
         let missing = ["no such table", "no such column", "has no column named"];
         match (extended, extended & 0xff) {
             (1555 | 2067, _) => Self::Duplicate,
+            (_, 17) => Self::Conflict,
+            (_, 11) => Self::Corrupt,
             (_, 3 | 8) => Self::Denied,
             (_, 14 | 26) => Self::Login,
             // Busy, locked, out of memory, an I/O error, a full disk, a lost race for a lock.
@@ -113,29 +124,93 @@ impl DbError {
         self.kind
     }
 
-    /// The driver's own error, for code that retries serialization failures, say.
+    /// The server's or driver's own words, without our advice.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The driver's own error, with its code and details.
     pub fn driver_error<E: std::error::Error + 'static>(&self) -> Option<&E> {
         self.cause.as_ref()?.downcast_ref()
     }
 }
 
+/// Phrases in lower case, and the way out for an error of that kind whose message holds one. The
+/// first match counts, and the empty phrase always matches.
+const ADVICE: &[(DbErrorKind, &[&str], &str)] = &[
+    (
+        DbErrorKind::Unavailable,
+        &["too many", "connection slots", "no more connections", "max_user_connections"],
+        "raise that limit, or close other sessions",
+    ),
+    (
+        DbErrorKind::Unavailable,
+        &["lock timeout", "lock wait timeout", "obtain lock", "is locked"],
+        "another session holds a lock; let it finish, or end it",
+    ),
+    (
+        DbErrorKind::Unavailable,
+        &["statement timeout", "max_statement_time", "statement execution time"],
+        "look for a session that holds a lock, or for an overloaded server",
+    ),
+    (DbErrorKind::Unavailable, &["read-only", "read only"], "connect to the primary"),
+    (DbErrorKind::Unavailable, &["is full", "disk full", "no space left"], "free some disk space"),
+    (
+        DbErrorKind::Unavailable,
+        &[
+            "refused",
+            "in time",
+            "communicating",
+            "connecting",
+            "connect to",
+            "connection to",
+            "to host",
+            "host name",
+        ],
+        "check that it is running at that address",
+    ),
+    (
+        DbErrorKind::Login,
+        &["certificate"],
+        "check the URL's host and certificate files; sslrootcert, or ssl-ca on MySQL, names the \
+         server's authority",
+    ),
+    (
+        DbErrorKind::Login,
+        &["startup parameter", "not in the schema"],
+        "a pooler may not pass on `schema` or `options`, so leave them out of the URL and name the \
+         table as SCHEMA.NAME",
+    ),
+    (DbErrorKind::Login, &[""], "check the URL's user, password, database name and TLS options"),
+    (
+        DbErrorKind::Denied,
+        &["row-level security"],
+        "give this role BYPASSRLS, make it the table's owner, or turn row security off for the table",
+    ),
+    (DbErrorKind::Denied, &[""], "grant this role the right"),
+    (DbErrorKind::MissingTable, &[""], "run `outbox migrate`, or check the table's name"),
+    (DbErrorKind::Conflict, &[""], "run the transaction again"),
+    (DbErrorKind::Corrupt, &[""], "repair it, or restore it from a backup"),
+];
+
 impl fmt::Display for DbError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (what, advice) = match self.kind {
-            DbErrorKind::Unavailable => {
-                ("the database is not available", "; check that it is running at that address")
+        let what = match self.kind {
+            DbErrorKind::Unavailable => "the database is not available",
+            DbErrorKind::Login => "cannot open the database",
+            DbErrorKind::Denied => "the database denied access",
+            DbErrorKind::MissingTable => "a table is missing",
+            DbErrorKind::Corrupt => "the database is damaged",
+            DbErrorKind::Conflict | DbErrorKind::Duplicate | DbErrorKind::Other => {
+                "the database refused"
             }
-            DbErrorKind::Login => (
-                "cannot open the database",
-                "; check the URL's user, password, database name and TLS options",
-            ),
-            DbErrorKind::Denied => ("the database denied access", "; grant this role the right"),
-            DbErrorKind::MissingTable => {
-                ("a table is missing", "; run `outbox migrate`, or check the table's name")
-            }
-            DbErrorKind::Duplicate | DbErrorKind::Other => ("the database refused", ""),
         };
-        write!(f, "{what}: {}{advice}", self.message)
+        write!(f, "{what}: {}", self.message)?;
+        let message = self.message.to_lowercase();
+        let fitting = ADVICE.iter().find(|(kind, phrases, _)| {
+            *kind == self.kind && phrases.iter().any(|phrase| message.contains(phrase))
+        });
+        fitting.map_or(Ok(()), |(.., advice)| write!(f, "; {advice}"))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Blocking diesel.
 
 pub(crate) mod driver;
+mod place;
 mod pool;
 mod transaction;
 pub(crate) mod worker;

@@ -3,12 +3,14 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
+use async_lock::Semaphore;
 use async_trait::async_trait;
 use diesel::r2d2::{self, ConnectionManager, ManageConnection};
 use outbox_sql::Dialect;
 use outbox_sql::driver::{Connection, DbError, DbErrorKind, IntoPool, Pool};
 
 use super::driver::BlockingDriver;
+use super::place::Place;
 use super::worker::Worker;
 use crate::Diesel;
 use crate::connection::CONNECT_TIMEOUT;
@@ -16,20 +18,23 @@ use crate::error::{classify, classify_connecting, connecting_timed_out, not_conn
 
 /// A server or a firewall may have dropped a connection that has been idle for longer.
 const MAX_IDLE: Duration = Duration::from_secs(10);
+const POOL_SIZE: usize = 16;
 
-/// The store's own connections, as many as it has calls under way.
+/// The store's own connections.
 ///
-/// Nothing can interrupt a blocking call on a silent socket. In a pool of fixed size each would
-/// keep its place, until none was left; here it is simply replaced.
+/// Nothing can interrupt a blocking call on a silent socket. In an r2d2 pool each would keep its
+/// place, until none was left; here it loses its [`Place`] after a while.
 struct Own<C> {
     manager: ConnectionManager<C>,
+    places: Arc<Semaphore>,
     /// Each with the time it was given back, oldest first.
     idle: Mutex<Vec<(C, Instant)>>,
 }
 
 impl<C: BlockingDriver> IntoPool<Diesel> for ConnectionManager<C> {
     fn into_pool(self) -> Box<dyn Pool> {
-        Box::new(OwnPool(Arc::new(Own { manager: self, idle: Mutex::default() })))
+        let places = Arc::new(Semaphore::new(POOL_SIZE));
+        Box::new(OwnPool(Arc::new(Own { manager: self, places, idle: Mutex::default() })))
     }
 }
 
@@ -72,7 +77,9 @@ impl<C: BlockingDriver> Pool for OwnPool<C> {
 
     async fn connect(&self) -> Result<Box<dyn Connection>, DbError> {
         let own = self.0.clone();
-        let worker = Worker::start(move |orders| {
+        let (place, watch) = Place::take(&own.places).await;
+        let starting = Worker::start(move |orders| {
+            let _place = place;
             let mut connection = own.take()?;
             if orders.serve(&mut connection) {
                 own.idle().push((connection, Instant::now()));
@@ -83,7 +90,9 @@ impl<C: BlockingDriver> Pool for OwnPool<C> {
             }
             Ok(())
         });
-        Ok(Box::new(worker.await?))
+        let mut worker = starting.await?;
+        worker.watch = Some(watch);
+        Ok(Box::new(worker))
     }
 }
 

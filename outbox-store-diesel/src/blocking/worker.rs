@@ -13,6 +13,7 @@ use outbox_sql::Dialect;
 use outbox_sql::driver::{Connection, DbError, DbErrorKind, Executor, Row, Statement};
 
 use super::driver::{BlockingDriver, status};
+use super::place::Watch;
 use crate::backend::Database;
 use crate::error::classify;
 
@@ -22,7 +23,11 @@ enum Order<C> {
 }
 
 /// The async side. Dropping it closes the connection, once any call under way has returned.
-pub(crate) struct Worker<C>(mpsc::Sender<Order<C>>);
+pub(crate) struct Worker<C> {
+    orders: mpsc::Sender<Order<C>>,
+    /// Present if its connection counts against the store's own limit.
+    pub watch: Option<Watch>,
+}
 
 /// The thread's side.
 pub(crate) struct Orders<C>(mpsc::Receiver<Order<C>>);
@@ -38,7 +43,7 @@ impl<C: BlockingDriver> Worker<C> {
             .name("outbox-diesel".into())
             .spawn(move || drop(report.send(work(Orders(orders)))))
             .map_err(|error| DbError::new(DbErrorKind::Unavailable, error))?;
-        let worker = Self(sender);
+        let worker = Self { orders: sender, watch: None };
         match worker.run(C::prepare).await {
             Some(prepared) => {
                 prepared.map(|()| worker).map_err(|error| classify(C::DIALECT, error))
@@ -54,7 +59,7 @@ impl<C: BlockingDriver> Worker<C> {
     ) -> Option<T> {
         let (reply, result) = oneshot::channel();
         let job = move |connection: &mut C| drop(reply.send(job(connection)));
-        self.0.send(Order::Run(Box::new(job))).ok()?;
+        self.orders.send(Order::Run(Box::new(job))).ok()?;
         result.await.ok()
     }
 
@@ -115,8 +120,11 @@ impl<C: BlockingDriver> Executor for Worker<C> {
 }
 
 impl<C: BlockingDriver> Connection for Worker<C> {
-    fn recycle(self: Box<Self>) {
+    fn recycle(mut self: Box<Self>) {
+        if let Some(watch) = &mut self.watch {
+            watch.cancel();
+        }
         // If the thread has ended, so has the connection.
-        let _ = self.0.send(Order::GiveBack);
+        let _ = self.orders.send(Order::GiveBack);
     }
 }

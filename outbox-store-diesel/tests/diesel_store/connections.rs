@@ -109,6 +109,25 @@ async fn a_store_reuses_its_own_connections() {
 }
 
 #[tokio::test]
+async fn a_store_has_sixteen_connections_however_many_calls_it_abandons() {
+    let (proxy, url) = detour(POSTGRES).await;
+    let pool = ConnectionManager::<PgConnection>::new(url).into_pool();
+    let mut lent = Vec::new();
+    for _ in 0..16 {
+        lent.push(pool.connect().await.unwrap());
+    }
+    proxy.interrupt(Outage::Silent);
+    for mut connection in lent {
+        assert!(timeout(Duration::from_millis(5), connection.script("SELECT 1")).await.is_err());
+    }
+    proxy.resume();
+    assert!(timeout(Duration::from_secs(1), ping(&*pool)).await.is_err());
+    assert_eq!(proxy.connections(), 16);
+    // The stuck threads lose their places in the end.
+    timeout(Duration::from_secs(120), ping(&*pool)).await.expect("the pool is starved").unwrap();
+}
+
+#[tokio::test]
 async fn neither_store_nor_writer_leaves_a_named_prepared_statement() {
     use diesel::Connection;
     use outbox_store_diesel::prelude::*;

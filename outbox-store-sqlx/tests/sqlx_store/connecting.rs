@@ -1,9 +1,12 @@
+mod urls;
+
 use std::time::Duration;
 
 use outbox_core::{Store, StoreError};
 use outbox_sql::driver::IntoPool;
 use outbox_store_sqlx::{AnyPool, Outbox};
 use outbox_testkit::{Outage, Proxy};
+use tokio::time::timeout;
 use url::Url;
 
 use crate::fixture::server;
@@ -109,4 +112,42 @@ async fn a_connection_that_goes_silent_on_its_way_back_gives_up_its_place_in_the
     tokio::time::sleep(Duration::from_millis(100)).await;
     proxy.resume();
     pool.connect().await.unwrap().script("SELECT 1").await.unwrap();
+}
+
+#[tokio::test]
+async fn verify_ca_works_on_the_callers_own_pool() {
+    let authority = format!("{}/ca.pem", server("TEST_TLS_DIR"));
+    let url = format!("{}?sslmode=verify-ca&sslrootcert={authority}", server("TEST_POSTGRES_URL"));
+    let pool = sqlx::PgPool::connect(&url).await.unwrap();
+    let encrypted = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
+    assert!(sqlx::query_scalar::<_, bool>(encrypted).fetch_one(&pool).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_silent_first_host_is_passed_over_even_if_no_caller_waits_that_long() {
+    let url: Url = server("TEST_POSTGRES_URL").parse().unwrap();
+    let address = format!("127.0.0.1:{}", url.port().unwrap());
+    let silent = Proxy::start(address.clone()).await.unwrap();
+    silent.interrupt(Outage::Silent);
+    let both = url.as_str().replace(&address, &format!("{},{address}", silent.address()));
+    let pool = AnyPool::open(&format!("{both}?connect_timeout=2")).unwrap().into_pool();
+    let impatient = async {
+        while !matches!(timeout(Duration::from_millis(500), pool.connect()).await, Ok(Ok(_))) {}
+    };
+    timeout(Duration::from_secs(90), impatient).await.expect("the second host is never reached");
+}
+
+#[tokio::test]
+async fn many_callers_share_sixteen_connections() {
+    let mut url: Url = server("TEST_POSTGRES_URL").parse().unwrap();
+    let proxy = Proxy::start(format!("127.0.0.1:{}", url.port().unwrap())).await.unwrap();
+    url.set_port(Some(proxy.address().port())).unwrap();
+    let pool = AnyPool::open(&format!("{url}?connect_timeout=60")).unwrap();
+    let call = async |_| {
+        let mut connection = pool.clone().into_pool().connect().await.unwrap();
+        connection.script("SELECT pg_sleep(0.05)").await.unwrap();
+        connection.recycle();
+    };
+    futures_util::future::join_all((0..64).map(call)).await;
+    assert!(proxy.connections() <= 16, "{} connections", proxy.connections());
 }

@@ -66,7 +66,7 @@ enum CaptureMode {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
-        let store = self.database.store()?;
+        let store = self.database.outbox_store()?;
         match self.broker.open(self.provision.then_some(&self.tuning.routing.destination))? {
             AnyBroker::Kafka(kafka) => self.serve(store, *kafka, pending()).await,
             AnyBroker::Amqp(amqp) => self.serve(store, *amqp, pending()).await,
@@ -123,8 +123,8 @@ impl Args {
         let _capture = match self.capture {
             CaptureMode::Poll => None,
             CaptureMode::Log => {
-                let (url, table) = (self.database.url()?, self.database.outbox()?.to_string());
-                Some(Capture::start(&url, &table, relay.nudger()).await?)
+                let (url, table) = (self.database.url()?, self.database.table());
+                Some(Capture::start(&url, table, relay.nudger()).await?)
             }
         };
         pending().await

@@ -24,10 +24,9 @@ pub struct Tuning {
     #[arg(long, env = "OUTBOX_RETRY_DELAY", value_name = "DURATION", value_parser = wait)]
     #[arg(default_value = shown(RetryPolicy::default().first_delay))]
     retry_delay: Duration,
-    /// The longest wait after a rejection
+    /// The longest wait after a rejection [default: 5m, or --retry-delay if that is longer]
     #[arg(long, env = "OUTBOX_MAX_RETRY_DELAY", value_name = "DURATION", value_parser = wait)]
-    #[arg(default_value = shown(RetryPolicy::default().max_delay))]
-    max_retry_delay: Duration,
+    max_retry_delay: Option<Duration>,
     /// Discard a dead event to history, so that its aggregate goes on with a gap
     #[arg(long, env = "OUTBOX_SKIP_DEAD")]
     skip_dead: bool,
@@ -47,12 +46,13 @@ pub struct Tuning {
 
 impl Tuning {
     pub fn config(&self) -> Config {
+        let default_max_delay = RetryPolicy::default().max_delay.max(self.retry_delay);
         Config {
             destination: self.routing.destination.clone(),
             retry: RetryPolicy {
                 max_attempts: self.max_attempts.get(),
                 first_delay: self.retry_delay,
-                max_delay: self.max_retry_delay,
+                max_delay: self.max_retry_delay.unwrap_or(default_max_delay),
                 skip_dead: self.skip_dead,
             },
             window_rows: self.window.get(),
