@@ -8,7 +8,9 @@ micromamba=(micromamba --no-rc --root-prefix "$cache/conda")
 conda_install() {
   local list=$cache/conda/$1.txt scratch=$cache/conda/scratch-$$
   have micromamba ||
-    die "TEST_SERVERS=latest needs micromamba on PATH; install it, or unset TEST_SERVERS"
+    die "the current servers (TEST_SERVERS=latest, .ci/run) need micromamba, which Debian 12 lacks." \
+      "It is one file: put it on PATH, as 'Micromamba Installation' at https://mamba.readthedocs.io" \
+      "describes. A plain scripts/test does not need it."
   [[ ! -f $list ]] || return 0
   say "installing $1"
   "${micromamba[@]}" create -qy -p "$scratch" --override-channels -c conda-forge "$1" >&2

@@ -1,16 +1,22 @@
 # shellcheck shell=bash disable=SC2154 # The variables come from scripts/servers.
 
 nats_version=v2.15.0
+# Debian's Go is too old to build it.
+nats_go_spec=go-nocgo=1.26
 nats_latest=$cache/nats-$nats_version/nats-server
 
 nats_install() {
   if ! latest; then
     apt_install nats-server
   elif [[ ! -x $nats_latest ]]; then
-    have go || die "TEST_SERVERS=latest needs Go 1.26 or later on PATH, to build NATS"
+    local toolchain=$cache/conda/go-$$
+    conda_install "$nats_go_spec"
+    conda_link "$nats_go_spec" "$toolchain"
     say "building NATS $nats_version"
     GOBIN=${nats_latest%/*} GOMODCACHE=$cache/go CGO_ENABLED=0 \
-      go install -modcacherw "github.com/nats-io/nats-server/v2@$nats_version"
+      env -u GOROOT "$toolchain/bin/go" install -modcacherw \
+      "github.com/nats-io/nats-server/v2@$nats_version"
+    rm -rf "$toolchain"
   fi
 }
 
