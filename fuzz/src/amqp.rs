@@ -14,6 +14,7 @@ pub const URL: Parser = Parser {
     examples: &[
         "amqp://guest:guest@localhost:5672/%2f?heartbeat=5&exchange=a&channel_max=9",
         "amqps://[::1]/?cacertfile=ca.pem&auth_mechanism=external&accept_unroutable=true",
+        "amqp://mq?management_url=https://mq:15671/rabbit&frame_max=8192",
         "12/p?a=s#s@é",
     ],
     property: |input| {

@@ -202,7 +202,12 @@ fn explain_refused_connection(settings: &Settings, error: &lapin::Error) -> Brok
                 AMQPScheme::AMQP => "use amqps:// if the port needs TLS",
                 AMQPScheme::AMQPS => "check that the port speaks TLS, and certfile",
             };
-            return BrokerError::Unavailable(format!("{why}; if this lasts, {hint}"));
+            // The server also hangs up on a mechanism that it does not offer.
+            let also = match settings.uri.query.auth_mechanism {
+                Some(_) => ", and check that the server offers auth_mechanism",
+                None => "",
+            };
+            return BrokerError::Unavailable(format!("{why}; if this lasts, {hint}{also}"));
         }
         ErrorKind::ParsingError(_) | ErrorKind::InvalidProtocolVersion(_) => {
             Some("check that the port speaks AMQP 0-9-1, and use amqps:// if it needs TLS")

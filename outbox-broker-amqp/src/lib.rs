@@ -9,6 +9,7 @@ mod diagnose;
 mod publish;
 mod settings;
 mod subscriber;
+mod takeover;
 mod tls;
 mod topology;
 mod wire;
@@ -52,7 +53,7 @@ impl Amqp {
 
     /// Sets an option: `exchange`, `accept_unroutable`, `username`, `password`, `auth_mechanism`,
     /// `cacertfile`, `certfile`, `keyfile`, `heartbeat`, `connection_timeout`, `connection_name`,
-    /// `frame_max` or `channel_max`. Any other is refused.
+    /// `frame_max`, `channel_max` or `management_url`. Any other is refused.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self, BrokerError> {
         self.settings.set(key, value)?;
         Ok(Self::new(self.settings))

@@ -13,13 +13,15 @@ use url::Url;
 
 const OPTIONS: &str = "exchange, accept_unroutable, username, password, auth_mechanism, \
     cacertfile, certfile, keyfile, heartbeat, connection_timeout, connection_name, frame_max, \
-    channel_max";
+    channel_max, management_url";
 
 /// Both sides give up on a silent peer after two or three of these.
 const HEARTBEAT_SECONDS: u16 = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// One to publish, one to probe, one to declare, and one that is still closing.
 pub(crate) const MIN_CHANNELS: u16 = 4;
+/// The least that AMQP allows. lapin would silently raise a lower limit.
+const MIN_FRAME_BYTES: u32 = 4_096;
 
 pub(crate) type Factory =
     Arc<dyn Fn() -> BoxFuture<'static, lapin::Result<lapin::Connection>> + Send + Sync>;
@@ -33,6 +35,7 @@ pub(crate) struct Settings {
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
     pub connection_name: String,
+    pub management_url: Option<Url>,
     pub exchange: ShortString,
     pub accept_unroutable: bool,
     pub provision: bool,
@@ -56,6 +59,9 @@ impl Settings {
         if url[url::Position::BeforePath..].contains('@') {
             return Err(invalid(&"an @ is out of place"));
         }
+        if url.host_str().is_some_and(|host| host.contains(',')) {
+            return Err(invalid(&"it names several hosts, not one node or a load balancer"));
+        }
         let options: Vec<_> = url.query_pairs().into_owned().collect();
         url.set_query(None);
         let mut uri = AMQPUri::from_str(url.as_str()).map_err(|error| invalid(&error))?;
@@ -64,8 +70,13 @@ impl Settings {
             uri.vhost = "/".into();
         }
         let mut settings = Self::new(uri);
-        for (key, value) in options {
-            settings.set(&key, &value)?;
+        for (key, value) in &options {
+            settings.set(key, value)?;
+            if options.iter().any(|other| other.0 == *key && other.1 != *value) {
+                return Err(BrokerError::Misconfigured(format!(
+                    "the RabbitMQ URL gives the option {key:?} two values; keep one"
+                )));
+            }
         }
         Ok(settings)
     }
@@ -79,6 +90,7 @@ impl Settings {
             cert_file: None,
             key_file: None,
             connection_name: "outbox".into(),
+            management_url: None,
             exchange: "outbox".into(),
             accept_unroutable: false,
             provision: false,
@@ -110,7 +122,7 @@ impl Settings {
     }
 
     pub fn connect_timeout(&self) -> Duration {
-        self.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT).min(CONNECT_TIMEOUT)
+        self.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT)
     }
 
     /// How messages name the server.
@@ -152,15 +164,30 @@ impl Settings {
                 0 => return refuse("cannot be 0: a dead consumer would keep its queue; remove it"),
                 seconds => query.heartbeat = Some(seconds),
             },
-            "connection_timeout" => {
-                query.connection_timeout = Some(parse(key, value, "a number of milliseconds")?);
-            }
+            "connection_timeout" => match parse(key, value, "a number of milliseconds")? {
+                0 => return refuse("cannot be 0: a silent server would be waited for for ever"),
+                milliseconds => query.connection_timeout = Some(milliseconds),
+            },
             "connection_name" => self.connection_name = value.into(),
-            "frame_max" => query.frame_max = Some(parse(key, value, "a number of bytes")?),
+            "frame_max" => match parse(key, value, "a number of bytes")? {
+                1..MIN_FRAME_BYTES => {
+                    return refuse(&format!("must be at least {MIN_FRAME_BYTES}"));
+                }
+                bytes => query.frame_max = Some(bytes),
+            },
             "channel_max" => match parse(key, value, "a number up to 65535")? {
                 1..MIN_CHANNELS => return refuse(&format!("must be at least {MIN_CHANNELS}")),
                 channels => query.channel_max = Some(channels),
             },
+            "management_url" => {
+                let expected = "http[s]://HOST:PORT, with no user, password or query";
+                let url: Url = parse(key, value, expected)?;
+                let is_bare = !value.contains(['@', '?', '#']);
+                if !is_bare || !matches!(url.scheme(), "http" | "https") {
+                    return refuse(&format!("must be {expected}"));
+                }
+                self.management_url = Some(url);
+            }
             _ => return refuse(&format!("is unknown; choose from {OPTIONS}")),
         }
         Ok(())

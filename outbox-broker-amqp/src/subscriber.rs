@@ -1,10 +1,13 @@
 //! Consuming one queue, as its only active consumer.
 
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::types::{DeliveryTag, FieldTable, ShortString};
@@ -12,16 +15,17 @@ use lapin::{Channel, Consumer, ErrorKind};
 use outbox_core::{BrokerError, Incoming, Subscriber};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::connection::{ACCESS_REFUSED, Connection, NOT_FOUND, RESOURCE_LOCKED, Refusal};
+use crate::connection::{ACCESS_REFUSED, Connection, NOT_FOUND, PRECONDITION_FAILED, Refusal};
 use crate::settings::{Settings, name};
-use crate::{topology, wire};
+use crate::{takeover, topology, wire};
 
 /// The thousand that a caller may hold, and some to keep them coming. It is the same for every
 /// subscriber: a quorum queue keeps its order only if a successor takes all that was given back.
 const PREFETCH: u16 = 1_280;
-const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
+/// Half of RabbitMQ 4's default delivery limit.
+const MANY_REDELIVERIES: i64 = 10;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// Reads a queue in order. Made by [`Amqp::subscribe`](crate::Amqp::subscribe).
@@ -45,6 +49,8 @@ struct Subscription {
     settings: Settings,
     queue: String,
     patterns: Vec<String>,
+    /// Tells a queue that is being declared anew from a name that is wrong.
+    has_existed: Arc<AtomicBool>,
 }
 
 /// The task of one connection. Dropping this makes it hand over.
@@ -55,7 +61,9 @@ struct Running {
 
 impl AmqpSubscriber {
     pub(crate) fn new(settings: Settings, queue: String) -> Self {
-        Self { subscription: Subscription { settings, queue, patterns: Vec::new() }, running: None }
+        let subscription =
+            Subscription { settings, queue, patterns: Vec::new(), has_existed: Arc::default() };
+        Self { subscription, running: None }
     }
 
     /// On connecting, binds the queue to the exchange for routing keys that match `pattern`, such
@@ -149,7 +157,6 @@ impl Subscription {
             return Err(BrokerError::Misconfigured("the queue's name is empty; give one".into()));
         }
         let queue = name("the queue's name", &self.queue)?;
-        let lock = name("the queue's name with \".lock\"", &format!("{queue}.lock"))?;
         let refused = |refusal| self.explain(refusal);
         if !self.patterns.is_empty() {
             topology::ensure_exchange(connection).await?.map_err(refused)?;
@@ -160,45 +167,20 @@ impl Subscription {
                 .await?
                 .map_err(refused)?;
         }
-        if !self.try_lock(connection, &queue, &lock).await? {
-            tracing::info!(queue = self.queue, "standing by: the queue has another consumer");
-            while !self.try_lock(connection, &queue, &lock).await? {
-                sleep(STANDBY_INTERVAL).await;
-            }
-        }
+        topology::count(connection, &queue).await?.map_err(refused)?;
+        self.has_existed.store(true, Ordering::Relaxed);
+        takeover::wait_for_turn(connection, &self.queue).await?.map_err(refused)?;
         let channel = connection.channel().await?;
         let consume = async {
             channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
+            // This is the default priority. Naming it makes a stream refuse, and no other queue.
+            let mut arguments = FieldTable::default();
+            arguments.insert("x-priority".into(), 0.into());
             let options = BasicConsumeOptions::default();
-            channel
-                .basic_consume(queue, ShortString::default(), options, FieldTable::default())
-                .await
+            channel.basic_consume(queue, ShortString::default(), options, arguments).await
         };
         let consumer = connection.ask(consume).await?.map_err(refused)?;
         Ok((channel, consumer))
-    }
-
-    /// Quorum queues ignore a consumer's `exclusive` flag, so the lock is a queue of its own.
-    async fn try_lock(
-        &self,
-        connection: &Connection,
-        queue: &ShortString,
-        lock: &ShortString,
-    ) -> Result<bool, BrokerError> {
-        let is_free = async || match topology::count_consumers(connection, queue).await? {
-            Ok(consumers) => Ok(consumers == 0),
-            Err(refusal) => Err(self.explain(refusal)),
-        };
-        // Looking first spares the server's log an error for each failed attempt.
-        if !is_free().await? {
-            return Ok(false);
-        }
-        match topology::lock(connection, lock).await? {
-            // A dead owner's lock can go before its messages are back. Its consumer goes with them.
-            Ok(()) => is_free().await,
-            Err(refusal) if refusal.code == RESOURCE_LOCKED => Ok(false),
-            Err(refusal) => Err(self.explain(refusal)),
-        }
     }
 
     /// Passes deliveries on, until the server stops them.
@@ -209,9 +191,11 @@ impl Subscription {
         deliver: &UnboundedSender<(AmqpReceipt, Incoming)>,
         acknowledge: UnboundedSender<DeliveryTag>,
     ) -> BrokerError {
+        let mut warned = false;
         let why = loop {
             match consumer.next().await {
                 Some(Ok(delivery)) => {
+                    warned = warned || self.warn_of_redeliveries(&delivery);
                     let receipt =
                         AmqpReceipt { tag: delivery.delivery_tag, connection: acknowledge.clone() };
                     // If the caller has left, the acknowledging side ends the connection.
@@ -221,9 +205,11 @@ impl Subscription {
                     // Each new try would count against the delivery limit of every message that
                     // was fetched with it, until the server dropped them all.
                     return BrokerError::Misconfigured(format!(
-                        "a message in the queue {:?} has a routing key, property or header name \
-                         that is not UTF-8; remove it before starting this consumer again",
-                        self.queue
+                        "a message in the queue {queue:?} has a routing key, property or header name \
+                         that is not UTF-8; before starting this consumer again, move it aside \
+                         with `python3 move_unreadable.py AMQP_URL {queue:?}` (that script is in \
+                         the crate outbox-broker-amqp)",
+                        queue = self.queue
                     ));
                 }
                 Some(Err(error)) => match Refusal::of(&error) {
@@ -236,12 +222,34 @@ impl Subscription {
         BrokerError::Unavailable(format!("stopped reading the queue {:?}: {why}", self.queue))
     }
 
+    /// AMQP does not tell a queue's delivery limit, so this is all that can be done about it.
+    fn warn_of_redeliveries(&self, delivery: &Delivery) -> bool {
+        let redeliveries = wire::number(&delivery.properties, "x-delivery-count").unwrap_or(0);
+        if redeliveries >= MANY_REDELIVERIES {
+            tracing::warn!(
+                queue = self.queue,
+                redeliveries,
+                "a message keeps coming back, and RabbitMQ drops it at the queue's delivery-limit \
+                 (20 by default); unless `bind` created the queue, raise that limit now"
+            );
+        }
+        redeliveries >= MANY_REDELIVERIES
+    }
+
     fn explain(&self, refusal: Refusal) -> BrokerError {
         let why = format!("cannot read the queue {:?}: {refusal}", self.queue);
+        let may_appear = !self.patterns.is_empty() || self.has_existed.load(Ordering::Relaxed);
         match refusal.code {
             // The same code stands for a queue whose node is down.
-            NOT_FOUND if refusal.text.contains("no queue") && self.patterns.is_empty() => {
+            NOT_FOUND if refusal.text.contains("no queue") && !may_appear => {
                 BrokerError::Misconfigured(format!("{why}; create it, or subscribe with `bind`"))
+            }
+            PRECONDITION_FAILED if refusal.text.contains("rabbit_stream_queue") => {
+                BrokerError::Misconfigured(format!(
+                    "the queue {:?} is a stream, in which RabbitMQ keeps no position, so every \
+                     reconnect would skip messages; subscribe to a quorum queue",
+                    self.queue
+                ))
             }
             // The same code stands for another client's exclusive consumer.
             ACCESS_REFUSED if !refusal.text.contains("exclusive use") => {

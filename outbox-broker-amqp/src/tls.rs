@@ -2,12 +2,15 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 
-use lapin::tcp::{RustlsConnector, RustlsConnectorConfig};
+use lapin::tcp::RustlsConnector;
 use lapin::uri::AMQPScheme;
 use outbox_core::BrokerError;
+use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
 
 use crate::settings::Settings;
 
@@ -16,21 +19,19 @@ pub(crate) fn connector(settings: &Settings) -> Result<Option<RustlsConnector>, 
     if settings.uri.scheme != AMQPScheme::AMQPS {
         return Ok(None);
     }
-    let trusting = match &settings.ca_file {
-        Some(path) => {
-            let mut config = RustlsConnectorConfig::default();
-            let added = config.add_root_certificates(certificates("cacertfile", path)?);
-            added.map_err(|error| unreadable("cacertfile", path, error))?;
-            config
-        }
-        None => RustlsConnectorConfig::new_with_native_certs().map_err(|error| {
-            BrokerError::Misconfigured(format!(
-                "cannot load the system's certificate authorities ({error}); set cacertfile"
-            ))
-        })?,
+    let failed = |error: rustls::Error| {
+        BrokerError::Misconfigured(format!(
+            "cannot set up TLS for RabbitMQ ({error}); check cacertfile, certfile and keyfile"
+        ))
     };
-    let connector = match (&settings.cert_file, &settings.key_file) {
-        (None, None) => trusting.connector_with_no_client_auth(),
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(authorities(settings)?);
+    let trusting = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(failed)?
+        .with_root_certificates(roots);
+    let config = match (&settings.cert_file, &settings.key_file) {
+        (None, None) => trusting.with_no_client_auth(),
         (None, Some(_)) => {
             let why = "the RabbitMQ option keyfile needs certfile as well";
             return Err(BrokerError::Misconfigured(why.into()));
@@ -40,14 +41,32 @@ pub(crate) fn connector(settings: &Settings) -> Result<Option<RustlsConnector>, 
             let key_file = key_file.as_ref().unwrap_or(cert_file);
             let key = PrivateKeyDer::from_pem_slice(&read("keyfile", key_file)?)
                 .map_err(|_| unreadable("keyfile", key_file, "no unencrypted PEM key in it"))?;
-            trusting.connector_with_single_cert(chain, key)
+            trusting.with_client_auth_cert(chain, key).map_err(failed)?
         }
     };
-    connector.map(Some).map_err(|error| {
-        BrokerError::Misconfigured(format!(
-            "cannot set up TLS for RabbitMQ ({error}); check cacertfile, certfile and keyfile"
-        ))
-    })
+    Ok(Some(config.into()))
+}
+
+/// The program's own choice, or else ring. Left to choose, rustls panics when two providers are
+/// linked, and lapin installs one for the whole process.
+#[allow(deprecated, reason = "ring is the one provider that we link")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    CryptoProvider::get_default().cloned().unwrap_or_else(|| ring::default_provider().into())
+}
+
+/// Those in `cacertfile` alone, or else the system's. It blocks.
+pub(crate) fn authorities(
+    settings: &Settings,
+) -> Result<Vec<CertificateDer<'static>>, BrokerError> {
+    if let Some(path) = &settings.ca_file {
+        return certificates("cacertfile", path);
+    }
+    let system = rustls_native_certs::load_native_certs().certs;
+    if system.is_empty() {
+        let why = "the system has no certificate authorities; set the RabbitMQ option cacertfile";
+        return Err(BrokerError::Misconfigured(why.into()));
+    }
+    Ok(system)
 }
 
 fn certificates(option: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, BrokerError> {

@@ -8,7 +8,15 @@ use outbox_core::BrokerError;
 use crate::connection::{Connection, NOT_FOUND, Refusal};
 
 /// The server's answer, unless the connection failed.
-type Answer<T> = Result<Result<T, Refusal>, BrokerError>;
+pub(crate) type Answer<T> = Result<Result<T, Refusal>, BrokerError>;
+
+/// What a queue reports of itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Counts {
+    /// Messages that no consumer holds.
+    pub ready: u32,
+    pub consumers: u32,
+}
 
 pub(crate) async fn ensure_exchange(connection: &Connection) -> Answer<()> {
     match find_exchange(connection).await? {
@@ -25,7 +33,7 @@ pub(crate) async fn find_exchange(connection: &Connection) -> Answer<()> {
     declare_exchange(connection, true).await
 }
 
-async fn declare_exchange(connection: &Connection, passive: bool) -> Answer<()> {
+pub(crate) async fn declare_exchange(connection: &Connection, passive: bool) -> Answer<()> {
     let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
     let (channel, name) = (connection.channel().await?, connection.settings.exchange.clone());
     let kind = ExchangeKind::Topic;
@@ -33,7 +41,7 @@ async fn declare_exchange(connection: &Connection, passive: bool) -> Answer<()> 
 }
 
 pub(crate) async fn ensure_queue(connection: &Connection, queue: &ShortString) -> Answer<()> {
-    let mut answer = count_consumers(connection, queue).await?;
+    let mut answer = count(connection, queue).await?;
     if answer.as_ref().is_err_and(|refusal| refusal.code == NOT_FOUND) {
         let mut arguments = of_type("quorum");
         arguments.insert("x-single-active-consumer".into(), true.into());
@@ -58,7 +66,7 @@ pub(crate) async fn bind(
         .await
 }
 
-pub(crate) async fn count_consumers(connection: &Connection, queue: &ShortString) -> Answer<u32> {
+pub(crate) async fn count(connection: &Connection, queue: &ShortString) -> Answer<Counts> {
     let passive = QueueDeclareOptions { passive: true, ..Default::default() };
     declare_queue(connection, queue, passive, FieldTable::default()).await
 }
@@ -69,16 +77,16 @@ pub(crate) async fn lock(connection: &Connection, name: &ShortString) -> Answer<
     Ok(declare_queue(connection, name, exclusive, of_type("classic")).await?.map(drop))
 }
 
-/// Answers with the queue's number of consumers.
 async fn declare_queue(
     connection: &Connection,
     queue: &ShortString,
     options: QueueDeclareOptions,
     arguments: FieldTable,
-) -> Answer<u32> {
+) -> Answer<Counts> {
     let channel = connection.channel().await?;
     let answer = connection.ask(channel.queue_declare(queue.clone(), options, arguments)).await?;
-    Ok(answer.map(|declared| declared.consumer_count()))
+    Ok(answer
+        .map(|found| Counts { ready: found.message_count(), consumers: found.consumer_count() }))
 }
 
 fn of_type(queue_type: &str) -> FieldTable {

@@ -1,12 +1,19 @@
 //! How an event looks as an AMQP message, in both directions.
 
+use std::time::SystemTime;
+
 use lapin::BasicProperties;
 use lapin::message::Delivery;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use outbox_core::limits::MAX_PAYLOAD_BYTES;
-use outbox_core::{Incoming, InvalidEvent, Outgoing, Payload};
+use outbox_core::{Incoming, InvalidEvent, Outgoing, Payload, Timestamp};
 
 const ATTRIBUTE_PREFIX: &str = "ce-";
+/// When the relay sent the message, in milliseconds. RabbitMQ does not say when it stored one, and
+/// other producers may fill the `timestamp` property with the time of the event.
+const SENT_AT: &str = "x-outbox-sent-ms";
+/// When the server received the message, if it is set up to add this.
+const RECEIVED_AT: &str = "timestamp_in_ms";
 const PERSISTENT: u8 = 2;
 /// Framing (8), class, weight and body size (12), flags (2), delivery mode (1), and the lengths of
 /// the table (4), the id (1) and the content type (1).
@@ -44,6 +51,9 @@ pub(crate) fn encode(message: &Outgoing) -> Result<Encoded, String> {
     for (name, value) in message.attributes() {
         add([ATTRIBUTE_PREFIX, name].concat().into(), value.into_owned().into());
     }
+    let now = Timestamp::from(SystemTime::now()).as_micros() / 1_000;
+    header_frame_bytes += HEADER_OVERHEAD + SENT_AT.len() + size_of_val(&now);
+    headers.insert(SENT_AT.into(), AMQPValue::LongLongInt(now));
     let mut properties = BasicProperties::default()
         .with_delivery_mode(PERSISTENT)
         .with_message_id(id.clone())
@@ -65,14 +75,16 @@ pub(crate) fn short_string(what: &str, text: &str) -> Result<ShortString, String
 
 pub(crate) fn decode(delivery: Delivery) -> Incoming {
     let properties = &delivery.properties;
+    let stored_at = [RECEIVED_AT, SENT_AT].into_iter().find_map(|name| number(properties, name));
     let mut incoming = Incoming {
+        stored_at: stored_at.map(|millis| Timestamp::from_micros(millis.saturating_mul(1_000))),
         destination: delivery.routing_key.into(),
         content_type: properties.content_type().as_ref().map(ShortString::to_string),
         body: Payload::Bytes(delivery.data),
         ..Incoming::default()
     };
     for (name, value) in properties.headers().iter().flatten() {
-        if let Some(value) = text(value) {
+        if let Some(value) = text(value).filter(|_| name.as_str() != SENT_AT) {
             incoming.add_header(ATTRIBUTE_PREFIX, name.as_str(), value);
         }
     }
@@ -88,6 +100,11 @@ pub(crate) fn decode(delivery: Delivery) -> Incoming {
         }
     }
     incoming
+}
+
+/// A header that holds a 64-bit integer. A writer's own headers are text, so never count.
+pub(crate) fn number(properties: &BasicProperties, name: &str) -> Option<i64> {
+    properties.headers().as_ref()?.inner().get(name)?.as_long_long_int()
 }
 
 /// A header's value as text. Tables, arrays and voids have none.

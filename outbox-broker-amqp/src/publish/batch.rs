@@ -158,8 +158,9 @@ impl Experience {
                 self.largest_confirmed_body = 0;
                 Verdict::Resend(Company::Alone)
             }
+            // The server announces no size limit, and another node's may be higher.
             PRECONDITION_FAILED => Verdict::Final(Outcome::Rejected {
-                permanent: true,
+                permanent: false,
                 why: format!("{refusal}; change the event, or the server's limit"),
             }),
             _ => Verdict::Final(Outcome::Unknown(refusal.to_string())),

@@ -4,9 +4,8 @@ use outbox_testkit::conformance::broker::{Fixture, deliver, message, within_a_mi
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::fixture::with_rabbit;
+use crate::fixture::{PYTHON, with_rabbit};
 
-const PYTHON: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/python");
 const READER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cloudevents/read.py");
 
 #[tokio::test(flavor = "multi_thread")]

@@ -28,6 +28,8 @@ async fn a_private_ca_and_a_client_certificate_carry_a_message_both_ways() {
         let amqp = with_files(rabbit.adapter(&tls_url()), &[CA, CERT, KEY]);
         assert_eq!(amqp.publish(&message(&rabbit.name, 1)).await, Outcome::Acked);
         assert_eq!(next(&mut amqp.subscribe(&rabbit.name)).await.1.attribute("id"), Some("e1"));
+        // That choice is the program's, which could not make it after ours.
+        assert!(rustls::crypto::CryptoProvider::get_default().is_none());
     })
     .await;
 }
@@ -70,6 +72,12 @@ async fn the_wrong_scheme_for_a_port_is_explained() {
     assert_advises(Amqp::from_url(plain.as_str()).unwrap(), "amqps://").await;
     let amqp = with_files(Amqp::from_url(tls.as_str()).unwrap(), &[CA]);
     assert_advises(amqp, "speaks TLS").await;
+}
+
+#[tokio::test]
+async fn a_mechanism_that_the_server_does_not_offer_is_named() {
+    let amqp = Amqp::from_url(shared_url().as_str()).unwrap().set("auth_mechanism", "external");
+    assert_advises(amqp.unwrap(), "auth_mechanism").await;
 }
 
 #[tokio::test]
@@ -125,12 +133,33 @@ fn bad_urls_and_options_are_refused_without_quoting_a_password() {
         ("delivery_mode", "1"),
         ("heartbeat", "0"),
         ("channel_max", "1"),
+        ("frame_max", "512"),
+        ("connection_timeout", "0"),
+        ("verify", "verify_none"),
+        ("management_url", "localhost:15672"),
+        ("management_url", "http://localhost/?password=secret"),
         ("accept_unroutable", "secret"),
         ("cacertfile", "ca.pem"),
     ] {
         assert_misconfigured(Amqp::from_url("amqp://localhost").unwrap().set(key, value), key);
         assert_misconfigured(Amqp::from_url(&format!("amqp://localhost?{key}={value}")), key);
     }
+}
+
+#[test]
+fn a_url_with_two_hosts_or_two_values_for_an_option_is_refused() {
+    assert_misconfigured(Amqp::from_url("amqp://user:secret@one,two:5672"), "several hosts");
+    let twice = "amqps://localhost?cacertfile=a.pem&cacertfile=b.pem";
+    assert_misconfigured(Amqp::from_url(twice), "\"cacertfile\" two values");
+}
+
+#[tokio::test]
+async fn a_connection_timeout_above_the_default_is_honoured() {
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("amqp://{}?connection_timeout=9000", silent.local_addr().unwrap());
+    let started = std::time::Instant::now();
+    assert_advises(Amqp::from_url(&url).unwrap(), "does not answer").await;
+    assert!(started.elapsed().as_millis() >= 9_000);
 }
 
 #[tokio::test]

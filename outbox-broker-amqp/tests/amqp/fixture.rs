@@ -1,5 +1,6 @@
 //! One test's exchange and queues.
 
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
@@ -7,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::join_all;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
-use lapin::{Channel, Connection, ExchangeKind};
+use lapin::{BasicProperties, Channel, Connection, ExchangeKind, PublisherConfirm};
 use outbox_broker_amqp::{Amqp, AmqpReceipt, AmqpSubscriber};
 use outbox_core::limits::MAX_PAYLOAD_BYTES;
 use outbox_core::{Broker, BrokerError, Incoming, Outcome, Outgoing, Subscriber};
@@ -20,6 +21,8 @@ pub fn variable(name: &str) -> String {
     std::env::var(name)
         .unwrap_or_else(|_| panic!("{name} is not set; run the tests with scripts/test"))
 }
+
+pub const PYTHON: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/python");
 
 pub fn shared_url() -> Url {
     variable("TEST_AMQP_URL").parse().unwrap()
@@ -69,7 +72,7 @@ impl<const QUORUM: bool> Rabbit<QUORUM> {
     /// Creates a queue, bound for the routing key of the same name.
     pub async fn create_queue(&self, queue: &str, extra: &[(&str, AMQPValue)]) {
         let kind = ("x-queue-type", text(if QUORUM { "quorum" } else { "classic" }));
-        let arguments = table(&[extra, &[kind]].concat());
+        let arguments = table(&[&[kind], extra].concat());
         let durable = QueueDeclareOptions { durable: true, ..Default::default() };
         self.admin.queue_declare(queue.into(), durable, arguments).await.unwrap();
         let (exchange, none) = (self.name.as_str().into(), FieldTable::default());
@@ -84,6 +87,30 @@ impl<const QUORUM: bool> Rabbit<QUORUM> {
         let found = self.admin.queue_declare(queue.into(), passive, FieldTable::default());
         let found = found.await.unwrap();
         (found.message_count(), found.consumer_count())
+    }
+
+    /// Stores messages in `queue`, in order, whose bodies are the numbers.
+    pub async fn fill(&self, queue: &str, numbers: Range<u32>) {
+        self.admin.confirm_select(Default::default()).await.unwrap();
+        let mut confirms = Vec::new();
+        for number in numbers {
+            let persistent = BasicProperties::default().with_delivery_mode(2);
+            confirms.push(self.send(queue, number.to_string().as_bytes(), persistent).await);
+        }
+        for confirm in within_a_minute("confirms", join_all(confirms)).await {
+            assert!(confirm.unwrap().is_ack());
+        }
+    }
+
+    /// Publishes as another producer would.
+    pub async fn send(
+        &self,
+        queue: &str,
+        body: &[u8],
+        properties: BasicProperties,
+    ) -> PublisherConfirm {
+        let (exchange, key) = ("".into(), queue.into());
+        self.admin.basic_publish(exchange, key, Default::default(), body, properties).await.unwrap()
     }
 
     pub fn adapter(&self, url: &Url) -> Amqp {
@@ -127,7 +154,8 @@ impl<const QUORUM: bool> Fixture for Rabbit<QUORUM> {
         for _ in 0..ready {
             let (receipt, found) = next(&mut subscriber).await;
             subscriber.acknowledge(receipt);
-            stored.push(found);
+            // The suite compares whole messages, and cannot know the time.
+            stored.push(Incoming { stored_at: None, ..found });
         }
         subscriber.close().await;
         stored
@@ -197,7 +225,7 @@ pub fn table(entries: &[(&str, AMQPValue)]) -> FieldTable {
     table
 }
 
-pub fn messages(destination: &str, numbers: std::ops::Range<i64>) -> Vec<Outgoing> {
+pub fn messages(destination: &str, numbers: Range<i64>) -> Vec<Outgoing> {
     numbers.map(|number| broker::message(destination, number)).collect()
 }
 
@@ -207,6 +235,31 @@ pub async fn publish_all(amqp: &Amqp, messages: &[Outgoing]) -> Vec<Outcome> {
 
 pub async fn next(subscriber: &mut AmqpSubscriber) -> (AmqpReceipt, Incoming) {
     within_a_minute("a message", subscriber.receive()).await.unwrap()
+}
+
+/// Like the consumer loop, it goes on for as long as waiting may help.
+pub async fn patiently(
+    subscriber: &mut AmqpSubscriber,
+) -> Result<(AmqpReceipt, Incoming), BrokerError> {
+    loop {
+        match subscriber.receive().await {
+            Err(BrokerError::Unavailable(why)) => eprintln!("{why}"),
+            other => return other,
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// Receives what [`Rabbit::fill`] stored, and acknowledges the numbers below `done`.
+pub async fn expect(subscriber: &mut AmqpSubscriber, numbers: Range<u32>, done: u32) {
+    for number in numbers {
+        let received = within_a_minute(&format!("message {number}"), patiently(subscriber)).await;
+        let (receipt, found) = received.unwrap();
+        assert_eq!(String::from_utf8_lossy(found.body.as_bytes()), number.to_string());
+        if number < done {
+            subscriber.acknowledge(receipt);
+        }
+    }
 }
 
 pub async fn eventually(what: &str, condition: impl AsyncFn() -> bool) {

@@ -1,11 +1,15 @@
 //! The adapter against a real RabbitMQ.
 
 mod cloudevents;
+mod cluster;
 mod connecting;
+mod diagnosing;
 mod fixture;
 mod own_node;
+mod private_servers;
 mod publishing;
 mod subscribing;
+mod unreadable;
 
 mod broker {
     outbox_testkit::broker_conformance!(crate::fixture::Rabbit);

@@ -1,12 +1,10 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable};
-use outbox_core::{BrokerError, Subscriber};
+use outbox_core::{BrokerError, Subscriber, Timestamp};
 use outbox_testkit::Outage;
 use outbox_testkit::conformance::broker::{Fixture, deliver, message, run, within_a_minute};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use crate::fixture::*;
@@ -79,6 +77,24 @@ async fn bind_makes_a_queue_that_keeps_a_message_through_any_number_of_reconnect
 }
 
 #[tokio::test]
+async fn redeliveries_are_reported_well_before_the_default_limit_drops_a_message() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+    let _logging = tracing::subscriber::set_default(logger);
+    run(async |rabbit: &Rabbit<true>| {
+        rabbit.fill(&rabbit.name, 0..1).await;
+        for redeliveries in 0..=10 {
+            let mut subscriber = rabbit.broker().subscribe(&rabbit.name);
+            expect(&mut subscriber, 0..1, 0).await;
+            subscriber.close().await;
+            let reported = std::fs::read_to_string(&log).unwrap().contains("delivery-limit");
+            assert_eq!(reported, redeliveries == 10);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn bind_leaves_an_existing_queue_as_it_was_declared() {
     with_rabbit(async |rabbit| {
         let (amqp, sent) = (rabbit.broker(), message("order.paid", 1));
@@ -90,20 +106,12 @@ async fn bind_leaves_an_existing_queue_as_it_was_declared() {
 }
 
 #[tokio::test]
-async fn a_queue_that_is_missing_or_deleted_is_reported() {
+async fn a_queue_that_was_never_there_is_misconfigured() {
     with_rabbit(async |rabbit| {
         let (amqp, queue) = (rabbit.broker(), rabbit.queue_name("later"));
         assert_misconfigured(amqp.subscribe("").receive().await, "empty");
         assert_misconfigured(amqp.subscribe("q".repeat(256)).receive().await, "255");
-        let mut subscriber = amqp.subscribe(&queue);
-        assert_misconfigured(subscriber.receive().await, "create it");
-
-        rabbit.create_queue(&queue, &[]).await;
-        deliver(&amqp, &message(&queue, 1)).await;
-        next(&mut subscriber).await;
-        rabbit.admin.queue_delete(queue.into(), Default::default()).await.unwrap();
-        let ended = within_a_minute("the end", subscriber.receive()).await;
-        assert!(matches!(ended, Err(BrokerError::Unavailable(_))), "{ended:?}");
+        assert_misconfigured(amqp.subscribe(&queue).receive().await, "create it");
     })
     .await;
 }
@@ -120,12 +128,7 @@ async fn a_foreign_producers_messages_arrive_with_what_can_be_read_of_them() {
         ]);
         let full = BasicProperties::default().with_message_id("m1".into()).with_headers(headers);
         for properties in [BasicProperties::default(), full] {
-            let (exchange, key) = ("".into(), rabbit.name.as_str().into());
-            rabbit
-                .admin
-                .basic_publish(exchange, key, Default::default(), &[], properties)
-                .await
-                .unwrap();
+            rabbit.send(&rabbit.name, &[], properties).await;
         }
         let mut subscriber = rabbit.broker().subscribe(&rabbit.name);
         let (_, bare) = next(&mut subscriber).await;
@@ -142,56 +145,60 @@ async fn a_foreign_producers_messages_arrive_with_what_can_be_read_of_them() {
     .await;
 }
 
-/// Publishes a message with a header name that is not UTF-8, which lapin cannot be made to write.
-async fn publish_unreadable(rabbit: &Rabbit<true>, queue: &str) {
-    const NAME: &str = "to-be-spoilt";
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let amqp = rabbit.through(listener.local_addr().unwrap().port());
-    let spoil = async {
-        let (mut from_client, mut to_client) = listener.accept().await?.0.into_split();
-        let (mut from_server, mut to_server) =
-            TcpStream::connect(address(&rabbit.url)).await?.into_split();
-        tokio::spawn(async move { copy(&mut from_server, &mut to_client).await });
-        let mut bytes = Vec::with_capacity(65_536);
-        while from_client.read_buf(&mut bytes).await? > 0 {
-            if let Some(at) = bytes.windows(NAME.len()).position(|part| part == NAME.as_bytes()) {
-                bytes[at] = 0xff;
-            }
-            to_server.write_all(&bytes).await?;
-            bytes.clear();
-        }
-        std::io::Result::Ok(())
-    };
-    let mut sent = message(queue, 9);
-    sent.envelope.headers.push((NAME.into(), "value".into()));
-    tokio::select! {
-        () = deliver(&amqp, &sent) => {}
-        ended = spoil => panic!("{ended:?}"),
+async fn resumes_on_a_new_queue<const QUORUM: bool>(rabbit: &Rabbit<QUORUM>) {
+    let mut subscriber = rabbit.broker().subscribe(&rabbit.name);
+    rabbit.fill(&rabbit.name, 0..1).await;
+    expect(&mut subscriber, 0..1, 0).await;
+    rabbit.admin.queue_delete(rabbit.name.as_str().into(), Default::default()).await.unwrap();
+    // First the consumer is cancelled, and then the queue is missing.
+    for _ in 0..2 {
+        let ended = within_a_minute("an error", subscriber.receive()).await;
+        assert!(matches!(ended, Err(BrokerError::Unavailable(_))), "{ended:?}");
     }
+    rabbit.create_queue(&rabbit.name, &[]).await;
+    rabbit.fill(&rabbit.name, 1..4).await;
+    expect(&mut subscriber, 1..4, 4).await;
 }
 
 #[tokio::test]
-async fn an_unreadable_message_does_not_use_up_its_neighbours_delivery_limit() {
-    run(async |rabbit: &Rabbit<true>| {
-        let (amqp, queue) = (rabbit.broker(), rabbit.queue_name("limited"));
-        rabbit.create_queue(&queue, &[("x-delivery-limit", 5.into())]).await;
-        deliver(&amqp, &message(&queue, 1)).await;
-        publish_unreadable(rabbit, &queue).await;
-        deliver(&amqp, &message(&queue, 2)).await;
+async fn a_subscriber_waits_for_a_deleted_queue_to_be_declared_again() {
+    tokio::join!(run(resumes_on_a_new_queue::<false>), run(resumes_on_a_new_queue::<true>));
+}
 
-        // Like the consumer loop, this goes on for as long as waiting may help.
-        let mut subscriber = amqp.subscribe(&queue);
-        let ended = within_a_minute("the subscriber to give up", async {
-            loop {
-                match subscriber.receive().await {
-                    Err(BrokerError::Unavailable(why)) => eprintln!("{why}"),
-                    Err(error) => break error,
-                    Ok(_) => {}
-                }
-            }
-        });
-        assert_misconfigured::<()>(Err(ended.await), "not UTF-8");
-        eventually("all three are back", async || rabbit.count(&queue).await.0 == 3).await;
+#[tokio::test]
+async fn a_stream_is_refused() {
+    with_rabbit(async |rabbit| {
+        let stream = rabbit.queue_name("stream");
+        rabbit.create_queue(&stream, &[("x-queue-type", text("stream"))]).await;
+        let mut subscriber = rabbit.broker().subscribe(&stream);
+        let ended = within_a_minute("a refusal", patiently(&mut subscriber)).await;
+        assert_misconfigured(ended, "is a stream");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn stored_at_is_the_servers_stamp_or_the_relays_and_never_the_events_time() {
+    run(async |rabbit: &Rabbit<true>| {
+        let now = || Timestamp::from(SystemTime::now()).as_micros() / 1_000;
+        let mut subscriber = rabbit.broker().subscribe(&rabbit.name);
+        let mut sent = message(&rabbit.name, 1);
+        sent.envelope.headers = vec![("timestamp_in_ms".into(), "5".into())];
+        let before = now();
+        deliver(&rabbit.broker(), &sent).await;
+        let after = now();
+        let (_, ours) = next(&mut subscriber).await;
+        assert!((before..=after).contains(&(ours.stored_at.unwrap().as_micros() / 1_000)));
+        assert_eq!(ours.header("x-outbox-sent-ms"), None);
+
+        let both = table(&[("timestamp_in_ms", 7_i64.into()), ("x-outbox-sent-ms", 6_i64.into())]);
+        for (properties, expected) in [
+            (BasicProperties::default().with_timestamp(1_700_000_000), None),
+            (BasicProperties::default().with_headers(both), Some(Timestamp::from_micros(7_000))),
+        ] {
+            rabbit.send(&rabbit.name, &[], properties).await;
+            assert_eq!(next(&mut subscriber).await.1.stored_at, expected);
+        }
     })
     .await;
 }
