@@ -40,7 +40,9 @@ impl Service {
         inbox.migrate(pool.clone()).await?;
 
         let relay = Relay::builder(store, broker.clone()).start().await?;
-        let consumer = handlers(Consumer::new(inbox.store(pool.clone())).emit_to(outbox));
+        // The broker gives every service every event, and most are for the others.
+        let consumer = Consumer::new(inbox.store(pool.clone())).ignore_unhandled();
+        let consumer = handlers(consumer.emit_to(outbox));
         let (stop, stopped) = oneshot::channel();
         let consuming = tokio::spawn(consumer.run(broker.subscribe(name), stopped));
         Ok(Self { pool, relay, stop, consuming })

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use outbox_core::inbox::{
-    AggregateKey, Begun, InboxError, InboxStore, InboxTransaction, Parked, Parking, Setback,
+    AggregateKey, Begun, Cause, InboxError, InboxStore, InboxTransaction, Parked, Parking, Setback,
     Version,
 };
 use tokio::time::{Instant, timeout};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
-use crate::consumer::Delivery;
+use crate::consumer::{Delivery, Unhandled};
 use crate::failure::Kind;
 use crate::handler::Route;
 use crate::metadata::version;
@@ -32,17 +32,25 @@ impl<S: InboxStore> Consumer<S> {
         delivery: &Delivery,
         ending: Ending,
     ) -> Result<Option<Outcome>, Failure> {
-        let key = delivery.metadata.key()?;
-        let Some(route) = self.route(delivery, self.settings.park_unhandled)? else {
+        let unhandled = self.unhandled(delivery);
+        if let (Some(fate), Some(event_type)) = (unhandled, &delivery.metadata.event_type) {
+            self.meter.unhandled(event_type, fate);
+        }
+        if unhandled == Some(Unhandled::Ignore) {
             return Ok(Some(Outcome::Ignored));
-        };
-        let begin = self.store.begin(key, &delivery.aggregate, self.patience());
+        }
+        let key = delivery.metadata.key()?;
+        if unhandled == Some(Unhandled::Keep) {
+            return self.park(delivery, Cause::Unhandled).await;
+        }
+        let (route, stored_at) = (self.route(delivery)?, delivery.message.stored_at);
+        let begin = self.store.begin(key, stored_at, &delivery.aggregate, self.patience());
         match self.in_time(begin).await.map_err(Failure::outage)? {
             Begun::First(transaction) => {
                 self.apply(transaction, route, delivery, ending).await.map(Some)
             }
             Begun::Duplicate => Ok(Some(Outcome::Duplicate)),
-            Begun::Held => self.park(delivery, None).await,
+            Begun::Held | Begun::TooOld => self.park(delivery, Cause::NotBegun).await,
         }
     }
 
@@ -59,7 +67,18 @@ impl<S: InboxStore> Consumer<S> {
             let Some((transaction, head)) = resume.map_err(Failure::outage)? else {
                 return Ok(None);
             };
-            let delivery = self.examine(head.message);
+            let delivery = match head.message {
+                Ok(message) => self.examine(message),
+                Err(error) => {
+                    let _ = self.in_time(transaction.roll_back()).await;
+                    let failure = Failure::of_reading(error);
+                    self.note(&failure);
+                    break (head.row, head.attempts, failure, Span::current());
+                }
+            };
+            if head.was_kept && self.passes_over(&delivery) {
+                return self.put_back(transaction, aggregate, head.row).await.map(Some);
+            }
             let span = self.span(&delivery);
             let applied = self.apply_head(transaction, &delivery).instrument(span.clone()).await;
             let failure = match applied {
@@ -87,48 +106,45 @@ impl<S: InboxStore> Consumer<S> {
         }
     }
 
+    /// A kept message that was retried too early must not start to hold its aggregate.
+    async fn put_back(
+        &self,
+        transaction: S::Transaction,
+        aggregate: &AggregateKey,
+        row: i64,
+    ) -> Result<Outcome, Failure> {
+        self.in_time(transaction.roll_back()).await.map_err(Failure::outage)?;
+        self.in_time(self.store.put_back(aggregate, row)).await.map_err(Failure::outage)?;
+        Ok(self.meter.finished(Outcome::Unhandled))
+    }
+
     async fn apply_head(
         &self,
         mut transaction: S::Transaction,
         delivery: &Delivery,
     ) -> Result<Outcome, Failure> {
         // What was parked is never dropped for want of a handler: this may be an older release.
-        let (key, route) = match (delivery.metadata.key(), self.route(delivery, true)) {
+        let (key, route) = match (delivery.metadata.key(), self.route(delivery)) {
             (Ok(key), Ok(route)) => (key, route),
             (Err(failure), _) | (_, Err(failure)) => {
                 return Err(self.abandon(transaction, failure).await);
             }
         };
-        match (self.in_time(transaction.claim(key)).await.map_err(Failure::outage)?, route) {
-            (true, Some(route)) => self.apply(transaction, route, delivery, Ending::Commit).await,
-            _ => self.commit(transaction).await.map(|()| Outcome::Duplicate),
+        let claim = transaction.claim(key, delivery.message.stored_at);
+        match self.in_time(claim).await.map_err(Failure::outage)? {
+            true => self.apply(transaction, route, delivery, Ending::Commit).await,
+            false => self.commit(transaction).await.map(|()| Outcome::Duplicate),
         }
     }
 
-    /// Whether its type has no handler, and such messages are only acknowledged.
-    pub(crate) fn ignores(&self, delivery: &Delivery) -> bool {
-        let event_type = delivery.metadata.event_type.as_deref();
-        !self.settings.park_unhandled && event_type.is_some_and(|t| !self.routes.contains_key(t))
-    }
-
-    fn route(
-        &self,
-        delivery: &Delivery,
-        is_required: bool,
-    ) -> Result<Option<&dyn Route<S::Connection>>, Failure> {
+    fn route(&self, delivery: &Delivery) -> Result<&dyn Route<S::Connection>, Failure> {
         let event_type = delivery.metadata.event_type.as_deref().ok_or_else(|| {
             Failure::permanent(
                 "the message has no type; tell the consumer where to find it with `identify`",
             )
         })?;
-        if let Some(route) = self.routes.get(event_type) {
-            return Ok(Some(&**route));
-        }
-        self.meter.unhandled(event_type);
-        match is_required {
-            true => Err(Failure::permanent("its type has no handler; add one, or discard it")),
-            false => Ok(None),
-        }
+        let route = self.routes.get(event_type).map(|route| &**route);
+        route.ok_or_else(|| Failure::permanent("its type has no handler; add one, or discard it"))
     }
 
     /// Runs the handler in a transaction that holds the marker, and commits.
@@ -209,24 +225,30 @@ impl<S: InboxStore> Consumer<S> {
         }
     }
 
-    /// `None` is as for [`attempt`](Self::attempt), and comes only without a `setback`.
+    /// `None` is as for [`attempt`](Self::attempt), and comes only of [`Cause::NotBegun`].
     pub(crate) async fn park(
         &self,
         Delivery { message, metadata, .. }: &Delivery,
-        setback: Option<Setback<'_>>,
+        cause: Cause<'_>,
     ) -> Result<Option<Outcome>, Failure> {
         let parking = Parking {
             message,
             id: metadata.key().ok().map(|key| key.id()),
             event_type: metadata.event_type.as_deref(),
             aggregate: metadata.aggregate(),
-            setback,
+            cause,
         };
         Ok(match self.in_time(self.store.park(parking)).await.map_err(Failure::of_parking)? {
-            Parked::Stored => {
-                if let Some(Setback { why, retry_in: None, .. }) = setback {
+            Parked::Stored => Some(match cause {
+                Cause::Unhandled => Outcome::Unhandled,
+                Cause::Setback(Setback { why, retry_in: None, .. }) => {
                     report_parked(why);
+                    Outcome::Parked
                 }
+                Cause::Setback(_) | Cause::NotBegun => Outcome::Parked,
+            }),
+            Parked::TooOld => {
+                self.meter.too_old();
                 Some(Outcome::Parked)
             }
             Parked::Duplicate => Some(Outcome::Duplicate),

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -22,6 +22,7 @@ pub struct Consumer<S: InboxStore> {
     pub(crate) store: S,
     pub(crate) outbox: Option<S::Outbox>,
     pub(crate) routes: HashMap<&'static str, Box<dyn Route<S::Connection>>>,
+    ignored: HashSet<String>,
     extractor: Option<Extractor>,
     pub(crate) settings: Settings,
     pub(crate) meter: Meter,
@@ -36,8 +37,16 @@ pub(crate) struct Settings {
     pub shutdown_timeout: Duration,
     pub concurrency: usize,
     pub max_bytes: usize,
-    pub park_unhandled: bool,
+    unhandled: Unhandled,
     pub version_guard: bool,
+}
+
+/// What is done with a message whose type has no handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unhandled {
+    Keep,
+    Park,
+    Ignore,
 }
 
 /// A message, and what it has been found to be.
@@ -57,12 +66,12 @@ impl<S: InboxStore> Consumer<S> {
             shutdown_timeout: Duration::from_secs(10),
             concurrency: store.concurrency(),
             max_bytes: 64 * 1024 * 1024,
-            park_unhandled: false,
+            unhandled: Unhandled::Keep,
             version_guard: false,
         };
         let meter = Metrics::register(&mut Registry::default()).of(store.consumer());
-        let (routes, outages) = Default::default();
-        Self { store, outbox: None, routes, extractor: None, settings, meter, outages }
+        let (routes, ignored, outages) = Default::default();
+        Self { store, outbox: None, routes, ignored, extractor: None, settings, meter, outages }
     }
 
     /// The name of its inbox.
@@ -73,7 +82,7 @@ impl<S: InboxStore> Consumer<S> {
     /// Handles `E`, which arrives as JSON.
     ///
     /// # Panics
-    /// If `E::TYPE` has a handler already, here and in the other `on` methods.
+    /// If `E::TYPE` has a handler already or is ignored, here and in the other `on` methods.
     pub fn on<E>(self, handler: impl Handler<E, S::Connection>) -> Self
     where
         E: Event + DeserializeOwned + Send + 'static,
@@ -97,6 +106,7 @@ impl<S: InboxStore> Consumer<S> {
         decoders: Decoders<E>,
         handler: impl Handler<E, S::Connection>,
     ) -> Self {
+        assert!(!self.ignored.contains(E::TYPE), "{} is both handled and ignored", E::TYPE);
         let earlier = self.routes.insert(E::TYPE, Box::new((decoders, handler)));
         assert!(earlier.is_none(), "{} has two handlers; give one to another consumer", E::TYPE);
         self
@@ -159,9 +169,26 @@ impl<S: InboxStore> Consumer<S> {
         self
     }
 
-    /// Parks events whose type has no handler. By default they are counted and acknowledged.
+    /// Acknowledges events of this type, and stores nothing of them.
+    ///
+    /// # Panics
+    /// If the type has a handler.
+    pub fn ignore(mut self, event_type: &str) -> Self {
+        assert!(!self.routes.contains_key(event_type), "{event_type} is both handled and ignored");
+        self.ignored.insert(event_type.into());
+        self
+    }
+
+    /// Ignores every type that has no handler, even one that the next release will handle. By
+    /// default such events are kept in the inbox as long as markers, and their aggregates go on.
+    pub fn ignore_unhandled(mut self) -> Self {
+        self.settings.unhandled = Unhandled::Ignore;
+        self
+    }
+
+    /// Parks events whose type has no handler and is not ignored, so that their aggregates wait.
     pub fn park_unhandled(mut self) -> Self {
-        self.settings.park_unhandled = true;
+        self.settings.unhandled = Unhandled::Park;
         self
     }
 
@@ -176,6 +203,20 @@ impl<S: InboxStore> Consumer<S> {
     pub fn metrics(mut self, metrics: &Metrics) -> Self {
         self.meter = metrics.of(self.store.consumer());
         self
+    }
+
+    /// `None` if the message has a handler, or no type at all.
+    pub(crate) fn unhandled(&self, delivery: &Delivery) -> Option<Unhandled> {
+        let event_type = delivery.metadata.event_type.as_deref()?;
+        match self.ignored.contains(event_type) {
+            true => Some(Unhandled::Ignore),
+            false => (!self.routes.contains_key(event_type)).then_some(self.settings.unhandled),
+        }
+    }
+
+    /// Whether its aggregate goes on without it, for want of a handler.
+    pub(crate) fn passes_over(&self, delivery: &Delivery) -> bool {
+        matches!(self.unhandled(delivery), Some(Unhandled::Keep | Unhandled::Ignore))
     }
 
     pub(crate) fn examine(&self, message: Incoming) -> Delivery {

@@ -77,6 +77,15 @@ impl Failure {
         }
     }
 
+    /// For a parked message that the inbox cannot read back.
+    pub(crate) fn of_reading(error: InboxError) -> Self {
+        let kind = match error {
+            InboxError::Unavailable(_) => Kind::Interrupted,
+            InboxError::Refused(_) => Kind::Permanent,
+        };
+        Self::new(kind, format!("it cannot be read from the inbox: {error}"))
+    }
+
     pub(crate) fn of_parking(error: InboxError) -> Self {
         match error {
             InboxError::Unavailable(_) => Self::outage(error),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::inbox::{AggregateKey, InboxStore, Setback};
+use outbox_core::inbox::{AggregateKey, Cause, InboxStore, Setback};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -80,7 +80,7 @@ impl<S: InboxStore> Consumer<S> {
         delivery: &Delivery,
         setback: Setback<'_>,
     ) -> Result<Outcome, Failure> {
-        let parked = self.park(delivery, Some(setback)).await;
+        let parked = self.park(delivery, Cause::Setback(setback)).await;
         let outcome = parked.inspect_err(|failure| self.note(failure))?;
         let outcome = outcome.ok_or_else(|| Failure::unavailable("the inbox did not store it"))?;
         Ok(self.meter.finished(outcome))
@@ -102,8 +102,8 @@ impl<S: InboxStore> Crew<S> {
         loop {
             let seat = self.stopping.run_until_cancelled(self.seats.acquire()).await?;
             let is_crowding = crowding.is_cancelled();
-            // In the inbox, a type with no handler would hold its aggregate for an operator.
-            let tried = if is_crowding && !is_unparkable && !consumer.ignores(delivery) {
+            // Set aside, a type with no handler would hold its aggregate for an operator.
+            let tried = if is_crowding && !is_unparkable && !consumer.passes_over(delivery) {
                 let why = "its aggregate is slow, and was set aside to let others pass";
                 let retry_in = Some(Duration::ZERO);
                 consumer

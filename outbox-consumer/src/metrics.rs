@@ -1,5 +1,6 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -7,8 +8,12 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::consumer::Unhandled;
+
 /// Producers choose event types, so only this many get a series each.
 const MOST_UNHANDLED_TYPES: usize = 50;
+/// A topic that is read again has any number of old messages, and one line speaks for many.
+const TOO_OLD_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What became of a message. After any of these it is acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,12 +23,14 @@ pub enum Outcome {
     Handled,
     /// Another copy has had the effect.
     Duplicate,
-    /// It is stored in the inbox, for its own sake or behind an earlier message.
+    /// It is stored in the inbox, for its own sake, behind an earlier message, or as too old.
     Parked,
-    /// Its type has no handler.
+    /// Its type is ignored, and nothing is stored.
     Ignored,
     /// The version guard has seen a later version of its aggregate.
     Outdated,
+    /// Its type has no handler. It is kept in the inbox, and its aggregate goes on.
+    Unhandled,
 }
 
 /// How many messages had each [`Outcome`].
@@ -40,6 +47,8 @@ pub struct Counts {
     pub ignored: usize,
     /// [`Outcome::Outdated`].
     pub outdated: usize,
+    /// [`Outcome::Unhandled`].
+    pub unhandled: usize,
 }
 
 impl Counts {
@@ -51,6 +60,7 @@ impl Counts {
             Outcome::Parked => &mut self.parked,
             Outcome::Ignored => &mut self.ignored,
             Outcome::Outdated => &mut self.outdated,
+            Outcome::Unhandled => &mut self.unhandled,
         } += 1;
     }
 }
@@ -91,7 +101,11 @@ impl Metrics {
         registry.register("unhandled", "Messages whose type has no handler", unhandled);
         registry.register("version_gaps", "Events that skipped aggregate versions", gaps);
         registry.register("unacknowledged", "Messages in memory", unacknowledged);
-        registry.register("stuck_aggregates", "Aggregates that wait for an operator", stuck);
+        registry.register(
+            "stuck_aggregates",
+            "Aggregates and too old messages that wait for an operator",
+            stuck,
+        );
         registry.register("handler_seconds", "Time spent in handlers", seconds);
         metrics
     }
@@ -103,7 +117,7 @@ impl Metrics {
         };
         let failures = |cause| counter(&self.failures, "cause", cause);
         Meter {
-            messages: ["handled", "duplicate", "parked", "ignored", "outdated"]
+            messages: ["handled", "duplicate", "parked", "ignored", "outdated", "unhandled"]
                 .map(|outcome| counter(&self.messages, "outcome", outcome)),
             handler_failures: failures("handler"),
             database_failures: failures("database"),
@@ -114,6 +128,7 @@ impl Metrics {
             seconds: self.seconds.get_or_create_owned(&own),
             unhandled: self.unhandled.clone(),
             unhandled_types: Arc::default(),
+            too_old_logged: Mutex::default(),
             own,
         }
     }
@@ -122,7 +137,7 @@ impl Metrics {
 /// One consumer's series.
 pub(crate) struct Meter {
     /// In the order of [`Outcome`].
-    messages: [Counter; 5],
+    messages: [Counter; 6],
     pub handler_failures: Counter,
     pub database_failures: Counter,
     pub broker_failures: Counter,
@@ -132,6 +147,7 @@ pub(crate) struct Meter {
     pub seconds: Histogram,
     unhandled: Family<Labels, Counter>,
     unhandled_types: Arc<Mutex<HashSet<String>>>,
+    too_old_logged: Mutex<Option<Instant>>,
     own: Labels,
 }
 
@@ -141,11 +157,28 @@ impl Meter {
         outcome
     }
 
-    pub fn unhandled(&self, event_type: &str) {
+    pub fn too_old(&self) {
+        let mut logged = self.too_old_logged.lock().unwrap_or_else(PoisonError::into_inner);
+        if logged.is_none_or(|at| at.elapsed() >= TOO_OLD_LOG_INTERVAL) {
+            *logged = Some(Instant::now());
+            tracing::error!(
+                "parking messages that are older than the markers, because they may have had their \
+                 effect; later events go on. See `outbox inbox list --state too-old`"
+            );
+        }
+    }
+
+    pub fn unhandled(&self, event_type: &str, fate: Unhandled) {
         let mut event_type = label(event_type);
         let mut seen = self.unhandled_types.lock().unwrap_or_else(PoisonError::into_inner);
         if seen.len() < MOST_UNHANDLED_TYPES && seen.insert(event_type.clone()) {
-            tracing::info!(event_type, "received an event type that has no handler");
+            if fate == Unhandled::Keep {
+                tracing::warn!(
+                    event_type,
+                    "keeping events whose type has no handler; add one and run `outbox inbox \
+                     retry`, or tell the consumer to `ignore` the type"
+                );
+            }
         } else if !seen.contains(&event_type) {
             event_type = "other".into();
         }

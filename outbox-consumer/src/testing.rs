@@ -63,6 +63,7 @@ impl<S: InboxStore> Consumer<S> {
     }
 
     async fn drive(&self, message: Incoming, ending: Ending) -> Result<Outcome, Failure> {
+        self.in_time(self.store.prepare()).await.map_err(Failure::outage)?;
         let (delivery, mut tries) = (self.examine(message), Tries::default());
         let span = self.span(&delivery);
         loop {

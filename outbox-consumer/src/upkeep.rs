@@ -21,7 +21,11 @@ impl<S: InboxStore> Consumer<S> {
     pub(crate) async fn wait_for_inbox(&self) -> Result<(), InboxError> {
         let mut failures = 0_u32;
         loop {
-            match self.watching_for_silence(self.store.check(self.outbox.as_ref())).await {
+            let preparing = async {
+                self.watching_for_silence(self.store.check(self.outbox.as_ref())).await?;
+                self.in_time(self.store.prepare()).await
+            };
+            match preparing.await {
                 Err(error @ InboxError::Unavailable(_)) => self.note(&Failure::outage(error)),
                 checked => return checked,
             }

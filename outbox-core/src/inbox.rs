@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{EventId, Incoming, InvalidEvent, Message};
+use crate::{EventId, Incoming, InvalidEvent, Message, Timestamp};
 
 /// What makes two deliveries the same event. Both parts compare byte for byte, at any length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +82,11 @@ impl Version {
 /// One consumer's markers and parked messages, in the database where its effects happen.
 ///
 /// An aggregate with parked messages is *held*. Its oldest is the *head*, and only the head is ever
-/// resumed. Dropping any of these futures, or a transaction, rolls it back.
+/// resumed. A *kept* message is stored too, but holds nothing up until an operator retries it.
+/// Dropping any of these futures, or a transaction, rolls it back.
+///
+/// A message is *too old* if it has no marker, and the consumer has deleted markers from after the
+/// broker stored it. So a marker must be dated no earlier than any copy's `stored_at`.
 pub trait InboxStore: Send + Sync + 'static {
     /// The driver's connection, on which handlers run their statements.
     type Connection: Send + 'static;
@@ -106,16 +110,21 @@ pub trait InboxStore: Send + Sync + 'static {
         outbox: Option<&Self::Outbox>,
     ) -> impl Future<Output = Result<(), InboxError>> + Send;
 
+    /// Runs before the first message. It takes note of markers that were deleted with no record.
+    fn prepare(&self) -> impl Future<Output = Result<(), InboxError>> + Send;
+
     /// Opens a transaction and writes the marker, waiting for any other that has written it. The
     /// server ends the transaction if it hears nothing for `patience`.
     fn begin(
         &self,
         key: Key<'_>,
+        stored_at: Option<Timestamp>,
         aggregate: &AggregateKey,
         patience: Duration,
     ) -> impl Future<Output = Result<Begun<Self::Transaction>, InboxError>> + Send;
 
-    /// Stores a message at the end of its aggregate's line, under the aggregate's lock.
+    /// Stores a message at the end of its aggregate's line, under the aggregate's lock. One that is
+    /// unhandled or too old is kept instead.
     fn park(&self, parking: Parking<'_>)
     -> impl Future<Output = Result<Parked, InboxError>> + Send;
 
@@ -138,7 +147,15 @@ pub trait InboxStore: Send + Sync + 'static {
         setback: Setback<'_>,
     ) -> impl Future<Output = Result<(), InboxError>> + Send;
 
-    /// Deletes one batch of expired markers, and says whether more may be left.
+    /// Makes `row`, which was kept and then retried, a kept message again.
+    fn put_back(
+        &self,
+        aggregate: &AggregateKey,
+        row: i64,
+    ) -> impl Future<Output = Result<(), InboxError>> + Send;
+
+    /// Deletes one batch of expired markers and unhandled messages, and says whether more may be
+    /// left.
     fn clean_up_some(&self) -> impl Future<Output = Result<bool, InboxError>> + Send;
 }
 
@@ -153,7 +170,11 @@ pub trait InboxTransaction: Send + 'static {
     fn connection(&mut self) -> &mut Self::Connection;
 
     /// Writes a marker, and says whether it is new.
-    fn claim(&mut self, key: Key<'_>) -> impl Future<Output = Result<bool, InboxError>> + Send;
+    fn claim(
+        &mut self,
+        key: Key<'_>,
+        stored_at: Option<Timestamp>,
+    ) -> impl Future<Output = Result<bool, InboxError>> + Send;
 
     /// Compares `version` with the aggregate's highest, and raises that.
     fn advance(
@@ -189,6 +210,8 @@ pub enum Begun<T> {
     Duplicate,
     /// Its aggregate is held.
     Held,
+    /// It is too old to tell.
+    TooOld,
 }
 
 /// A message to park.
@@ -202,8 +225,19 @@ pub struct Parking<'a> {
     pub event_type: Option<&'a str>,
     /// What it holds up.
     pub aggregate: Aggregate<'a>,
-    /// Why. With `None` it is stored only if the aggregate is held.
-    pub setback: Option<Setback<'a>>,
+    /// Why.
+    pub cause: Cause<'a>,
+}
+
+/// Why a message is to be parked.
+#[derive(Clone, Copy, Debug)]
+pub enum Cause<'a> {
+    /// It could not begin. It is stored only if its aggregate is still held, or it is too old.
+    NotBegun,
+    /// It was not applied.
+    Setback(Setback<'a>),
+    /// Its type has no handler.
+    Unhandled,
 }
 
 /// Why a message was not applied, and what comes next.
@@ -222,6 +256,8 @@ pub struct Setback<'a> {
 pub enum Parked {
     /// It is stored, now or by an earlier copy.
     Stored,
+    /// It is too old, and is kept, whatever the cause was.
+    TooOld,
     /// Nothing: another copy has had its effect.
     Duplicate,
     /// Nothing: the aggregate is no longer held.
@@ -233,7 +269,8 @@ pub enum Parked {
 pub struct Survey {
     /// Those whose head is due.
     pub due: Vec<AggregateKey>,
-    /// How many wait for an operator. A store may stop counting at a large number.
+    /// How many wait for an operator, plus the messages that are too old, which do so too. A store
+    /// may stop counting at a large number.
     pub stuck: u64,
 }
 
@@ -244,8 +281,10 @@ pub struct Head {
     pub row: i64,
     /// The attempts it has spent.
     pub attempts: u32,
-    /// The message.
-    pub message: Incoming,
+    /// Whether it was kept, until an operator retried it.
+    pub was_kept: bool,
+    /// The message, or why it cannot be read. After an error the transaction must be rolled back.
+    pub message: Result<Incoming, InboxError>,
 }
 
 /// Why an inbox could not do something. The text quotes no secret or payload.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use outbox_consumer::{Consumer, Context, Failure, Handler, async_trait};
-use outbox_core::{Event, Incoming, Payload};
+use outbox_core::{Event, Incoming, Payload, Timestamp};
 use outbox_sql::inbox::Inbox;
 use outbox_store_sqlx::AnyPool;
 use serde_json::Value;
@@ -110,4 +110,45 @@ async fn an_operator_finds_parked_messages_and_retries_or_discards_them() {
     let said = inbox(&["discard", "--all"]).agreed_after(park("5", "e-poison")).await;
     assert!(said.contains("1 event discarded"), "{said}");
     assert!(inbox(&["show"]).succeeds().await.contains("e-poison"));
+}
+
+#[tokio::test]
+async fn an_operator_sees_kept_types_and_is_told_what_retrying_them_risks() {
+    let database = Database::empty(Engine::Sqlite).await;
+    let inbox = |words: &[&str]| database.command(&["inbox"]).args(words);
+    database.command(&["migrate", "--for", "inbox"]).succeeds().await;
+    let (AnyPool::Sqlite(pool), billing) = (database.pool.clone(), Billing::default()) else {
+        unreachable!()
+    };
+    let before = Consumer::new(Inbox::named("billing").store(pool.clone()));
+    let after = Consumer::new(Inbox::named("billing").store(pool.clone())).on(billing.clone());
+    after.deliver(message("9", "long ago")).await.unwrap();
+    database.sql("UPDATE inbox SET handled_at = 100").await;
+    Inbox::named("billing").clean_up(pool).await.unwrap();
+    for id in ["a1", "a2", "a3"] {
+        before.deliver(message("1", id)).await.unwrap();
+    }
+    for id in ["old1", "old2"] {
+        let stored_at = Some(Timestamp::from_micros(50));
+        after.deliver(Incoming { stored_at, ..message("2", id) }).await.unwrap();
+    }
+
+    let listed = inbox(&["list", "--limit", "1"]).succeeds().await;
+    let listed = listed.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(listed.ends_with("3 billing unhandled paid 2 billing too-old paid"), "{listed}");
+
+    let said = inbox(&["retry", "--all", "--yes"]).run().await.exited(0);
+    assert!(said.stdout.contains("3 events retried"), "{}", said.stdout);
+    for note in ["out of order", "Leaving 2 events as too old"] {
+        assert!(said.stderr.contains(note), "{}", said.stderr);
+    }
+    assert!(inbox(&["retry", "old1"]).run().await.exited(1).stderr.contains("--yes"));
+    assert!(inbox(&["retry", "old1", "--yes"]).run().await.exited(0).stderr.contains("twice"));
+    let said = inbox(&["discard", "--state", "too-old", "--yes"]).succeeds().await;
+    assert!(said.contains("1 event discarded"), "{said}");
+
+    after.deliver_retried().await.unwrap();
+    let mut handled = billing.0.1.lock().unwrap().split_off(1);
+    handled.sort_by_key(|body| body.contains("old"));
+    assert_eq!(handled, ["secret a1", "secret a2", "secret a3", "secret old1"]);
 }

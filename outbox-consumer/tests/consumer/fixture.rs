@@ -1,9 +1,9 @@
 //! A private inbox on a real database, a counter that notices disorder, and a loop to run.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use outbox_consumer::{Consumer, Context, Error, Failure};
-use outbox_core::{Broker, Event, Incoming, Message, Outcome, Outgoing};
+use outbox_core::{Broker, Event, Incoming, Message, Outcome, Outgoing, Timestamp};
 use outbox_sql::driver::{IntoPool, Row};
 use outbox_sql::inbox::{ParkedFilter, ParkedMessage};
 use outbox_store_sqlx::{AnyPool, Dialect, Inbox, InboxAdmin, SqlInbox};
@@ -18,6 +18,21 @@ use tokio::time::{Instant, sleep};
 use crate::variant::{Sql, Variant};
 
 pub const GROUP: &str = "counting";
+
+/// What a consumer was granted under schema version 1, and the test's own table.
+pub const GRANTS: [(&str, &str); 6] = [
+    ("SELECT", "inbox_migrations"),
+    ("SELECT, INSERT, UPDATE", "inbox_versions"),
+    ("SELECT, INSERT, UPDATE, DELETE", "inbox"),
+    ("SELECT, INSERT, UPDATE, DELETE", "inbox_holds"),
+    ("SELECT, INSERT, UPDATE, DELETE", "inbox_parked"),
+    ("SELECT, UPDATE", "counters"),
+];
+
+/// In microseconds since the Unix epoch.
+pub fn days_ago(days: i64) -> i64 {
+    Timestamp::from(SystemTime::now()).as_micros() - days * 86_400_000_000
+}
 
 pub fn server(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run scripts/test"))
@@ -185,6 +200,44 @@ impl Site {
         Incoming::from(&self.outgoing(message))
     }
 
+    /// As the broker would give it, having stored it this many days ago.
+    pub fn aged(&self, message: Message, days: i64) -> Incoming {
+        let stored_at = Some(Timestamp::from_micros(days_ago(days)));
+        Incoming { stored_at, ..self.incoming(message) }
+    }
+
+    pub async fn clean_up(&self) -> u64 {
+        self.inbox.clean_up(self.pool.clone()).await.unwrap()
+    }
+
+    /// Runs `case` with the URL of a new user, who has `grants` on the inbox's tables and no more.
+    pub async fn with_user(&self, grants: &[(&str, &str)], case: impl AsyncFnOnce(&str)) {
+        // MySQL takes at most 32 characters.
+        let (schema, user) = (&self.schema, &self.schema[..32]);
+        let mut url = url::Url::parse(&self.url).unwrap();
+        let (create, remove) = match self.dialect {
+            Dialect::Postgres => (
+                format!(
+                    "CREATE ROLE {user} LOGIN PASSWORD 'secret'; GRANT USAGE ON SCHEMA {schema} TO {user}"
+                ),
+                format!("DROP OWNED BY {user}; DROP ROLE {user}"),
+            ),
+            Dialect::MySql => {
+                url.set_path(schema);
+                (format!("CREATE USER {user} IDENTIFIED BY 'secret'"), format!("DROP USER {user}"))
+            }
+            Dialect::Sqlite => return case(&self.url).await,
+        };
+        self.sql(&create).await;
+        for (rights, table) in grants {
+            self.sql(&format!("GRANT {rights} ON @{table} TO {user}")).await;
+        }
+        url.set_username(user).unwrap();
+        url.set_password(Some("secret")).unwrap();
+        case(url.as_str()).await;
+        self.sql(&remove).await;
+    }
+
     pub async fn publish(&self, counter: i64, steps: impl IntoIterator<Item = i64>) {
         for step in steps {
             let message = self.outgoing(Counted::message(counter, step));
@@ -193,12 +246,20 @@ impl Site {
     }
 
     pub fn consumer<V: Variant>(&self) -> Consumer<SqlInbox<V::Connection>> {
+        self.consumer_on::<V>(V::pool(&self.url))
+    }
+
+    pub fn consumer_on<V: Variant>(&self, pool: V::Pool) -> Consumer<SqlInbox<V::Connection>> {
         let quickly = Duration::from_millis(5);
-        Consumer::new(self.inbox.store(V::pool(&self.url))).backoff(quickly, quickly)
+        Consumer::new(self.inbox.store(pool)).backoff(quickly, quickly)
     }
 
     pub fn counting<V: Variant>(&self) -> Consumer<SqlInbox<V::Connection>> {
-        self.consumer::<V>().on_fn(|cx, event: Counted| Box::pin(event.apply(cx)))
+        self.counting_on::<V>(V::pool(&self.url))
+    }
+
+    pub fn counting_on<V: Variant>(&self, pool: V::Pool) -> Consumer<SqlInbox<V::Connection>> {
+        self.consumer_on::<V>(pool).on_fn(|cx, event: Counted| Box::pin(event.apply(cx)))
     }
 
     pub fn start<C: Sql>(&self, consumer: Consumer<SqlInbox<C>>) -> Running {

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use outbox_consumer::{Context, Decoders, Failure, Handler, Metrics, Outcome, async_trait};
 use outbox_core::{Broker, Message};
+use outbox_sql::inbox::ParkedState;
 use outbox_store_sqlx::{Dialect, Inbox, Outbox};
 use prometheus_client::registry::Registry;
-use sqlx::SqliteConnection;
 use tokio::sync::Semaphore;
 
 use crate::fixture::{Counted, GROUP, Site, metric, until};
-use crate::variant::{SqlxPostgres, SqlxSqlite, Variant};
+use crate::variant::{Sql, SqlxPostgres, SqlxSqlite, Variant};
 
 pub async fn a_follow_up_commits_with_the_effect_and_names_its_cause<V: Variant>(site: &Site) {
     let outbox = Outbox::in_table(&format!("{}.outbox", site.schema)).unwrap();
@@ -33,15 +33,11 @@ pub async fn a_follow_up_commits_with_the_effect_and_names_its_cause<V: Variant>
     assert!(row.text(2).unwrap().contains(&trace[..35]));
 }
 
-struct Count;
+pub struct Count;
 
 #[async_trait]
-impl Handler<Counted, SqliteConnection> for Count {
-    async fn handle(
-        &self,
-        cx: &mut Context<'_, SqliteConnection>,
-        event: Counted,
-    ) -> Result<(), Failure> {
+impl<C: Sql> Handler<Counted, C> for Count {
+    async fn handle(&self, cx: &mut Context<'_, C>, event: Counted) -> Result<(), Failure> {
         event.apply(cx).await
     }
 }
@@ -57,16 +53,6 @@ async fn known_schema_versions_are_decoded_and_an_unknown_one_is_parked() {
     }
     assert_eq!(site.counters().await, [2]);
     assert!(site.parked().await[0].reason.as_ref().unwrap().contains("schema version 2"));
-}
-
-#[tokio::test]
-async fn a_type_with_no_handler_is_counted_and_parked_only_on_request() {
-    let (site, mut registry) = (Site::new(Dialect::Sqlite).await, Registry::default());
-    let consumer = site.counting::<SqlxSqlite>().metrics(&Metrics::register(&mut registry));
-    let message = || site.incoming(Message::bytes("counter", "0", "re\"set", "").id("1"));
-    assert_eq!(consumer.deliver(message()).await.unwrap(), Outcome::Ignored);
-    assert_eq!(metric(&registry, "event_type=\"re_set\""), 1);
-    assert_eq!(consumer.park_unhandled().deliver(message()).await.unwrap(), Outcome::Parked);
 }
 
 #[tokio::test]
@@ -129,7 +115,7 @@ async fn memory_is_bounded_and_shutdown_finishes_the_running_handler() {
 async fn an_aggregate_that_fills_the_memory_is_set_aside_and_still_applied_in_order() {
     Site::run(Dialect::Postgres, async |site| {
         site.publish(0, 1..=30).await;
-        // It has no handler, so in the inbox it would wait for an operator.
+        // It has no handler, so in the aggregate's line it would wait for an operator.
         site.broker.publish(&site.outgoing(Message::bytes("counter", "0", "viewed", ""))).await;
         site.publish(0, 31..=60).await;
         site.publish(1, 1..=3).await;
@@ -147,10 +133,11 @@ async fn an_aggregate_that_fills_the_memory_is_set_aside_and_still_applied_in_or
             })
         }));
         until("the other aggregate is through", async || site.counters().await == [0, 3]).await;
-        assert!(site.parked().await.iter().all(|m| m.event_type.as_deref() == Some("counted")));
         gate.add_permits(1);
         until("it catches up by itself", async || site.counters().await == [60, 3]).await;
         running.stop().await;
+        let left = site.parked().await.into_iter().map(|message| message.state);
+        assert_eq!(Vec::from_iter(left), [ParkedState::Unhandled]);
     })
     .await;
 }

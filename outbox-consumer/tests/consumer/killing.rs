@@ -24,13 +24,14 @@ const STEPS_PER_KILL: i64 = 12;
 async fn consume(name: &str, subscriber: impl Subscriber) {
     let inbox = Inbox::named(GROUP).in_table(&format!("{name}.inbox")).unwrap();
     let pool = SqlxPostgres::pool(&server("TEST_POSTGRES_URL"));
-    let consumer = Consumer::new(inbox.store(pool)).on_fn(|cx, event: Counted| {
-        Box::pin(async move {
-            event.apply(cx).await?;
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(0..30))).await;
-            Ok(())
-        })
-    });
+    let consumer =
+        Consumer::new(inbox.store(pool)).ignore("unhandled").on_fn(|cx, event: Counted| {
+            Box::pin(async move {
+                event.apply(cx).await?;
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(0..30))).await;
+                Ok(())
+            })
+        });
     let orphaned = async { tokio::io::stdin().read_u8().await };
     consumer.run(subscriber, orphaned).await.unwrap();
 }

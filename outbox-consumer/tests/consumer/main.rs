@@ -1,4 +1,5 @@
 //! The guard and the loop, on real databases and brokers.
+mod damage;
 mod failing;
 mod fixture;
 mod guarding;
@@ -6,9 +7,13 @@ mod handling;
 mod killing;
 mod outages;
 mod parking;
+mod rereading;
+mod sessions;
 mod simulation;
 #[cfg(feature = "otel")]
 mod tracing_through;
+mod unhandled;
+mod upgrading;
 mod variant;
 
 /// Runs the cases on each variant. Those in brackets are for that variant alone.
@@ -31,6 +36,9 @@ macro_rules! on_each {
                 parking::poison_holds_only_its_aggregate_and_a_retry_applies_all_in_order
                 parking::overlapping_instances_park_and_resume_without_loss_or_disorder
                 parking::discarding_a_head_releases_its_followers_and_drops_later_copies
+                damage::an_unreadable_parked_message_waits_for_an_operator_alone
+                rereading::a_message_older_than_the_markers_is_parked_and_holds_nothing_up
+                unhandled::a_type_with_no_handler_is_kept_and_a_retry_applies_it
                 parking::a_message_with_no_id_is_parked_until_an_extractor_finds_one
             }
         }
@@ -52,13 +60,35 @@ macro_rules! on_each {
 }
 
 on_each! {
-    sqlx_postgres: SqlxPostgres on a server [outages::a_silent_database_parks_nothing];
+    sqlx_postgres: SqlxPostgres on a server
+        [outages::a_silent_database_parks_nothing]
+        [sessions::postgres_defaults_change_nothing]
+        [sessions::row_security_is_refused_and_lets_no_message_pass_its_head]
+        [sessions::a_table_rewrite_hides_no_hold_and_no_marker]
+        [upgrading::all_that_version_1_stored_is_whole_and_its_grants_suffice]
+        [upgrading::markers_that_were_deleted_with_no_record_are_allowed_for]
+        [rereading::a_marker_outlasts_every_copy_whatever_the_brokers_clock_says];
     sqlx_pgbouncer: SqlxPgBouncer;
-    sqlx_mysql: SqlxMySql on a server [outages::a_message_too_large_to_park_names_the_limit];
-    sqlx_sqlite: SqlxSqlite;
-    diesel_postgres: DieselPostgres on a server;
+    sqlx_mysql: SqlxMySql on a server
+        [damage::a_message_larger_than_a_packet_is_parked_whole]
+        [sessions::mysql_defaults_change_nothing]
+        [upgrading::all_that_version_1_stored_is_whole_and_its_grants_suffice]
+        [upgrading::markers_that_were_deleted_with_no_record_are_allowed_for]
+        [rereading::a_marker_outlasts_every_copy_whatever_the_brokers_clock_says];
+    sqlx_sqlite: SqlxSqlite
+        [damage::deleting_a_parked_head_by_hand_releases_its_followers]
+        [upgrading::all_that_version_1_stored_is_whole_and_its_grants_suffice]
+        [upgrading::markers_that_were_deleted_with_no_record_are_allowed_for]
+        [rereading::a_marker_outlasts_every_copy_whatever_the_brokers_clock_says]
+        [rereading::an_old_message_is_handled_unless_a_later_marker_was_deleted]
+        [unhandled::ignoring_stores_nothing_and_parking_holds_the_aggregate]
+        [unhandled::a_kept_message_expires_with_the_markers];
+    diesel_postgres: DieselPostgres on a server
+        [sessions::postgres_defaults_change_nothing]
+        [sessions::row_security_is_refused_and_lets_no_message_pass_its_head];
     diesel_mysql: DieselMySql on a server
         [outages::a_silent_database_parks_nothing]
-        [outages::a_message_too_large_to_park_names_the_limit];
+        [damage::a_message_larger_than_a_packet_is_parked_whole]
+        [sessions::mysql_defaults_change_nothing];
     diesel_sqlite: DieselSqlite;
 }

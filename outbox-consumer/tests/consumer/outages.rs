@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use outbox_consumer::{Consumer, Metrics};
-use outbox_core::Payload;
 use outbox_core::inbox::{AggregateKey, Begun, InboxStore, InboxTransaction, Key};
 use outbox_sql::Dialect;
 use outbox_testkit::{Outage, Proxy};
@@ -58,7 +57,7 @@ pub async fn a_silent_database_parks_nothing<V: Variant>(site: &Site) {
 pub async fn the_server_ends_the_transaction_of_a_frozen_instance<V: Variant>(site: &Site) {
     let (store, key) =
         (site.inbox.store(V::pool(&site.url)), Key::new(&site.prefix, "0-1").unwrap());
-    let begun = store.begin(key, &AggregateKey("0".into()), Duration::from_secs(3)).await;
+    let begun = store.begin(key, None, &AggregateKey("0".into()), Duration::from_secs(3)).await;
     let Ok(Begun::First(frozen)) = begun else { panic!("it did not begin") };
     site.publish(0, 1..=2).await;
     let running = site.start(site.counting::<V>());
@@ -93,14 +92,4 @@ pub async fn a_handler_that_ends_its_own_connection_shows_as_retrying<V: Variant
     fixed.store(true, SeqCst);
     until("it catches up by itself", async || site.counters().await == [2]).await;
     running.stop().await;
-}
-
-pub async fn a_message_too_large_to_park_names_the_limit<V: Variant>(site: &Site) {
-    let connection = outbox_sql::driver::IntoPool::into_pool(site.pool.clone()).connect().await;
-    let limit = connection.unwrap().batch(&["SELECT @@max_allowed_packet".into()]).await.unwrap();
-    let mut message = site.incoming(Counted::message(0, 1));
-    message.body = Payload::Bytes(vec![b'x'; limit[0][0].int(0).unwrap() as usize]);
-    let error = site.counting::<V>().deliver(message).await.unwrap_err().to_string();
-    assert!(error.contains("max_allowed_packet is"), "{error}");
-    assert_eq!(site.parked_line().await, "");
 }

@@ -8,6 +8,7 @@ use outbox_consumer::{Consumer, Failure, Outcome};
 use outbox_core::{Incoming, Payload};
 use outbox_sql::inbox::{ParkedFilter, SqlInbox};
 
+use crate::damage::event;
 use crate::fixture::{Counted, GROUP, Site, until};
 use crate::variant::Variant;
 
@@ -21,10 +22,6 @@ fn buggy<V: Variant>(site: &Site, fixed: &Arc<AtomicBool>) -> Consumer<SqlInbox<
             if fails { Err(Failure::transient("a bug\0'")) } else { Ok(()) }
         })
     })
-}
-
-fn event(id: &str) -> ParkedFilter {
-    ParkedFilter { event_id: Some(id.into()), ..ParkedFilter::default() }
 }
 
 pub async fn poison_holds_only_its_aggregate_and_a_retry_applies_all_in_order<V: Variant>(

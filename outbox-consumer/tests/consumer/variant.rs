@@ -29,6 +29,9 @@ pub trait Variant {
 
     fn pool(url: &str) -> Self::Pool;
 
+    /// A pool of one connection, which has run `settings`.
+    async fn pool_after(url: &str, settings: &str) -> Self::Pool;
+
     /// Claims `key` in the driver's own transaction, and if it is new runs `effect`.
     async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool;
 }
@@ -61,6 +64,13 @@ macro_rules! on_sqlx {
                 sqlx::pool::PoolOptions::new().max_connections(5).connect_lazy(url).unwrap()
             }
 
+            async fn pool_after(url: &str, settings: &str) -> Self::Pool {
+                let options = sqlx::pool::PoolOptions::new().max_connections(1);
+                let pool: Self::Pool = options.connect_lazy(url).unwrap();
+                Sql::run(&mut *pool.acquire().await.unwrap(), settings).await.unwrap();
+                pool
+            }
+
             async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool {
                 let mut tx = pool.begin_with($begin).await.unwrap();
                 let is_new = inbox.claim(&mut tx, key).await.unwrap();
@@ -89,6 +99,10 @@ impl Variant for SqlxPgBouncer {
         let options: PgConnectOptions = server("TEST_PGBOUNCER_URL").parse().unwrap();
         let options = options.extra_float_digits(None).statement_cache_capacity(0);
         sqlx::pool::PoolOptions::new().max_connections(5).connect_lazy_with(options)
+    }
+
+    async fn pool_after(_: &str, _: &str) -> Self::Pool {
+        unreachable!("a pooler keeps no client's settings")
     }
 
     async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool {
@@ -121,6 +135,14 @@ macro_rules! on_diesel {
             fn pool(url: &str) -> Self::Pool {
                 let manager = AsyncDieselConnectionManager::new(url);
                 deadpool::Pool::builder(manager).max_size(5).build().unwrap()
+            }
+
+            async fn pool_after(url: &str, settings: &str) -> Self::Pool {
+                let manager = AsyncDieselConnectionManager::new(url);
+                let pool: Self::Pool =
+                    deadpool::Pool::builder(manager).max_size(1).build().unwrap();
+                pool.get().await.unwrap().batch_execute(settings).await.unwrap();
+                pool
             }
 
             async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool {

@@ -1,19 +1,19 @@
 //! One aggregate's line of parked messages, changed only under its lock.
 
-use outbox_core::inbox::{Parking, Setback};
-use outbox_core::{Incoming, Payload};
-use serde::{Deserialize, Serialize};
+use outbox_core::inbox::{Cause, Parked, Parking, Setback};
 
+use super::expiry::is_too_old;
+use super::kept::Kept;
 use super::name::Name;
 use super::scope::{Marker, Scope, query};
 use crate::dialect::span_micros;
-use crate::driver::{Executor, Param, Row, Statement, Value};
-use crate::session::scalar;
+use crate::driver::{Executor, Param, Pool, Statement};
+use crate::session::{Session, read, scalar};
 use crate::{Dialect, Error};
 
 const LONGEST_REASON: usize = 2_000;
-/// More than a packet needs besides a message's envelope and body.
-const PACKET_OVERHEAD: usize = 1_024;
+/// How many aggregates one cleanup gives a new head.
+const REPAIR_BATCH: usize = 100;
 
 /// A locked aggregate. Without the lock, a message could join the line just as its last member
 /// leaves, and wait for ever behind nothing.
@@ -38,8 +38,7 @@ impl<'a> Hold<'a> {
         let dialect = sql.dialect();
         let columns =
             format!("head, attempts, CASE WHEN due_at <= {} THEN 1 ELSE 0 END", dialect.now());
-        let row =
-            scope.lock_row(sql, "_holds", aggregate, &columns).await?.pop().unwrap_or_default();
+        let row = scope.lock_row(sql, "_holds", aggregate, &columns).await?;
         Ok(Self {
             sql,
             scope,
@@ -60,53 +59,52 @@ impl<'a> Hold<'a> {
         self.scope.rows_of(self.aggregate)
     }
 
-    pub async fn contains(&mut self, (_, id): &Marker) -> Result<bool, Error> {
-        let (parked, rows) = (&self.parked, self.rows());
-        let select = format!("SELECT 1 FROM {parked} WHERE event_id = {id} AND {rows}");
-        Ok(!query(self.sql, select).await?.is_empty())
-    }
-
-    /// Adds a message at the end of the line.
-    pub async fn push(&mut self, parking: Parking<'_>) -> Result<(), Error> {
-        let Parking { message, id, event_type, aggregate, setback } = parking;
-        let [source, id, event_type, kind, aggregate_id] =
-            [Some(aggregate.source), id, event_type, Some(aggregate.kind), Some(aggregate.id)]
-                .map(|text| text.map_or("NULL".into(), |text| Name::of(text).to_string()));
-        let (envelope, body) = (StoredEnvelope::write(message), message.body.as_bytes());
-        self.check_size(envelope.len() + body.len()).await?;
-        let insert = format!(
-            "INSERT INTO {} (parked_at, body_bytes, consumer, aggregate_key, source, event_id, \
-             event_type, aggregate_type, aggregate_id, envelope, body) \
-             VALUES ({}, {}, {}, {}, {source}, {id}, {event_type}, {kind}, {aggregate_id}, ?, ?)",
-            self.parked,
-            self.dialect().now(),
-            body.len(),
-            self.scope.consumer,
-            self.aggregate,
-        );
-        let params = vec![Param::Bytes(Some(envelope.as_bytes())), Param::Bytes(Some(body))];
-        self.sql.execute(&Statement::new(self.dialect(), insert, params)).await?;
-        if let (None, Some(setback)) = (self.head, setback) {
+    /// Stores a message where it belongs, unless a copy of it is there or has had its effect.
+    pub async fn park(&mut self, parking: Parking<'_>) -> Result<Parked, Error> {
+        let mut kept = matches!(parking.cause, Cause::Unhandled).then_some(Kept::Unhandled);
+        if let Some(id) = parking.id {
+            let stored_at = parking.message.stored_at;
+            let marker =
+                Marker { source: Name::of(parking.aggregate.source), id: Name::of(id), stored_at };
+            if self.has_copy(self.aggregate, &marker).await? {
+                return Ok(Parked::Stored);
+            }
+            // Taking the marker for a moment waits for an instance that is handling this event,
+            // which would otherwise end up both applied and parked.
+            if !self.scope.claim(self.sql, &marker).await? {
+                self.scope.renew(self.sql, &marker).await?;
+                return Ok(Parked::Duplicate);
+            }
+            self.scope.unclaim(self.sql, &marker).await?;
+            let deleted_through = self.scope.deleted_through(self.dialect());
+            if is_too_old(stored_at, scalar(&query(self.sql, deleted_through).await?)) {
+                kept = Some(Kept::TooOld);
+            }
+            if let Some(kept) = kept
+                && self.has_copy(&kept.key(), &marker).await?
+            {
+                return Ok(stored_as(Some(kept)));
+            }
+        }
+        let starts_the_line = self.head.is_none() && kept.is_none();
+        if starts_the_line && matches!(parking.cause, Cause::NotBegun) {
+            return Ok(Parked::Released);
+        }
+        self.scope.insert_message(self.sql, self.aggregate, parking, kept).await?;
+        if starts_the_line && let Cause::Setback(setback) = parking.cause {
             self.promote().await?;
             self.set_back(setback).await?;
         }
-        Ok(())
+        Ok(stored_as(kept))
     }
 
-    /// MySQL hangs up on a packet that is too large, which would pass for an outage.
-    async fn check_size(&mut self, bytes: usize) -> Result<(), Error> {
-        if self.dialect() != Dialect::MySql {
-            return Ok(());
-        }
-        let limit = query(self.sql, "SELECT CAST(@@max_allowed_packet AS SIGNED)".into()).await?;
-        let needed = bytes + PACKET_OVERHEAD;
-        match scalar(&limit).filter(|&limit| limit < needed as i64) {
-            Some(limit) => Err(Error::InvalidSetting(format!(
-                "the message needs {needed} bytes and MySQL's max_allowed_packet is {limit}; raise \
-                 that with SET GLOBAL, and the consumer goes on by itself"
-            ))),
-            None => Ok(()),
-        }
+    async fn has_copy(&mut self, key: &Name, marker: &Marker) -> Result<bool, Error> {
+        let (parked, rows, Marker { source, id, .. }) =
+            (&self.parked, self.scope.rows_of(key), marker);
+        let select = format!(
+            "SELECT 1 FROM {parked} WHERE event_id = {id} AND {rows} AND source = {source}"
+        );
+        Ok(!query(self.sql, select).await?.is_empty())
     }
 
     /// Notes why the head was not applied, and when it is due.
@@ -121,14 +119,36 @@ impl<'a> Hold<'a> {
         self.set(head, due.as_deref().unwrap_or("NULL"), setback.attempts).await
     }
 
-    /// Takes a message out of the line.
+    /// Deletes a message, and says whether it was there.
     pub async fn remove(&mut self, row: i64) -> Result<bool, Error> {
-        let delete = format!("DELETE FROM {} WHERE id = {row}", self.parked);
-        let was_there = self.sql.execute(&Statement::plain(&delete)).await? == 1;
+        self.scope.delete_pieces(self.sql, row).await?;
+        self.change_line(row, format!("DELETE FROM {} WHERE id = {row}", self.parked)).await
+    }
+
+    /// Moves a kept message into the line, and says whether it was still kept.
+    pub async fn take_in(&mut self, row: i64) -> Result<bool, Error> {
+        let update = format!(
+            "UPDATE {} SET aggregate_key = kept_from WHERE id = {row} AND aggregate_key = kept_under",
+            self.parked
+        );
+        self.change_line(row, update).await
+    }
+
+    /// Undoes [`take_in`](Self::take_in).
+    pub async fn put_back(&mut self, row: i64) -> Result<bool, Error> {
+        let update = format!(
+            "UPDATE {} SET aggregate_key = kept_under WHERE id = {row} AND aggregate_key = kept_from",
+            self.parked
+        );
+        self.change_line(row, update).await
+    }
+
+    async fn change_line(&mut self, row: i64, statement: String) -> Result<bool, Error> {
+        let has_changed = self.sql.execute(&Statement::plain(&statement)).await? == 1;
         if self.head.is_none_or(|head| head == row) {
             self.promote().await?;
         }
-        Ok(was_there)
+        Ok(has_changed)
     }
 
     /// Makes the oldest message the head, due now and with all its attempts. If there is none, the
@@ -152,53 +172,38 @@ impl<'a> Hold<'a> {
         let values = format!("head = {head}, due_at = {due_at}, attempts = {attempts}");
         Ok(self.sql.script(&format!("UPDATE {holds} SET {values} WHERE {rows}")).await?)
     }
+}
 
-    pub async fn read(&mut self, row: i64) -> Result<Option<Incoming>, Error> {
-        let select = message_query(&self.parked, row);
-        query(self.sql, select).await?.pop().map(read_message).transpose()
+impl Scope {
+    /// Lets aggregates go on whose head was deleted by hand while it waited for an operator. Their
+    /// other messages would wait for ever, with nothing to retry.
+    pub async fn replace_missing_heads(&self, pool: &dyn Pool) -> Result<(), Error> {
+        let table = |suffix| self.tables.table(pool.dialect(), suffix);
+        let headless = format!(
+            "SELECT aggregate_key, head FROM {} h WHERE consumer = {} AND due_at IS NULL \
+             AND (SELECT p.id FROM {} p WHERE p.id = h.head) IS NULL LIMIT {REPAIR_BATCH}",
+            table("_holds"),
+            self.consumer,
+            table("_parked")
+        );
+        let [rows] = read(pool, [headless]).await?;
+        for row in rows {
+            let aggregate = Name::stored(&row.text(0).unwrap_or_default());
+            let mut session = Session::begin(pool).await?;
+            let mut hold = Hold::lock(session.executor(), self, &aggregate).await?;
+            if hold.head.is_none() || hold.head == row.int(1) {
+                hold.promote().await?;
+            }
+            session.commit().await?;
+        }
+        Ok(())
     }
+}
+
+fn stored_as(kept: Option<Kept>) -> Parked {
+    if kept == Some(Kept::TooOld) { Parked::TooOld } else { Parked::Stored }
 }
 
 pub(super) fn attempts(stored: Option<i64>) -> u32 {
     stored.and_then(|attempts| attempts.try_into().ok()).unwrap_or(0)
-}
-
-pub(super) fn message_query(parked: &str, row: i64) -> String {
-    format!("SELECT envelope, body FROM {parked} WHERE id = {row}")
-}
-
-/// Reads a row of [`message_query`].
-pub(super) fn read_message(mut row: Row) -> Result<Incoming, Error> {
-    let StoredEnvelope { destination, key, attributes, headers, content_type } =
-        serde_json::from_str(&row.text(0).unwrap_or_default()).map_err(|_| {
-            Error::Schema("a parked message's envelope was altered; discard the message".into())
-        })?;
-    let body = match row.0.pop() {
-        Some(Value::Bytes(bytes)) => Payload::Bytes(bytes),
-        _ => Payload::None,
-    };
-    Ok(Incoming { destination, key, attributes, headers, content_type, body, stored_at: None })
-}
-
-/// All of a message but its body, as JSON.
-#[derive(Serialize, Deserialize)]
-struct StoredEnvelope {
-    destination: String,
-    key: Option<String>,
-    attributes: Vec<(String, String)>,
-    headers: Vec<(String, String)>,
-    content_type: Option<String>,
-}
-
-impl StoredEnvelope {
-    fn write(message: &Incoming) -> String {
-        let envelope = Self {
-            destination: message.destination.clone(),
-            key: message.key.clone(),
-            attributes: message.attributes.clone(),
-            headers: message.headers.clone(),
-            content_type: message.content_type.clone(),
-        };
-        serde_json::json!(envelope).to_string()
-    }
 }

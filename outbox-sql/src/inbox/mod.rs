@@ -3,11 +3,15 @@
 //! Start at [`Inbox`]. It needs no broker and none of the outbox's tables.
 
 mod admin;
+mod expiry;
 mod hold;
+mod kept;
 pub mod lending;
+mod listing;
 mod name;
 mod scope;
 mod store;
+mod stored;
 mod transaction;
 
 use std::sync::Arc;
@@ -15,13 +19,16 @@ use std::time::Duration;
 
 pub use outbox_core::inbox::{Aggregate, Key, Version};
 
-pub use self::admin::{InboxAdmin, ParkedFilter, ParkedMessage, ParkedState};
+pub use self::admin::InboxAdmin;
+use self::expiry::MARKER_BATCH;
+use self::kept::UNHANDLED_BATCH;
 use self::lending::AsLender;
+pub use self::listing::{ParkedFilter, ParkedMessage, ParkedState, ParkedType};
 use self::name::Name;
-use self::scope::{CLEANUP_BATCH, Marker, Scope};
+use self::scope::{Marker, Scope};
 pub use self::store::{Handling, SqlInbox};
 pub use self::transaction::First;
-use crate::driver::{IntoPool, Transaction};
+use crate::driver::{IntoPool, Pool, Transaction};
 use crate::migrate::Schema;
 use crate::tables::TableName;
 use crate::{Dialect, Error, Migrated};
@@ -30,11 +37,18 @@ const INBOX_SCHEMA: Schema = Schema {
     noun: "inbox",
     command: "outbox migrate --for inbox",
     flag: "--inbox-table",
-    versions: &[[
-        include_str!("../../migrations/inbox/1.postgres.sql"),
-        include_str!("../../migrations/inbox/1.mysql.sql"),
-        include_str!("../../migrations/inbox/1.sqlite.sql"),
-    ]],
+    versions: &[
+        [
+            include_str!("../../migrations/inbox/1.postgres.sql"),
+            include_str!("../../migrations/inbox/1.mysql.sql"),
+            include_str!("../../migrations/inbox/1.sqlite.sql"),
+        ],
+        [
+            include_str!("../../migrations/inbox/2.postgres.sql"),
+            include_str!("../../migrations/inbox/2.mysql.sql"),
+            include_str!("../../migrations/inbox/2.sqlite.sql"),
+        ],
+    ],
 };
 
 /// One consumer's memory of the events it has handled. It holds no connection, and is cheap to
@@ -64,7 +78,8 @@ impl Inbox {
         Ok(self)
     }
 
-    /// Keeps markers this long, in place of 30 days. A copy that comes later has its effect again.
+    /// Keeps markers, and messages whose type has no handler, this long in place of 30 days. A copy
+    /// that is published later has its effect again.
     #[must_use]
     pub fn retention(mut self, retention: Duration) -> Self {
         self.retention = retention;
@@ -79,7 +94,7 @@ impl Inbox {
         key: Key<'_>,
     ) -> Result<Option<First<P::Connection>>, Error> {
         let pool = pool.lender();
-        let insert = self.scope.marker_insert(pool.dialect(), &marker(key));
+        let insert = self.scope.marker_insert(pool.dialect(), &Marker::new(key, None));
         First::open(&*pool, Some(insert), None).await
     }
 
@@ -90,7 +105,7 @@ impl Inbox {
         transaction: &'a mut T,
         key: Key<'_>,
     ) -> impl Future<Output = Result<bool, Error>> + Send + use<'a, Driver, T> {
-        let (mut executor, marker) = (transaction.executor(), marker(key));
+        let (mut executor, marker) = (transaction.executor(), Marker::new(key, None));
         async move { self.scope.claim(&mut *executor, &marker).await }
     }
 
@@ -111,17 +126,31 @@ impl Inbox {
         SqlInbox { inbox: self.clone(), pool: pool.lender() }
     }
 
-    /// Deletes this consumer's expired markers, in small transactions, and counts them. A consumer
-    /// loop does this by itself.
+    /// Deletes this consumer's expired markers and unhandled messages, in small transactions, and
+    /// counts the markers. A consumer loop does this by itself.
     pub async fn clean_up<Driver>(&self, pool: impl IntoPool<Driver>) -> Result<u64, Error> {
         let (pool, mut total) = (pool.into_pool(), 0);
         loop {
-            let deleted = self.scope.delete_expired(&*pool, self.retention).await?;
-            total += deleted;
-            if deleted < CLEANUP_BATCH {
+            let (markers, more) = self.clean_up_some(&*pool).await?;
+            total += markers as u64;
+            if !more {
                 return Ok(total);
             }
         }
+    }
+
+    /// Counts the markers that it deleted, and says whether more may be left to do.
+    async fn clean_up_some(&self, pool: &dyn Pool) -> Result<(usize, bool), Error> {
+        let Self { scope, retention, .. } = self;
+        // These go first. A copy of one may have been applied since, which only its marker shows.
+        if scope.delete_expired_unhandled(pool, *retention).await? == UNHANDLED_BATCH {
+            return Ok((0, true));
+        }
+        let markers = scope.delete_expired_markers(pool, *retention, MARKER_BATCH).await?;
+        if markers < MARKER_BATCH {
+            scope.replace_missing_heads(pool).await?;
+        }
+        Ok((markers, markers == MARKER_BATCH))
     }
 
     /// Creates or upgrades the tables, for all consumers that share them. Any number of instances
@@ -151,8 +180,4 @@ impl Inbox {
         ];
         crate::grants::sql(&self.scope.tables, dialect, &[CONSUMER], user)
     }
-}
-
-fn marker(key: Key<'_>) -> Marker {
-    (Name::of(key.source()), Name::of(key.id()))
 }

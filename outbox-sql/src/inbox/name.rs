@@ -34,6 +34,11 @@ impl Name {
         Self(utf8_percent_encode(name, UNEXPECTED).to_string())
     }
 
+    /// A key that no aggregate has, because only here can a name get a `!`.
+    pub fn reserved(word: &str) -> Self {
+        Self(format!("!{word}"))
+    }
+
     /// Only a digest follows a `#`, so no short name can equal a long one's.
     fn shortened(mut name: String) -> Self {
         if name.len() > LONGEST {
@@ -54,7 +59,11 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "'{}'", self.0)
+        match self.0.as_str() {
+            // Under MariaDB's `EMPTY_STRING_IS_NULL`, `''` is a null.
+            "" => f.write_str("substr('-', 2)"),
+            name => write!(f, "'{name}'"),
+        }
     }
 }
 

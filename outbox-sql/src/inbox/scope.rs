@@ -1,18 +1,15 @@
 //! One consumer's markers and versions.
+//!
+//! These statements also run in the caller's session, whose settings are not ours to change. So
+//! each query that does has a `LIMIT`, which overrides MySQL's `sql_select_limit`.
 
-use std::time::Duration;
-
-use outbox_core::inbox::Version;
+use outbox_core::Timestamp;
+use outbox_core::inbox::{Key, Version};
 
 use super::name::Name;
-use crate::dialect::span_micros;
-use crate::driver::{DbErrorKind, Executor, Pool, Row, Statement};
-use crate::session::{Session, scalar};
+use crate::driver::{DbErrorKind, Executor, Row, Statement};
 use crate::tables::TableName;
 use crate::{Dialect, Error};
-
-/// Few enough that a batch never holds its locks for long.
-pub(super) const CLEANUP_BATCH: u64 = 1_000;
 
 /// One consumer's rows in one inbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,17 +18,30 @@ pub(super) struct Scope {
     pub consumer: Name,
 }
 
-/// A marker's source and event id.
-pub(super) type Marker = (Name, Name);
+/// The marker of one event, for one copy of it.
+pub(super) struct Marker {
+    pub source: Name,
+    pub id: Name,
+    /// When the broker stored the copy. The marker is dated no earlier.
+    pub stored_at: Option<Timestamp>,
+}
+
+impl Marker {
+    pub fn new(key: Key<'_>, stored_at: Option<Timestamp>) -> Self {
+        Self { source: Name::of(key.source()), id: Name::of(key.id()), stored_at }
+    }
+}
 
 impl Scope {
     /// Fails on a repeat.
-    pub fn marker_insert(&self, dialect: Dialect, (source, id): &Marker) -> String {
+    pub fn marker_insert(&self, dialect: Dialect, marker: &Marker) -> String {
+        let Marker { source, id, stored_at } = marker;
+        let (now, later) = (dialect.now(), dialect.pick("greatest", "GREATEST", "max"));
+        let time = stored_at.map_or(now.into(), |at| format!("{later}({now}, {})", at.as_micros()));
         format!(
-            "INSERT INTO {} (consumer, source, event_id, handled_at) VALUES ({}, {source}, {id}, {})",
+            "INSERT INTO {} (consumer, source, event_id, handled_at) VALUES ({}, {source}, {id}, {time})",
             self.tables.table(dialect, ""),
             self.consumer,
-            dialect.now()
         )
     }
 
@@ -50,14 +60,23 @@ impl Scope {
         }
     }
 
-    pub async fn unclaim(
-        &self,
-        sql: &mut dyn Executor,
-        (source, id): &Marker,
-    ) -> Result<(), Error> {
-        let (markers, consumer) = (self.tables.table(sql.dialect(), ""), &self.consumer);
-        let which = format!("consumer = {consumer} AND source = {source} AND event_id = {id}");
-        Ok(sql.script(&format!("DELETE FROM {markers} WHERE {which}")).await?)
+    pub async fn unclaim(&self, sql: &mut dyn Executor, marker: &Marker) -> Result<(), Error> {
+        let markers = self.tables.table(sql.dialect(), "");
+        Ok(sql.script(&format!("DELETE FROM {markers} WHERE {}", self.row_of(marker))).await?)
+    }
+
+    /// Dates an existing marker no earlier than this copy, such as a replay. Otherwise the marker
+    /// would expire first, and reading the copy again would repeat its effect.
+    pub async fn renew(&self, sql: &mut dyn Executor, marker: &Marker) -> Result<(), Error> {
+        let Some(time) = marker.stored_at.map(Timestamp::as_micros) else { return Ok(()) };
+        let (markers, row) = (self.tables.table(sql.dialect(), ""), self.row_of(marker));
+        let update =
+            format!("UPDATE {markers} SET handled_at = {time} WHERE {row} AND handled_at < {time}");
+        Ok(sql.script(&update).await?)
+    }
+
+    fn row_of(&self, Marker { source, id, .. }: &Marker) -> String {
+        format!("consumer = {} AND source = {source} AND event_id = {id}", self.consumer)
     }
 
     /// Picks an aggregate's rows.
@@ -73,7 +92,7 @@ impl Scope {
         suffix: &str,
         aggregate: &Name,
         columns: &str,
-    ) -> Result<Vec<Row>, Error> {
+    ) -> Result<Row, Error> {
         let dialect = sql.dialect();
         let table = self.tables.table(dialect, suffix);
         let standard =
@@ -85,8 +104,13 @@ impl Scope {
         );
         // A locking read sees the latest row, whatever snapshot the transaction has on MySQL.
         let (which, lock) = (self.rows_of(aggregate), dialect.for_update());
-        let select = format!("SELECT {columns} FROM {table} WHERE {which} {lock}");
-        Ok(sql.batch(&[upsert, select]).await?.pop().unwrap_or_default())
+        let select = format!("SELECT {columns} FROM {table} WHERE {which} LIMIT 1 {lock}");
+        let row = sql.batch(&[upsert, select]).await?.pop().and_then(|mut rows| rows.pop());
+        row.ok_or_else(|| {
+            Error::Schema(format!(
+                "a row just written to {table} cannot be read; remove the table's triggers and policies"
+            ))
+        })
     }
 
     pub async fn advance(
@@ -95,39 +119,45 @@ impl Scope {
         aggregate: &Name,
         version: i64,
     ) -> Result<Version, Error> {
-        let highest = scalar(&self.lock_row(sql, "_versions", aggregate, "version").await?);
+        let highest = self.lock_row(sql, "_versions", aggregate, "version").await?.int(0);
         if highest < Some(version) {
-            let versions = self.tables.table(sql.dialect(), "_versions");
-            let which = self.rows_of(aggregate);
-            sql.script(&format!("UPDATE {versions} SET version = {version} WHERE {which}")).await?;
+            self.set_version(sql, aggregate, version).await?;
         }
         Ok(Version::compare(version, highest))
     }
 
-    /// Deletes one batch of markers older than `retention`, and counts them.
-    pub async fn delete_expired(&self, pool: &dyn Pool, retention: Duration) -> Result<u64, Error> {
-        let dialect = pool.dialect();
-        let markers = self.tables.table(dialect, "");
-        let oldest = format!(
-            "FROM {markers} WHERE consumer = {} AND handled_at < {} - {} \
-             ORDER BY handled_at LIMIT {CLEANUP_BATCH}",
-            self.consumer,
-            dialect.now(),
-            span_micros(retention)
-        );
-        let delete = match dialect {
-            Dialect::Postgres => format!(
-                "DELETE FROM {markers} WHERE ctid = ANY(ARRAY(SELECT ctid {oldest} FOR UPDATE SKIP LOCKED))"
-            ),
-            Dialect::MySql => format!("DELETE {oldest}"),
-            Dialect::Sqlite => {
-                format!("DELETE FROM {markers} WHERE rowid IN (SELECT rowid {oldest})")
-            }
-        };
-        let mut session = Session::begin(pool).await?;
-        let deleted = session.execute(delete, vec![]).await?;
-        session.commit().await?;
-        Ok(deleted)
+    pub async fn set_version(
+        &self,
+        sql: &mut dyn Executor,
+        aggregate: &Name,
+        version: i64,
+    ) -> Result<(), Error> {
+        let (versions, row) =
+            (self.tables.table(sql.dialect(), "_versions"), self.rows_of(aggregate));
+        Ok(sql.script(&format!("UPDATE {versions} SET version = {version} WHERE {row}")).await?)
+    }
+
+    /// An expression for [`refuse_row_security`](Self::refuse_row_security).
+    pub fn row_security(&self, dialect: Dialect) -> String {
+        if dialect != Dialect::Postgres {
+            return "0".into();
+        }
+        let applies = ["", "_versions", "_holds", "_parked"]
+            .map(|suffix| format!("row_security_active('{}')", self.tables.table(dialect, suffix)));
+        format!("({})::int", applies.join(" OR "))
+    }
+
+    /// A policy could hide a hold, and a message would pass its aggregate's parked ones. Turning
+    /// `row_security` off would change what the handler may do, so the loop asks instead.
+    pub fn refuse_row_security(&self, answer: Option<i64>) -> Result<(), Error> {
+        match answer {
+            Some(0) => Ok(()),
+            _ => Err(Error::Schema(format!(
+                "row-level security applies to this role on the tables of the inbox {}, and could \
+                 hide their rows; run ALTER TABLE ... DISABLE ROW LEVEL SECURITY on each of them",
+                self.tables
+            ))),
+        }
     }
 }
 

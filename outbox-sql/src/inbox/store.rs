@@ -8,13 +8,15 @@ use outbox_core::inbox::{
     Aggregate, AggregateKey, Begun, Head, InboxError, InboxStore, InboxTransaction, Key, Parked,
     Parking, Setback, Survey, Version,
 };
-use outbox_core::{EventId, Message};
+use outbox_core::{EventId, Message, Timestamp};
 
+use super::expiry::is_too_old;
 use super::hold::Hold;
+use super::kept::Kept;
 use super::lending::Lender;
 use super::name::Name;
-use super::scope::{CLEANUP_BATCH, Scope, query};
-use super::{First, INBOX_SCHEMA, Inbox, marker};
+use super::scope::{Marker, Scope, query};
+use super::{First, INBOX_SCHEMA, Inbox};
 use crate::driver::DbErrorKind;
 use crate::migrate::OUTBOX_SCHEMA;
 use crate::session::{Session, read, scalar};
@@ -42,6 +44,29 @@ impl<C: 'static> SqlInbox<C> {
 
     fn handling(&self, transaction: First<C>) -> Handling<C> {
         Handling { transaction, scope: self.inbox.scope.clone() }
+    }
+
+    /// Says why an event whose marker `first` has just written must not be applied, if it must not.
+    async fn obstacle<T>(
+        &self,
+        first: &mut First<C>,
+        stored_at: Option<Timestamp>,
+        aggregate: &Name,
+    ) -> Result<Option<Begun<T>>, Error> {
+        let (scope, dialect) = (self.scope(), self.pool.dialect());
+        let select = format!(
+            "SELECT {}, ({}), (SELECT 1 FROM {} WHERE {}) LIMIT 1",
+            scope.row_security(dialect),
+            scope.deleted_through(dialect),
+            scope.tables.table(dialect, "_holds"),
+            scope.rows_of(aggregate)
+        );
+        let row = query(first.sql(), select).await?.pop().unwrap_or_default();
+        scope.refuse_row_security(row.int(0))?;
+        Ok(match is_too_old(stored_at, row.int(1)) {
+            true => Some(Begun::TooOld),
+            false => row.int(2).map(|_| Begun::Held),
+        })
     }
 }
 
@@ -78,66 +103,65 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         Ok(())
     }
 
+    async fn prepare(&self) -> Result<(), InboxError> {
+        let scope = self.scope();
+        let select = format!("SELECT {}", scope.row_security(self.pool.dialect()));
+        let [row_security] = read(&*self.pool, [select]).await?;
+        scope.refuse_row_security(scalar(&row_security))?;
+        scope.delete_expired_markers(&*self.pool, self.inbox.retention, 0).await?;
+        Ok(())
+    }
+
     async fn begin(
         &self,
         key: Key<'_>,
+        stored_at: Option<Timestamp>,
         aggregate: &AggregateKey,
         patience: Duration,
     ) -> Result<Begun<Handling<C>>, InboxError> {
-        let (scope, dialect) = (self.scope(), self.pool.dialect());
-        let insert = scope.marker_insert(dialect, &marker(key));
+        let (scope, marker) = (self.scope(), Marker::new(key, stored_at));
+        let insert = scope.marker_insert(self.pool.dialect(), &marker);
         let Some(mut first) = First::open(&*self.pool, Some(insert), Some(patience)).await? else {
+            if stored_at.is_some() {
+                let mut session = Session::begin(&*self.pool).await?;
+                scope.renew(session.executor(), &marker).await?;
+                session.commit().await?;
+            }
             return Ok(Begun::Duplicate);
         };
-        // This comes after the marker, which has waited for any instance parking the same event.
-        let holds = scope.tables.table(dialect, "_holds");
-        let held =
-            format!("SELECT 1 FROM {holds} WHERE {}", scope.rows_of(&Name::stored(&aggregate.0)));
-        if query(first.sql(), held).await?.is_empty() {
-            return Ok(Begun::First(self.handling(first)));
+        // This comes after the marker, which has waited for any instance that is parking the same
+        // event, or deleting its old marker.
+        match self.obstacle(&mut first, stored_at, &Name::stored(&aggregate.0)).await? {
+            Some(obstacle) => Ok(first.roll_back().await.map(|()| obstacle)?),
+            None => Ok(Begun::First(self.handling(first))),
         }
-        first.roll_back().await?;
-        Ok(Begun::Held)
     }
 
     async fn park(&self, parking: Parking<'_>) -> Result<Parked, InboxError> {
-        let (scope, aggregate) = (self.scope(), Name::of_aggregate(parking.aggregate));
+        let aggregate = Name::of_aggregate(parking.aggregate);
         let mut session = Session::begin(&*self.pool).await?;
-        let mut hold = Hold::lock(session.executor(), scope, &aggregate).await?;
-        let mut found = None;
-        if hold.head.is_none() && parking.setback.is_none() {
-            found = Some(Parked::Released);
-        } else if let Some(id) = parking.id {
-            let marker = (Name::of(parking.aggregate.source), Name::of(id));
-            if hold.contains(&marker).await? {
-                found = Some(Parked::Stored);
-            // Taking the marker for a moment waits for an instance that is handling this event,
-            // which would otherwise end up both applied and parked.
-            } else if scope.claim(hold.sql, &marker).await? {
-                scope.unclaim(hold.sql, &marker).await?;
-            } else {
-                found = Some(Parked::Duplicate);
-            }
-        }
-        match found {
-            None => hold.push(parking).await?,
-            Some(_) if hold.head.is_none() => hold.promote().await?,
-            Some(_) => {}
+        let mut hold = Hold::lock(session.executor(), self.scope(), &aggregate).await?;
+        let parked = hold.park(parking).await?;
+        if hold.head.is_none() {
+            hold.promote().await?;
         }
         session.commit().await?;
-        Ok(found.unwrap_or(Parked::Stored))
+        Ok(parked)
     }
 
     async fn survey(&self, limit: usize) -> Result<Survey, InboxError> {
         let (scope, dialect) = (self.scope(), self.pool.dialect());
         let (holds, now) = (scope.tables.table(dialect, "_holds"), dialect.now());
         let ours = format!("FROM {holds} WHERE consumer = {}", scope.consumer);
+        let parked = scope.tables.table(dialect, "_parked");
+        let too_old = format!("FROM {parked} WHERE {}", scope.rows_of(&Kept::TooOld.key()));
         let queries = [
             format!(
                 "SELECT aggregate_key {ours} AND due_at <= {now} ORDER BY due_at LIMIT {limit}"
             ),
             format!(
-                "SELECT count(*) FROM (SELECT 1 {ours} AND due_at IS NULL LIMIT {MOST_COUNTED}) s"
+                "SELECT (SELECT count(*) FROM (SELECT 1 {ours} AND due_at IS NULL LIMIT {MOST_COUNTED}) a) \
+                 + (SELECT count(*) FROM (SELECT 1 {too_old} LIMIT {MOST_COUNTED}) b)"
             ),
         ];
         let [due, stuck] = read(&*self.pool, queries).await?;
@@ -155,19 +179,27 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         let Some(mut first) = First::open(&*self.pool, None, Some(patience)).await? else {
             return Ok(None);
         };
-        let aggregate = Name::stored(&aggregate.0);
-        let mut hold = Hold::lock(first.sql(), self.scope(), &aggregate).await?;
+        let (scope, aggregate) = (self.scope(), Name::stored(&aggregate.0));
+        let row_security = format!("SELECT {} LIMIT 1", scope.row_security(self.pool.dialect()));
+        scope.refuse_row_security(scalar(&query(first.sql(), row_security).await?))?;
+        let mut hold = Hold::lock(first.sql(), scope, &aggregate).await?;
         let (Some(row), true, attempts) = (hold.head, hold.is_due, hold.attempts) else {
             first.roll_back().await?;
             return Ok(None);
         };
-        let message = hold.read(row).await?;
-        hold.remove(row).await?;
-        match message {
-            Some(message) => Ok(Some((self.handling(first), Head { row, attempts, message }))),
-            // Someone deleted the head by hand. The next one has just taken its place.
-            None => Ok(first.commit().await.map(|()| None)?),
-        }
+        let (message, was_kept) = match scope.read_message(hold.sql, row).await {
+            Ok(Some(stored)) => {
+                hold.remove(row).await?;
+                (Ok(stored.message), stored.was_kept)
+            }
+            // Someone deleted the head by hand. The next one takes its place.
+            Ok(None) => {
+                hold.remove(row).await?;
+                return Ok(first.commit().await.map(|()| None)?);
+            }
+            Err(error) => (Err(error.into()), false),
+        };
+        Ok(Some((self.handling(first), Head { row, attempts, was_kept, message })))
     }
 
     async fn set_back(
@@ -187,8 +219,16 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         Ok(session.commit().await?)
     }
 
+    async fn put_back(&self, aggregate: &AggregateKey, row: i64) -> Result<(), InboxError> {
+        let aggregate = Name::stored(&aggregate.0);
+        let mut session = Session::begin(&*self.pool).await?;
+        Hold::lock(session.executor(), self.scope(), &aggregate).await?.put_back(row).await?;
+        Ok(session.commit().await?)
+    }
+
     async fn clean_up_some(&self) -> Result<bool, InboxError> {
-        Ok(self.scope().delete_expired(&*self.pool, self.inbox.retention).await? == CLEANUP_BATCH)
+        let (_, more) = self.inbox.clean_up_some(&*self.pool).await?;
+        Ok(more)
     }
 }
 
@@ -206,8 +246,12 @@ impl<C: 'static> InboxTransaction for Handling<C> {
         self.transaction.conn()
     }
 
-    async fn claim(&mut self, key: Key<'_>) -> Result<bool, InboxError> {
-        Ok(self.scope.claim(self.transaction.sql(), &marker(key)).await?)
+    async fn claim(
+        &mut self,
+        key: Key<'_>,
+        stored_at: Option<Timestamp>,
+    ) -> Result<bool, InboxError> {
+        Ok(self.scope.claim(self.transaction.sql(), &Marker::new(key, stored_at)).await?)
     }
 
     async fn advance(

@@ -11,10 +11,14 @@ use crate::{Dialect, Error};
 
 /// MySQL rolls a deadlock's victim back whole. With autocommit on, a caller who ignored that error
 /// would have each later statement commit by itself, without the marker.
+///
+/// The driver ends the transaction with a plain `COMMIT`, which `completion_type` would turn into a
+/// new transaction or a hang-up.
 const MYSQL_SETTINGS: &str = "SET @inbox_autocommit = @@autocommit, @inbox_wait = @@wait_timeout, \
-    @inbox_lock_wait = @@innodb_lock_wait_timeout, autocommit = 0";
+    @inbox_lock_wait = @@innodb_lock_wait_timeout, @inbox_completion = @@completion_type, \
+    autocommit = 0, completion_type = 0";
 const MYSQL_RESTORE: &str = "SET autocommit = @inbox_autocommit, wait_timeout = @inbox_wait, \
-    innodb_lock_wait_timeout = @inbox_lock_wait";
+    innodb_lock_wait_timeout = @inbox_lock_wait, completion_type = @inbox_completion";
 
 /// An open transaction that holds the marker of an event seen for the first time.
 ///
@@ -81,18 +85,17 @@ impl<C: 'static> First<C> {
         }
         // All three databases can answer `COMMIT` with success after a rollback. These statements
         // fail then: Postgres takes no savepoint, and the others have forgotten ours.
-        let mysql = format!("RELEASE SAVEPOINT inbox_intact; COMMIT; {MYSQL_RESTORE}");
-        let proof = self.loan.dialect().pick(
-            "SAVEPOINT inbox_intact",
-            &mysql,
-            "RELEASE SAVEPOINT inbox_intact",
-        );
+        let proof = match self.loan.dialect() {
+            Dialect::Postgres => "SAVEPOINT inbox_intact",
+            Dialect::MySql | Dialect::Sqlite => "RELEASE SAVEPOINT inbox_intact",
+        };
         match self.loan.script(proof).await {
             Err(error) if error.kind() == DbErrorKind::Other => return Err(not_intact()),
             other => other?,
         }
         self.loan.commit().await?;
-        self.loan.recycle();
+        // It has committed, so a failure now only costs the connection.
+        let _ = self.give_back().await;
         Ok(())
     }
 
@@ -104,6 +107,10 @@ impl<C: 'static> First<C> {
         if is_nested {
             return Ok(());
         }
+        self.give_back().await
+    }
+
+    async fn give_back(mut self) -> Result<(), Error> {
         if self.loan.dialect() == Dialect::MySql {
             self.loan.script(MYSQL_RESTORE).await?;
         }

@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -7,16 +8,25 @@ use outbox_sql::{Error, Job};
 use super::Choice;
 use crate::commands::bulk::{Action, DISCARD, RETRY};
 use crate::database::promptly;
-use crate::terminal::Consent;
+use crate::terminal::{Consent, counted, print_note};
 
 const LOSS: &str = "A discarded message is deleted and never handled, nor is a later copy of it. \
     The messages behind it go on without it.";
+const LOSS_OF_UNHANDLED: &str = "This includes messages that are kept for want of a handler.";
+const DISORDER: &str = "Messages that are unhandled or too old are applied out of order: later \
+    events of their aggregates may have been applied already.";
+const REPEAT: &str =
+    "A message that is too old may have had its effect, and will then have it twice.";
 
 /// Have a running consumer try parked messages again, and then those behind them
 #[derive(clap::Args)]
 #[command(after_help = "\
+Messages that are unhandled or too old are applied out of order. Those that are too old are left
+alone, unless you name one or pass --state too-old.
+
 Examples:
   outbox inbox retry --event-id evt_7f2c
+  outbox inbox retry --state unhandled --type order.refunded
   outbox inbox retry --consumer billing --yes")]
 pub struct Retry {
     #[command(flatten)]
@@ -30,8 +40,9 @@ pub struct Retry {
 #[command(after_help = "\
 Messages that only wait behind another are kept, unless you name one or pass --state.
 
-Example:
-  outbox inbox discard --number 17")]
+Examples:
+  outbox inbox discard --number 17
+  outbox inbox discard --consumer billing --state too-old")]
 pub struct Discard {
     #[command(flatten)]
     choice: Choice,
@@ -42,62 +53,123 @@ pub struct Discard {
 impl Retry {
     pub async fn run(self) -> Result<()> {
         let Self { choice, mut consent } = self;
-        if choice.filter().state.is_some_and(|state| state != ParkedState::Parked) {
-            bail!("only messages in the state `parked` can be retried; the others follow unaided");
+        let filter = choice.filter();
+        if let Some(state) = filter.state.filter(|state| !filter.retries(*state)) {
+            bail!("a message in the state `{state}` needs no retry; it follows unaided");
         }
-        let (job, matched) = Freeing::select(&choice, false).await?;
-        consent.yes |= matched == 1 && choice.names_a_message();
-        RETRY.carry_out(job, matched, &consent, choice.json).await
+        let job = Freeing::select(&choice, Change::Retry).await?;
+        if job.too_old_left > 0 {
+            let left = counted(job.too_old_left, "event");
+            print_note(format!(
+                "Leaving {left} as too old. To retry those, pass --state too-old."
+            ))?;
+        }
+        let mut consequences = Vec::new();
+        if job.has_unhandled || job.has_too_old {
+            consequences.push(DISORDER);
+        }
+        if job.has_too_old {
+            consequences.push(REPEAT);
+        }
+        let matched = job.numbers.len() as u64;
+        consent.yes |= matched == 1 && filter.names_a_message() && !job.has_too_old;
+        let action = Action { consequences: &consequences, ..RETRY };
+        action.carry_out(job, matched, &consent, choice.json).await
     }
 }
 
 impl Discard {
     pub async fn run(self) -> Result<()> {
-        let (job, matched) = Freeing::select(&self.choice, true).await?;
-        let action = Action { consequences: &[LOSS], ..DISCARD };
+        let job = Freeing::select(&self.choice, Change::Discard).await?;
+        let consequences: &[&str] =
+            if job.has_unhandled { &[LOSS, LOSS_OF_UNHANDLED] } else { &[LOSS] };
+        let (action, matched) = (Action { consequences, ..DISCARD }, job.numbers.len() as u64);
         action.carry_out(job, matched, &self.consent, self.choice.json).await
     }
 }
 
-/// The messages that matched when the operator was asked. One that is parked later is spared.
+#[derive(Clone, Copy)]
+enum Change {
+    Retry,
+    Discard,
+}
+
+impl Change {
+    fn applies_to(self, state: ParkedState, filter: &ParkedFilter) -> bool {
+        match (self, state) {
+            (Self::Retry, _) => filter.retries(state),
+            // These would be handled in the end, and `--all` must not lose them.
+            (Self::Discard, ParkedState::Retrying | ParkedState::Waiting) => {
+                filter.state.is_some() || filter.names_a_message()
+            }
+            (Self::Discard, _) => true,
+        }
+    }
+}
+
+/// The messages that matched when the operator was asked. One that is parked later is spared, and
+/// so is one that has been retried since.
 struct Freeing {
     admin: InboxAdmin,
-    filter: ParkedFilter,
-    discard: bool,
-    numbers: Vec<i64>,
+    change: Change,
+    /// Oldest first, each with the state that it must still be in.
+    numbers: VecDeque<(i64, Option<ParkedState>)>,
+    has_unhandled: bool,
+    has_too_old: bool,
+    too_old_left: u64,
     done: u64,
 }
 
 impl Freeing {
-    async fn select(choice: &Choice, discard: bool) -> Result<(Self, u64)> {
-        let (mut filter, action) = (choice.filter(), if discard { DISCARD } else { RETRY });
-        choice.kinds.require_choice(filter == ParkedFilter::default(), action.verb)?;
-        if !(discard && choice.names_a_message()) {
-            // The others would be handled in the end, and `--all` must not lose them.
-            filter.state.get_or_insert(ParkedState::Parked);
-        }
-        let (admin, mut numbers) = (choice.admin()?, Vec::new());
+    async fn select(choice: &Choice, change: Change) -> Result<Self> {
+        let filter = choice.filter();
+        let (verb, in_any_state) = match change {
+            Change::Retry => (RETRY.verb, false),
+            Change::Discard => (DISCARD.verb, filter.names_a_message() && filter.state.is_none()),
+        };
+        choice.kinds.require_choice(filter == ParkedFilter::default(), verb)?;
+        let mut job = Self {
+            admin: choice.admin()?,
+            change,
+            numbers: VecDeque::new(),
+            has_unhandled: false,
+            has_too_old: false,
+            too_old_left: 0,
+            done: 0,
+        };
+        let mut after = 0;
         loop {
-            let after = numbers.last().copied().unwrap_or(0);
-            let page = promptly(admin.list(&filter, after, usize::MAX)).await?;
-            if page.is_empty() {
-                let matched = numbers.len() as u64;
-                return Ok((Self { admin, filter, discard, numbers, done: 0 }, matched));
+            let page = promptly(job.admin.list(&filter, after, usize::MAX)).await?;
+            let Some(last) = page.last() else { return Ok(job) };
+            after = last.number;
+            for message in &page {
+                let is_too_old = message.state == ParkedState::TooOld;
+                if change.applies_to(message.state, &filter) {
+                    job.numbers
+                        .push_back((message.number, (!in_any_state).then_some(message.state)));
+                    job.has_unhandled |= message.state == ParkedState::Unhandled;
+                    job.has_too_old |= is_too_old;
+                } else {
+                    job.too_old_left += u64::from(is_too_old);
+                }
             }
-            numbers.extend(page.iter().map(|message| message.number));
         }
     }
 }
 
 impl Job for Freeing {
-    /// Newest first: discarding a head releases the next message, which a running consumer could
-    /// apply before its turn to be discarded.
     async fn step(&mut self) -> Result<Option<Duration>, Error> {
-        let Some(number) = self.numbers.pop() else { return Ok(None) };
-        let one = ParkedFilter { number: Some(number), ..self.filter.clone() };
-        self.done += match self.discard {
-            true => self.admin.discard(&one).await?,
-            false => self.admin.retry(&one).await?,
+        let next = match self.change {
+            Change::Retry => self.numbers.pop_front(),
+            // Discarding a head releases the next message, which a running consumer could apply
+            // before its turn to be discarded.
+            Change::Discard => self.numbers.pop_back(),
+        };
+        let Some((number, state)) = next else { return Ok(None) };
+        let one = ParkedFilter { number: Some(number), state, ..ParkedFilter::default() };
+        self.done += match self.change {
+            Change::Retry => self.admin.retry(&one).await?,
+            Change::Discard => self.admin.discard(&one).await?,
         };
         Ok(Some(Duration::ZERO))
     }

@@ -1,6 +1,6 @@
 use anyhow::{Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use outbox_sql::inbox::ParkedMessage;
+use outbox_sql::inbox::{InboxAdmin, ParkedMessage, ParkedType};
 use serde_json::{Value, json};
 
 use super::Choice;
@@ -40,8 +40,8 @@ pub struct Show {
 impl List {
     pub async fn run(self) -> Result<()> {
         let Self { choice, after, limit } = self;
-        let messages =
-            promptly(choice.admin()?.list(&choice.filter(), after, limit.into())).await?;
+        let (admin, filter) = (choice.admin()?, choice.filter());
+        let messages = promptly(admin.list(&filter, after, limit.into())).await?;
         if choice.json {
             print_json(&messages.iter().map(describe).collect())?;
         } else if messages.is_empty() {
@@ -64,9 +64,28 @@ impl List {
         }
         if let Some(last) = messages.get(usize::from(limit) - 1) {
             print_note(format!("There may be more. Pass --after {}.", last.number))?;
+            // One busy type with no handler would hide all else for many pages.
+            if !choice.json && after == 0 {
+                print_types(&promptly(admin.types(&filter)).await?)?;
+            }
         }
         Ok(())
     }
+}
+
+fn print_types(types: &[ParkedType]) -> Result<()> {
+    print_line("")?;
+    let total: u64 = types.iter().map(|counted| counted.count).sum();
+    match total < InboxAdmin::MOST_COUNTED {
+        true => print_line("In all:")?,
+        false => print_line(format!("Among the newest {total}:"))?,
+    }
+    let mut table = Table::with_headings(["COUNT", "CONSUMER", "STATE", "TYPE"]);
+    for ParkedType { count, consumer, state, event_type, .. } in types {
+        let event_type = event_type.as_deref().unwrap_or("-");
+        table.row([&count.to_string(), consumer, &state.to_string(), event_type]);
+    }
+    Ok(table.print()?)
 }
 
 impl Show {

@@ -14,6 +14,7 @@ Examples:
   outbox inbox list --consumer billing
   outbox inbox show evt_7f2c
   outbox inbox retry --consumer billing --yes
+  outbox inbox retry --state unhandled --type order.refunded
   outbox inbox discard --number 17")]
 pub struct Args {
     #[command(subcommand)]
@@ -76,6 +77,10 @@ enum State {
     Retrying,
     /// Waits behind an earlier message of its aggregate
     Waiting,
+    /// Its type had no handler; holds nothing up, and expires with the markers
+    Unhandled,
+    /// Older than the markers, so it may have had its effect; holds nothing up
+    TooOld,
 }
 
 impl Choice {
@@ -96,11 +101,9 @@ impl Choice {
                 State::Parked => ParkedState::Parked,
                 State::Retrying => ParkedState::Retrying,
                 State::Waiting => ParkedState::Waiting,
+                State::Unhandled => ParkedState::Unhandled,
+                State::TooOld => ParkedState::TooOld,
             }),
         }
-    }
-
-    fn names_a_message(&self) -> bool {
-        self.number.is_some() || self.event_id.is_some() || self.id.is_some()
     }
 }

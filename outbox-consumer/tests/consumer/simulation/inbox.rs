@@ -4,10 +4,10 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use outbox_core::inbox::{
-    Aggregate, AggregateKey, Begun, Head, InboxError, InboxStore, InboxTransaction, Key, Parked,
-    Parking, Setback, Survey, Version,
+    Aggregate, AggregateKey, Begun, Cause, Head, InboxError, InboxStore, InboxTransaction, Key,
+    Parked, Parking, Setback, Survey, Version,
 };
-use outbox_core::{EventId, Message};
+use outbox_core::{EventId, Message, Timestamp};
 use tokio::time::Instant;
 
 use super::database::{Connection, Line, Lock, Pool, Write};
@@ -31,8 +31,17 @@ impl World {
         &mut self,
         aggregate: &str,
         event: usize,
-        setback: Option<Setback<'_>>,
+        cause: Cause<'_>,
     ) -> Result<Parked, InboxError> {
+        let setback = match cause {
+            Cause::NotBegun => None,
+            Cause::Setback(setback) => Some(setback),
+            Cause::Unhandled => {
+                self.events[event].is_kept = true;
+                self.tell("kept", event);
+                return Ok(Parked::Stored);
+            }
+        };
         if setback.is_none() && !self.database.lines.contains_key(aggregate) {
             self.tell("released meanwhile", event);
             return Ok(Parked::Released);
@@ -83,16 +92,21 @@ impl InboxStore for Pool {
         self.connect().await.end(|_, _| ()).await
     }
 
+    async fn prepare(&self) -> Result<(), InboxError> {
+        self.check(None).await
+    }
+
     async fn begin(
         &self,
         key: Key<'_>,
+        stored_at: Option<Timestamp>,
         aggregate: &AggregateKey,
         patience: Duration,
     ) -> Result<Begun<Transaction>, InboxError> {
         let mut transaction =
             Transaction { connection: self.connect().await, patience, is_ruined: false };
         let is_held = |world: &mut World| world.database.lines.contains_key(&aggregate.0);
-        let found = if !transaction.claim(key).await? {
+        let found = if !transaction.claim(key, stored_at).await? {
             Begun::Duplicate
         } else if transaction.connection.call(is_held).await? {
             Begun::Held
@@ -107,9 +121,7 @@ impl InboxStore for Pool {
             (self.connect().await, parking.aggregate.id, parking.id.unwrap());
         connection.lock(Lock::Line(aggregate.into()), SHORT_PATIENCE).await?;
         connection.lock(Lock::Marker(id.into()), SHORT_PATIENCE).await?;
-        connection
-            .end(|world, _| world.park(aggregate, id.parse().unwrap(), parking.setback))
-            .await?
+        connection.end(|world, _| world.park(aggregate, id.parse().unwrap(), parking.cause)).await?
     }
 
     async fn survey(&self, limit: usize) -> Result<Survey, InboxError> {
@@ -134,7 +146,8 @@ impl InboxStore for Pool {
         let read = |world: &mut World| {
             let line = world.database.lines.get(aggregate).filter(|line| line.is_due())?;
             let event = line.events[0];
-            Some(Head { row: event as i64, attempts: line.attempts, message: world.message(event) })
+            let message = Ok(world.message(event));
+            Some(Head { row: event as i64, attempts: line.attempts, was_kept: false, message })
         };
         let Some(head) = connection.call(read).await? else {
             return connection.end(|_, _| None).await;
@@ -161,6 +174,10 @@ impl InboxStore for Pool {
         connection.end(record).await
     }
 
+    async fn put_back(&self, _: &AggregateKey, _: i64) -> Result<(), InboxError> {
+        unreachable!("no simulated operator retries a kept message")
+    }
+
     async fn clean_up_some(&self) -> Result<bool, InboxError> {
         self.connect().await.end(|_, _| false).await
     }
@@ -181,7 +198,7 @@ impl InboxTransaction for Transaction {
         self
     }
 
-    async fn claim(&mut self, key: Key<'_>) -> Result<bool, InboxError> {
+    async fn claim(&mut self, key: Key<'_>, _: Option<Timestamp>) -> Result<bool, InboxError> {
         self.connection.lock(Lock::Marker(key.id().into()), self.patience).await?;
         let is_new = !self.connection.shared.lock().database.markers.contains(key.id());
         self.connection.write(Write::Marker(key.id().into())).await.map(|()| is_new)

@@ -56,6 +56,7 @@ fn faults_lose_repeat_and_reorder_no_effect_and_everything_settles_once_they_sto
         "commit unanswered",
         "lock waited for",
         "session expired",
+        "kept",
         "parked",
         "parked again",
         "parked behind",

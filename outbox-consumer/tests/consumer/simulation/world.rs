@@ -27,6 +27,7 @@ pub struct Record {
     pub unfinished: u32,
     /// Applied, discarded, or of a type with no handler.
     pub is_settled: bool,
+    pub is_kept: bool,
 }
 
 pub struct World {
@@ -73,7 +74,11 @@ impl World {
     }
 
     pub fn check_acknowledged(&mut self, event: usize) {
-        let is_safe = self.events[event].is_settled || self.database.is_parked(event);
+        let Record { ailment, is_settled, is_kept, .. } = self.events[event];
+        let is_safe = match ailment {
+            Some(Ailment::Unhandled) => is_kept,
+            _ => is_settled || self.database.is_parked(event),
+        };
         self.require(is_safe, event, "is acknowledged, but neither applied nor parked");
     }
 

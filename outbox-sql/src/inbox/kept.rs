@@ -1,0 +1,69 @@
+//! Messages that are stored outside their aggregate's line, so that they hold nothing up.
+
+use std::time::Duration;
+
+use super::name::Name;
+use super::scope::Scope;
+use crate::Error;
+use crate::dialect::span_micros;
+use crate::driver::Pool;
+use crate::session::Session;
+
+/// Each is deleted by a statement of its own, which waits for no other row's lock on MySQL.
+pub(super) const UNHANDLED_BATCH: usize = 100;
+
+/// Why a message is kept.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kept {
+    Unhandled,
+    TooOld,
+}
+
+impl Kept {
+    /// What its row has in place of an aggregate's key.
+    pub fn key(self) -> Name {
+        Name::reserved(match self {
+            Self::Unhandled => "unhandled",
+            Self::TooOld => "too-old",
+        })
+    }
+
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Unhandled => "its type has no handler",
+            Self::TooOld => "it is older than the markers, so it may have had its effect already",
+        }
+    }
+}
+
+impl Scope {
+    /// Deletes one batch of unhandled messages older than `retention`, and counts them.
+    pub async fn delete_expired_unhandled(
+        &self,
+        pool: &dyn Pool,
+        retention: Duration,
+    ) -> Result<usize, Error> {
+        let dialect = pool.dialect();
+        let parked = self.tables.table(dialect, "_parked");
+        let unhandled = self.rows_of(&Kept::Unhandled.key());
+        // The limit comes before the test of age, or each cleanup would read all that are kept.
+        let expired = format!(
+            "SELECT id FROM (SELECT id, parked_at FROM {parked} WHERE {unhandled} \
+             ORDER BY consumer, aggregate_key, id LIMIT {UNHANDLED_BATCH}) oldest \
+             WHERE parked_at < {} - {}",
+            dialect.now(),
+            span_micros(retention)
+        );
+        let mut session = Session::begin(pool).await?;
+        let rows = session.ids(expired, vec![]).await?;
+        for &row in &rows {
+            // One that an operator has just retried is spared.
+            let delete = format!("DELETE FROM {parked} WHERE id = {row} AND {unhandled}");
+            if session.execute(delete, vec![]).await? == 1 {
+                self.delete_pieces(session.executor(), row).await?;
+            }
+        }
+        session.commit().await?;
+        Ok(rows.len())
+    }
+}
