@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use anyhow::ensure;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use outbox_sql::{Cleanup, Job};
 use serde_json::json;
 
@@ -20,7 +22,7 @@ pub struct Args {
     #[command(flatten)]
     database: Database,
     /// First write what is removed to gzip JSON Lines files in this directory
-    #[arg(long, value_name = "DIRECTORY")]
+    #[arg(long, value_name = "DIRECTORY", value_parser = PathBufValueParser::new().try_map(local))]
     archive: Option<PathBuf>,
     #[command(flatten)]
     consent: Consent,
@@ -54,6 +56,20 @@ impl Args {
         drive(&mut cleanup, "removed").await?;
         Ok(tell(&cleanup, json)?)
     }
+}
+
+/// Refuses what would quietly become a directory of that name, where nobody looks for an archive.
+fn local(directory: PathBuf) -> anyhow::Result<PathBuf> {
+    let text = directory.to_string_lossy();
+    ensure!(
+        !matches!(&*text, "true" | "false"),
+        "name a directory; to change the setting, run `outbox configure --archive {text}`"
+    );
+    ensure!(
+        !text.contains("://") && !text.starts_with('~'),
+        "name a directory on this machine by its path, with no URL scheme or `~`"
+    );
+    Ok(directory)
 }
 
 fn tell(cleanup: &Cleanup, json: bool) -> std::io::Result<()> {

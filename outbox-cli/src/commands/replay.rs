@@ -51,10 +51,11 @@ impl Args {
         drive(&mut search, "found").await?;
         let replay = search.finish().await?;
         let matched = replay.count();
-        if matched == 0 && !request.events.event_ids.is_empty() {
+        if let Some(id) = request.events.event_ids.iter().find(|id| !replay.includes(id)) {
             bail!(
-                "no such event is in history; it may be undelivered, past the retention, \
-                 or discarded (pass --discarded)"
+                "no such event is in history: {id:?}, so nothing was replayed; it may be \
+                 undelivered, past the retention, left out by another filter, or discarded \
+                 (pass --discarded)"
             );
         }
         let whither = &request.destination.map(|name| format!(" to {name}")).unwrap_or_default();

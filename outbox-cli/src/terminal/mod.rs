@@ -8,4 +8,4 @@ mod text;
 pub use confirm::Consent;
 pub use progress::drive;
 pub use table::Table;
-pub use text::{counted, inert, print_json, print_line, print_note, rough, shell_word};
+pub use text::{counted, inert, print_json, print_line, print_note, rough, shell_word, spelled};

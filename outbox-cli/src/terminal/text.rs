@@ -76,3 +76,14 @@ pub fn rough(span: Duration) -> String {
         _ => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
     }
 }
+
+/// A span in words that cannot be misread, such as `6 minutes`. Past two days, it is in whole days.
+pub fn spelled(span: Duration) -> String {
+    let seconds = span.as_secs();
+    match seconds {
+        86_400 | 172_800.. => counted(seconds / 86_400, "day"),
+        3600.. if seconds.is_multiple_of(3600) => counted(seconds / 3600, "hour"),
+        60.. if seconds.is_multiple_of(60) => counted(seconds / 60, "minute"),
+        _ => counted(seconds, "second"),
+    }
+}

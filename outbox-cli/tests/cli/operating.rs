@@ -290,3 +290,73 @@ async fn settings_that_have_lost_their_row_are_not_taken_for_defaults() {
         assert!(database.command(words).fails().await.contains("has lost its row"), "{words:?}");
     }
 }
+
+#[tokio::test]
+async fn configure_asks_before_it_has_history_deleted_and_a_fresh_setup_is_not_asked() {
+    for engine in DATABASES {
+        let database = Database::migrated(engine).await;
+        let configure = |words: &[&str]| database.command(&["configure"]).args(words);
+        let retention = async || database.store().settings().await.unwrap().retention.as_secs();
+        let fresh = configure(&["--retention", "6m"]).run().await.exited(0);
+        assert!(fresh.stderr.contains("kept for 6 minutes"), "{fresh:?}");
+        configure(&["--retention", "100years"]).succeeds().await;
+        database.enqueue([Traffic::event("old", 0), Traffic::event("new", 0)]).await;
+        print_all(&database).await;
+        database
+            .sql("UPDATE @outbox_history SET settled_at = '2020-01-01' WHERE event_id = 'old-0'")
+            .await;
+        configure(&["--retention", "90years"]).succeeds().await;
+
+        let kept = retention().await;
+        let refusal = configure(&["--retention", "6m"]).fails().await;
+        assert!(
+            ["1 event ", "6 minutes", "--yes"].iter().all(|it| refusal.contains(it)),
+            "{refusal}"
+        );
+        let dry = configure(&["--retention", "0", "--dry-run", "--yes"]).succeeds().await;
+        assert!(dry.contains("delete 2 events"), "{dry}");
+        assert_eq!(retention().await, kept);
+
+        configure(&["--retention", "1d", "--archive", "true"]).succeeds().await;
+        assert!(configure(&["--archive", "false"]).fails().await.contains("delete 1 event "));
+        configure(&["--archive", "false", "--yes"]).succeeds().await;
+        configure(&["--retention", "1d", "--lanes", "2"]).succeeds().await;
+    }
+}
+
+#[tokio::test]
+async fn configure_asks_before_it_changes_a_source_that_consumers_know_even_with_no_history() {
+    for engine in DATABASES {
+        let database = Database::migrated(engine).await;
+        let source = |uri| database.command(&["configure", "--source", uri]);
+        source("urn:a").args(["--retention", "0", "--lanes", "2"]).succeeds().await;
+        database.enqueue([Traffic::event("a", 0)]).await;
+        source("urn:b").succeeds().await;
+        print_all(&database).await;
+        source("urn:b").succeeds().await;
+        assert!(source("urn:c").fails().await.contains("--yes"));
+        assert_eq!(database.store().settings().await.unwrap().source, "urn:b");
+        assert!(source("urn:c").agreed_after(async {}).await.contains("source     urn:c"));
+    }
+}
+
+#[tokio::test]
+async fn what_a_command_cannot_do_as_it_was_meant_is_refused() {
+    let database = Database::migrated(Engine::Sqlite).await;
+    database.enqueue([Traffic::event("a", 0)]).await;
+    print_all(&database).await;
+    assert!(
+        database.command(&["replay", "a-0", "typo", "--yes"]).fails().await.contains("\"typo\"")
+    );
+    assert_eq!(database.count("pending").await, 0);
+    for place in ["false", "s3://bucket/outbox", "~/archive"] {
+        let cleanup = database.command(&["cleanup", "--yes", "--archive", place]);
+        assert!(cleanup.fails().await.contains("name a directory"), "{place}");
+    }
+    database
+        .sql("CREATE TRIGGER frozen BEFORE UPDATE ON @outbox_settings BEGIN SELECT RAISE(IGNORE); END")
+        .await;
+    for words in [&["pause"][..], &["configure", "--retention", "30d"]] {
+        assert!(database.command(words).fails().await.contains("has no effect"), "{words:?}");
+    }
+}

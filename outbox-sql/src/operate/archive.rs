@@ -1,8 +1,9 @@
 //! History as gzip JSON Lines files.
 
+use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use base64::Engine;
@@ -21,34 +22,74 @@ fn columns() -> impl Iterator<Item = &'static str> {
     ["id", "state", "settled_at", "attempts", "reason"].into_iter().chain(EVENT_COLUMNS.split(", "))
 }
 
+/// A whole file on disk, under a hidden name that readers ignore. It is removed if it is dropped
+/// before it is [published](Self::publish).
+pub(super) struct StagedFile {
+    directory: PathBuf,
+    name: String,
+}
+
 impl SqlStore {
-    /// Writes the rows to a new file in `directory`, which is on disk when this returns.
-    pub(super) async fn archive(
+    /// Writes these rows to a new file in `directory`, unless any has moved or gone.
+    pub(super) async fn stage_archive(
         &self,
         entries: &[Entry],
         source: &str,
         directory: &Path,
-    ) -> Result<(), Error> {
+    ) -> Result<Option<StagedFile>, Error> {
         let Tables { dialect, history, name, .. } = &*self.tables;
         let read = columns().map(|column| match column {
             "payload" | "headers" => format!("o.{column}{}", dialect.pick("::text", "", "")),
             _ if column.ends_with("_at") => dialect.micros(&format!("o.{column}")),
             _ => format!("o.{column}"),
         });
-        let (read, wanted) = (read.collect::<Vec<_>>().join(", "), self.tables.is_among(entries));
-        let query = format!("SELECT {read} FROM {history} o WHERE {wanted} ORDER BY o.id");
-        let rows = self.rows(query).await?;
+        let query = format!(
+            "SELECT {}, {} FROM {history} o WHERE {} ORDER BY o.id",
+            self.tables.entry_columns(),
+            Vec::from_iter(read).join(", "),
+            self.tables.is_among(entries)
+        );
+        let rows = self.rows(query).await?.into_iter().map(Entry::read);
+        let (found, rows): (HashSet<Entry>, Vec<Row>) = rows.collect::<Result<_, _>>()?;
+        if !entries.iter().all(|entry| found.contains(entry)) {
+            return Ok(None);
+        }
 
         let time = Timestamp::from(SystemTime::now()).to_string().replace(['-', ':'], "");
-        let file = format!("{name}-{time}-{:08x}.jsonl.gz", uuid::Uuid::new_v4().as_fields().0);
-        let lines = rows.into_iter().map(|row| line(row, source));
-        write_durably(directory, &file, lines).map_err(|error| {
-            Error::InvalidSetting(format!(
-                "cannot write the archive in {}: {error}; what is not archived stays in history, \
-                 so mend that and run cleanup again",
-                directory.display()
-            ))
-        })
+        let name = format!("{name}-{time}-{:08x}.jsonl.gz", uuid::Uuid::new_v4().as_fields().0);
+        let file = StagedFile { directory: directory.into(), name };
+        std::path::absolute(directory)
+            .and_then(|directory| create_durably(&directory))
+            .and_then(|()| write(&file.hidden(), rows.into_iter().map(|row| line(row, source))))
+            .map_err(|error| file.explain(&error))?;
+        Ok(Some(file))
+    }
+}
+
+impl StagedFile {
+    /// Gives it its name, which outlasts a power cut once this returns.
+    pub fn publish(self) -> Result<(), Error> {
+        fs::rename(self.hidden(), self.directory.join(&self.name))
+            .and_then(|()| sync_directory(&self.directory))
+            .map_err(|error| self.explain(&error))
+    }
+
+    fn hidden(&self) -> PathBuf {
+        self.directory.join(format!(".{}.partial", self.name))
+    }
+
+    fn explain(&self, error: &io::Error) -> Error {
+        Error::InvalidSetting(format!(
+            "cannot write the archive in {}: {error}; what is not archived stays in history, \
+             so mend that and run cleanup again",
+            self.directory.display()
+        ))
+    }
+}
+
+impl Drop for StagedFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(self.hidden());
     }
 }
 
@@ -70,21 +111,6 @@ fn line(row: Row, source: &str) -> Json {
         line.insert(key, value);
     }
     line.into()
-}
-
-fn write_durably(
-    directory: &Path,
-    name: &str,
-    lines: impl Iterator<Item = Json>,
-) -> io::Result<()> {
-    create_durably(&std::path::absolute(directory)?)?;
-    // A crash must not leave half a file under a name that readers trust.
-    let partial = directory.join(format!(".{name}.partial"));
-    let written = write(&partial, lines).and_then(|()| fs::rename(&partial, directory.join(name)));
-    if written.is_err() {
-        let _ = fs::remove_file(partial);
-    }
-    written.and_then(|()| sync_directory(directory))
 }
 
 fn write(path: &Path, lines: impl Iterator<Item = Json>) -> io::Result<()> {

@@ -1,19 +1,19 @@
 //! Removing expired history. No statement here names a table that holds an unsettled event.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use outbox_core::Timestamp;
 use outbox_core::store::Sweep;
 
-use super::history::{Entry, Place, Quest};
+use super::history::{Entry, Place, Quest, Rewrites};
 use super::job::leading;
+use super::partitions::Week;
 use super::retention::Retention;
 use super::{Configure, Job};
-use crate::driver::{DbErrorKind, Row};
-use crate::session::{Session, scalar};
+use crate::session::Session;
 use crate::tables::Tables;
-use crate::{Error, SqlStore};
+use crate::{Dialect, Error, SqlStore};
 
 /// Each step of an archiving cleanup makes a file.
 const ROWS_IN_A_STEP: i64 = 5000;
@@ -21,6 +21,8 @@ const BYTES_IN_A_STEP: i64 = 16 << 20;
 /// Unless it would fall behind, cleanup rests this many times as long as it works.
 const REST: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(10);
+/// Another cleanup or a rewrite can get to a batch first, but hardly this often in a row.
+const TRIES_AT_A_BATCH: u32 = 3;
 /// How soon a relay notices new settings.
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
 
@@ -32,7 +34,16 @@ const LOOK_AGAIN: Duration = Duration::from_secs(60);
 pub struct Cleanup {
     store: SqlStore,
     mode: Mode,
+    /// A relay is running it, and will sweep again before long.
+    in_background: bool,
     next: Option<Place>,
+    rewrites: Rewrites,
+    /// How often the batch at `next` has failed to go.
+    failed_tries: u32,
+    /// Expired rows that the database would not delete.
+    undeleted: u64,
+    /// What a dry run had counted when it began on this part.
+    counted_before_part: u64,
     /// A dry run is counting a partition that would be truncated.
     counting_whole: bool,
     done: u64,
@@ -42,15 +53,13 @@ pub struct Cleanup {
 
 #[derive(Debug, PartialEq)]
 enum Mode {
-    Count { archiving: bool },
+    Count {
+        archiving: bool,
+    },
+    /// Counts what is older than a retention that is not stored yet.
+    CountPast(Duration),
     Delete,
     Archive(PathBuf),
-}
-
-enum Week {
-    Kept,
-    Expired,
-    Busy,
 }
 
 impl SqlStore {
@@ -78,6 +87,16 @@ impl SqlStore {
         Ok(Cleanup::new(self, Mode::Count { archiving }))
     }
 
+    /// A cleanup that removes nothing, and counts the history that relays would delete after
+    /// `change`. It counts none if the change keeps history for as long as before, or archives it.
+    pub async fn history_lost_by(&self, change: &Configure) -> Result<Cleanup, Error> {
+        let old = self.settings().await?;
+        let new = change.applied_to(&old)?;
+        let mut count = Cleanup::new(self, Mode::CountPast(new.retention));
+        count.next = count.next.filter(|_| new.keeps_less_than(&old));
+        Ok(count)
+    }
+
     /// One step of a relay's own cleanup.
     pub(crate) async fn sweep_on(&self, sweep: &mut Sweep) -> Result<Duration, Error> {
         let retention = self.retention().await?;
@@ -89,58 +108,16 @@ impl SqlStore {
         } else if idle < retention.interval() {
             return Ok((retention.interval() - idle).min(LOOK_AGAIN));
         }
-        let mut cleanup = Cleanup::new(self, Mode::Delete);
+        let mut cleanup = Cleanup { in_background: true, ..Cleanup::new(self, Mode::Delete) };
         let from = Place { part: sweep.part, position: sweep.position };
-        let rest = cleanup.advance(from, &retention).await?;
+        let mut rest = cleanup.advance(from, &retention).await?;
+        while let Some(again) = cleanup.next.filter(|_| cleanup.failed_tries > 0) {
+            rest = cleanup.advance(again, &retention).await?;
+        }
         let Place { part, position } = cleanup.next.unwrap_or_default();
         let finished_at = cleanup.next.is_none().then(|| Timestamp::from_micros(retention.now));
         *sweep = Sweep { part, position, finished_at };
-        Ok(rest)
-    }
-
-    /// Finds out whether all of a partition has expired, and if so may truncate it.
-    async fn expire_week(
-        &self,
-        part: u32,
-        retention: &Retention,
-        truncate: bool,
-    ) -> Result<Week, Error> {
-        let Some(cutoff) = retention.truncatable_before(part) else { return Ok(Week::Kept) };
-        let Tables { dialect, history, .. } = &*self.tables;
-        let partition = self.tables.partition(part);
-        let recent = format!(
-            "SELECT 1 FROM {history} WHERE week = {part} AND settled_at >= {} LIMIT 1",
-            dialect.timestamp(&cutoff.to_string())
-        );
-        let first = [
-            // The index on time is BRIN, which only a bitmap scan can use.
-            "SET LOCAL enable_bitmapscan = on".into(),
-            format!("SELECT pg_relation_size('{partition}')"),
-            recent.clone(),
-        ];
-        let (mut session, [_, size, found]) = Session::begin_with(&*self.pool, first).await?;
-        let mut expired = scalar(&size) > Some(0) && found.is_empty();
-        if expired && truncate {
-            // Queued behind a long reader, such as a dump, we would hold up every later reader.
-            let lock = format!(
-                "SET LOCAL lock_timeout = '200ms'; LOCK TABLE {partition} IN ACCESS EXCLUSIVE MODE"
-            );
-            match session.script(&lock).await {
-                Err(Error::Database(error)) if error.kind() == DbErrorKind::Unavailable => {
-                    return Ok(Week::Busy);
-                }
-                locked => locked?,
-            }
-            // A row may have come in before we had the lock. TRUNCATE would take it unseen.
-            expired = session.query(recent, vec![]).await?.is_empty();
-            if expired {
-                let settings = session.query(self.settings_query(), vec![]).await?;
-                retention.confirm(&self.read_settings(&settings)?)?;
-                session.script(&format!("TRUNCATE {partition}")).await?;
-            }
-        }
-        session.commit().await?;
-        Ok(if expired { Week::Expired } else { Week::Kept })
+        cleanup.check_all_went().map(|()| rest)
     }
 }
 
@@ -149,7 +126,12 @@ impl Cleanup {
         Self {
             store: store.clone(),
             mode,
+            in_background: false,
             next: Some(Place::default()),
+            rewrites: Rewrites::default(),
+            failed_tries: 0,
+            undeleted: 0,
+            counted_before_part: 0,
             counting_whole: false,
             done: 0,
             weeks_truncated: 0,
@@ -176,27 +158,78 @@ impl Cleanup {
         }
         let (expired, recent) = retention.conditions(from.part);
         let wanted = if self.counting_whole { "1 = 1" } else { &expired };
-        let detail = &self.store.dialect().micros("o.settled_at");
-        let quest = Quest { wanted, notable: &recent, detail, rows: ROWS_IN_A_STEP };
-        let stretch = self.store.stretch(from, quest, Row::int).await?;
-        let (found, mut settled): (Vec<Entry>, Vec<i64>) = stretch.found.into_iter().unzip();
+        let quest = Quest { wanted, notable: &recent, details: &[], rows: ROWS_IN_A_STEP };
+        let stretch = self.store.stretch(from, quest).await?;
+        if let Some(start) = self.rewrites.restart(from, &stretch)? {
+            if self.only_counts() {
+                self.done = self.counted_before_part;
+            }
+            self.next = Some(start);
+            return Ok(Duration::ZERO);
+        }
+        let found = Vec::from_iter(stretch.found.iter().map(|(entry, _)| *entry));
         let (batch, left) =
             found.split_at(leading(found.iter().map(|it| it.size), BYTES_IN_A_STEP));
-        self.done += self.remove(batch, &expired, retention).await?;
-        let caught_up = found.is_empty() && stretch.has_notable && retention.lies_in_order();
+        let removed = self.remove(batch, &expired, retention).await?;
+        if self.must_try_again(batch.len() as u64, removed) {
+            self.next = Some(from);
+            return Ok(Duration::ZERO);
+        }
+        let caught_up = found.is_empty() && stretch.has_notable && self.trusts_order(retention);
         let onward = left.first().map(|entry| entry.place).or(stretch.next.filter(|_| !caught_up));
-        self.next = onward.or(next_part);
-        let rests = onward.is_some() && !matches!(self.mode, Mode::Count { .. });
-        Ok(if rests {
-            rest(started.elapsed(), &mut settled[..batch.len()])
-        } else {
+        // Each further batch would be written out three times, in vain.
+        let gives_up = self.undeleted > 0 && matches!(self.mode, Mode::Archive(_));
+        self.next = onward.or(next_part).filter(|_| !gives_up);
+        Ok(if onward.is_none() || self.only_counts() {
             Duration::ZERO
+        } else if batch.is_empty() && !self.in_background {
+            started.elapsed()
+        } else {
+            rest(started.elapsed(), batch)
         })
+    }
+
+    fn only_counts(&self) -> bool {
+        matches!(self.mode, Mode::Count { .. } | Mode::CountPast(_))
+    }
+
+    /// Whether a stretch of recent rows means that no expired one follows. `CLUSTER` can mix them.
+    /// A relay need not mind, because it will truncate that week in the end.
+    fn trusts_order(&self, retention: &Retention) -> bool {
+        retention.lies_in_order()
+            && (self.in_background || self.store.dialect() != Dialect::Postgres)
+    }
+
+    /// Accounts for a batch of `rows`, of which `removed` went.
+    fn must_try_again(&mut self, rows: u64, removed: u64) -> bool {
+        self.done += removed;
+        if removed > 0 && !self.only_counts() {
+            self.rewrites.note_progress();
+        }
+        if removed < rows && self.failed_tries + 1 < TRIES_AT_A_BATCH {
+            self.failed_tries += 1;
+            return true;
+        }
+        self.undeleted += rows.saturating_sub(removed);
+        self.failed_tries = 0;
+        false
+    }
+
+    fn check_all_went(&self) -> Result<(), Error> {
+        if self.undeleted == 0 {
+            return Ok(());
+        }
+        Err(Error::Schema(format!(
+            "{} expired rows stay in {}, because deleting them has no effect; drop the trigger or \
+             rule that keeps them, or wait until the table is no longer being rewritten",
+            self.undeleted, self.store.tables.history
+        )))
     }
 
     /// Deals with a part as a whole if it can, and tells whether it did.
     async fn take_whole(&mut self, part: u32, retention: &Retention) -> Result<bool, Error> {
         self.counting_whole = false;
+        self.counted_before_part = self.done;
         let truncate = self.mode == Mode::Delete;
         match self.store.expire_week(part, retention, truncate).await? {
             Week::Kept => return Ok(false),
@@ -204,45 +237,78 @@ impl Cleanup {
             Week::Expired if truncate => self.weeks_truncated += 1,
             Week::Expired => self.counting_whole = true,
         }
+        self.failed_tries = 0;
         Ok(truncate)
     }
 
+    /// Returns how many rows went.
     async fn remove(
         &self,
         batch: &[Entry],
         expired: &str,
         retention: &Retention,
     ) -> Result<u64, Error> {
-        let Tables { dialect, history, .. } = &*self.store.tables;
         let (Some(first), Some(last)) = (batch.first(), batch.last()) else { return Ok(0) };
-        let rows = match &self.mode {
-            Mode::Count { .. } => return Ok(batch.len() as u64),
-            // A range costs the database less than a list, and any expired row in it may go.
+        match &self.mode {
+            Mode::Count { .. } | Mode::CountPast(_) => Ok(batch.len() as u64),
+            Mode::Archive(directory) => self.archive(batch, directory, retention).await,
             Mode::Delete => {
+                // A range costs the database less than a list, and any expired row in it may go.
                 let end = Place { position: last.place.position + 1, ..last.place };
-                self.store.tables.is_between(first.place, end)
+                let range = self.store.tables.is_between(first.place, end);
+                let mut session = self.begin(retention).await?;
+                let deleted = self.delete(&mut session, &format!("{range} AND {expired}")).await?;
+                session.commit().await.map(|()| deleted)
             }
-            Mode::Archive(to) => {
-                self.store.archive(batch, &retention.settings.source, to).await?;
-                self.store.tables.is_among(batch)
-            }
+        }
+    }
+
+    /// Moves all of the batch to a file, or none of it.
+    ///
+    /// The file gets its name between the delete and the commit. Any later, and a crash would lose
+    /// the rows. Any earlier, and rows that turn out not to go would be archived again.
+    async fn archive(
+        &self,
+        batch: &[Entry],
+        directory: &Path,
+        retention: &Retention,
+    ) -> Result<u64, Error> {
+        let (store, rows) = (&self.store, batch.len() as u64);
+        let Some(file) = store.stage_archive(batch, &retention.settings.source, directory).await?
+        else {
+            return Ok(0);
         };
-        let (mut session, [settings]) =
+        let mut session = self.begin(retention).await?;
+        if store.still_there(&mut session, batch).await? != batch
+            || self.delete(&mut session, &store.tables.is_among(batch)).await? != rows
+        {
+            // Dropping the session rolls it back.
+            return Ok(0);
+        }
+        file.publish()?;
+        session.commit().await.map(|()| rows)
+    }
+
+    async fn begin(&self, retention: &Retention) -> Result<Session, Error> {
+        let (session, [settings]) =
             Session::begin_with(&*self.store.pool, [self.store.settings_query()]).await?;
         retention.confirm(&self.store.read_settings(&settings)?)?;
+        Ok(session)
+    }
+
+    async fn delete(&self, session: &mut Session, rows: &str) -> Result<u64, Error> {
+        let Tables { dialect, history, .. } = &*self.store.tables;
         let delete = dialect.pick("DELETE", "DELETE o", "DELETE");
-        let delete = format!("{delete} FROM {history} AS o WHERE {rows} AND {expired}");
-        let deleted = session.execute(delete, vec![]).await?;
-        session.commit().await?;
-        Ok(deleted)
+        session.execute(format!("{delete} FROM {history} AS o WHERE {rows}"), vec![]).await
     }
 }
 
-/// How long to rest after it took `work` to remove events that were settled at these times.
+/// How long to rest after it took `work` to remove `batch`.
 ///
 /// Cleanup must go through history faster than relays wrote it, or history grows for ever. So it
 /// shortens its rest to go twice as fast as they did, but always leaves writers half the time.
-fn rest(work: Duration, settled: &mut [i64]) -> Duration {
+fn rest(work: Duration, batch: &[Entry]) -> Duration {
+    let mut settled = Vec::from_iter(batch.iter().map(|entry| entry.settled_at));
     // The middle half, because Postgres fills gaps, and so mixes in rows of quite another time.
     settled.sort_unstable();
     let allowed = match settled.len() / 4 {
@@ -258,6 +324,11 @@ impl Job for Cleanup {
         let mut retention = self.store.retention().await?;
         match self.mode {
             Mode::Archive(_) | Mode::Count { archiving: true } => retention.archiving = true,
+            // Counted row by row, as for an archive: a week that has partly expired goes soon too.
+            Mode::CountPast(span) => {
+                retention.settings.retention = span;
+                retention.archiving = true;
+            }
             Mode::Delete | Mode::Count { archiving: false } if retention.archiving => {
                 return Err(Error::InvalidSetting(
                     "this outbox's history must be archived; run `outbox cleanup --archive DIRECTORY`, \
@@ -268,7 +339,10 @@ impl Job for Cleanup {
             Mode::Delete | Mode::Count { archiving: false } => {}
         }
         let rest = self.advance(from, &retention).await?;
-        Ok(self.next.map(|_| rest))
+        match self.next {
+            Some(_) => Ok(Some(rest)),
+            None => self.check_all_went().map(|()| None),
+        }
     }
 
     fn done(&self) -> u64 {

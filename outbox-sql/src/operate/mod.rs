@@ -14,6 +14,7 @@ mod history;
 mod job;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod partitions;
 mod query;
 mod replay;
 mod retention;

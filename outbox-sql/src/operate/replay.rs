@@ -1,20 +1,19 @@
 //! Sending events from history again.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use outbox_core::Timestamp;
 use outbox_core::limits::MAX_NAME_CHARS;
 
-use super::history::{Entry, Place, Quest};
+use super::history::{Entry, Fingerprint, MOST_RESTARTS, Place, Quest, Rewrites, fingerprint};
 use super::job::leading;
-use super::query::text_literal;
+use super::query::{text, text_literal};
 use super::{EventFilter, Job};
-use crate::driver::Row;
 use crate::session::Session;
 use crate::tables::{EVENT_COLUMNS, Tables};
-use crate::{Error, SqlStore};
+use crate::{Dialect, Error, SqlStore};
 
 const ROWS_IN_A_STRETCH: i64 = 20_000;
 const EVENTS_IN_A_BATCH: usize = 1000;
@@ -34,7 +33,7 @@ pub struct ReplayRequest {
 }
 
 /// The search of history that comes before a [`Replay`]. It changes nothing, reads all of history
-/// once, and keeps about 100 bytes for each event that it finds.
+/// once, and keeps about 200 bytes for each event that it finds.
 #[derive(Debug)]
 #[must_use = "a search replays nothing"]
 pub struct ReplaySearch {
@@ -44,10 +43,23 @@ pub struct ReplaySearch {
     next: Option<Place>,
     /// Where the current part ended when we began on it. Relays keep adding to it.
     end: Option<i64>,
+    rewrites: Rewrites,
     /// An event that was replayed before is in history twice, and its first row has its place in
-    /// the order. The key is 128 bits of hash of the event id, which may be much longer.
-    found: HashMap<[u64; 2], Entry>,
-    hashers: [RandomState; 2],
+    /// the order.
+    found: HashMap<Fingerprint, Found>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Found {
+    entry: Entry,
+    aggregate: Fingerprint,
+    created_at: Option<i64>,
+}
+
+impl Found {
+    fn settled(&self) -> (i64, i64) {
+        (self.entry.settled_at, self.entry.id)
+    }
 }
 
 /// A fixed list of events from history, which [`Job`] enqueues again in their original order, with
@@ -58,9 +70,14 @@ pub struct ReplaySearch {
 #[derive(Debug)]
 #[must_use = "nothing is replayed until it is run"]
 pub struct Replay {
-    store: SqlStore,
-    destination: Option<String>,
+    /// It has ended, unless rows have moved and are being looked for again.
+    search: ReplaySearch,
+    /// How often that has happened since the last batch.
+    searches: u32,
+    matched: u64,
     entries: Vec<Entry>,
+    /// The order of `entries`, as SQL.
+    order: &'static str,
     passed: usize,
     done: u64,
 }
@@ -93,8 +110,8 @@ impl SqlStore {
             destination: request.destination.as_ref().map(|name| name.trim().to_owned()),
             next: Some(Place::default()),
             end: None,
+            rewrites: Rewrites::default(),
             found: HashMap::new(),
-            hashers: Default::default(),
         })
     }
 }
@@ -103,11 +120,29 @@ impl ReplaySearch {
     /// Does what is left of the search, and returns the replay.
     pub async fn finish(mut self) -> Result<Replay, Error> {
         while self.step().await?.is_some() {}
-        let mut entries: Vec<_> = self.found.into_values().collect();
-        // Row ids, and not the order of settling, are what orders an aggregate's events.
-        entries.sort_unstable();
-        Ok(Replay { store: self.store, destination: self.destination, entries, passed: 0, done: 0 })
+        let mut found = Vec::from_iter(take(&mut self.found).into_values());
+        found.sort_unstable_by_key(Found::settled);
+        // Row ids order an aggregate's events better than a clock does, unless they started over.
+        let mut order = "o.settled_at, o.id";
+        if !ids_started_over(&found) {
+            found.sort_by_key(|found| found.entry.id);
+            order = "o.id, o.settled_at";
+        }
+        let entries = Vec::from_iter(found.into_iter().map(|found| found.entry));
+        let matched = entries.len() as u64;
+        Ok(Replay { search: self, searches: 0, matched, entries, order, passed: 0, done: 0 })
     }
+}
+
+/// Whether an event was both created and settled after one of its aggregate that has no lower row
+/// id, as after a sequence was set back. `found` is in the order of settling.
+fn ids_started_over(found: &[Found]) -> bool {
+    let mut latest = HashMap::new();
+    found.iter().any(|later| {
+        latest.insert(later.aggregate, later).is_some_and(|earlier| {
+            earlier.entry.id >= later.entry.id && earlier.created_at < later.created_at
+        })
+    })
 }
 
 impl Job for ReplaySearch {
@@ -116,14 +151,23 @@ impl Job for ReplaySearch {
         let quest = Quest {
             wanted: &self.condition,
             notable: "1 = 0",
-            detail: "o.event_id",
+            details: &["o.aggregate_id", &self.store.dialect().micros("o.created_at")],
             rows: ROWS_IN_A_STRETCH,
         };
-        let stretch = self.store.stretch(from, quest, Row::text).await?;
-        for (entry, event_id) in stretch.found {
-            let key = self.hashers.each_ref().map(|hasher| hasher.hash_one(&event_id));
-            let first = self.found.entry(key).or_insert(entry);
-            *first = entry.min(*first);
+        let stretch = self.store.stretch(from, quest).await?;
+        if let Some(start) = self.rewrites.restart(from, &stretch)? {
+            self.next = Some(start);
+            self.end = None;
+            return Ok(Some(Duration::ZERO));
+        }
+        for (entry, details) in stretch.found {
+            let aggregate = fingerprint(text(&details, 0).as_bytes());
+            let found = Found { entry, aggregate, created_at: details.int(1) };
+            let first = self.found.entry(entry.event).or_insert(found);
+            // Equal means the same row, met again at a newer place.
+            if found.settled() <= first.settled() {
+                *first = found;
+            }
         }
         let end = *self.end.get_or_insert(stretch.end);
         self.next = stretch.next.filter(|next| next.position <= end).or_else(|| {
@@ -141,13 +185,44 @@ impl Job for ReplaySearch {
 impl Replay {
     /// How many events were found. Fewer are replayed if cleanup removes some first.
     pub fn count(&self) -> u64 {
-        self.entries.len() as u64
+        self.matched
+    }
+
+    /// Whether the event with this id was found.
+    pub fn includes(&self, event_id: &str) -> bool {
+        let event = fingerprint(event_id.as_bytes());
+        self.entries.iter().any(|entry| entry.event == event)
+    }
+
+    /// Rows that are not at their places have been removed or have moved. Only a new search tells.
+    fn search_again(&mut self) -> Result<(), Error> {
+        self.searches += 1;
+        if self.searches > MOST_RESTARTS {
+            return Err(Error::Schema(
+                "the events to replay keep moving or going, as under VACUUM FULL or cleanup; \
+                 run this again when that has ended"
+                    .into(),
+            ));
+        }
+        self.search.next = Some(Place::default());
+        self.search.rewrites = Rewrites::default();
+        Ok(())
+    }
+
+    /// Gives the events still to replay the places that the new search found them at.
+    fn take_new_places(&mut self) {
+        let found = take(&mut self.search.found);
+        let left = self.entries.split_off(self.passed).into_iter().filter_map(|old| {
+            found.get(&old.event).map(|found| found.entry).filter(|new| new.id == old.id)
+        });
+        self.entries.extend(left);
     }
 
     /// The rows `o` to enqueue, as what follows `FROM`.
     fn copies(&self, batch: &[Entry]) -> String {
-        let Tables { dialect, history, .. } = &*self.store.tables;
-        let columns = EVENT_COLUMNS.split(", ").map(|column| match (column, &self.destination) {
+        let ReplaySearch { store, destination, .. } = &self.search;
+        let Tables { dialect, history, .. } = &*store.tables;
+        let columns = EVENT_COLUMNS.split(", ").map(|column| match (column, destination) {
             ("destination", Some(name)) => format!("{} AS {column}", text_literal(*dialect, name)),
             // The backlog's age counts from here, and not from `created_at`. Were the clock to
             // step back past it, the event would be scheduled and lose its place.
@@ -159,25 +234,47 @@ impl Replay {
             }
             _ => column.to_owned(),
         });
-        let (columns, rows) = (columns.collect::<Vec<_>>(), self.store.tables.is_among(batch));
-        format!("(SELECT id, {} FROM {history} o WHERE {rows}) o", columns.join(", "))
+        let (columns, rows) = (columns.collect::<Vec<_>>(), store.tables.is_among(batch));
+        format!("(SELECT id, settled_at, {} FROM {history} o WHERE {rows}) o", columns.join(", "))
     }
 }
 
 impl Job for Replay {
     async fn step(&mut self) -> Result<Option<Duration>, Error> {
+        if self.search.next.is_some() {
+            if self.search.step().await?.is_none() {
+                self.take_new_places();
+            }
+            return Ok(Some(Duration::ZERO));
+        }
         let left = &self.entries[self.passed..];
         let sizes = left.iter().take(EVENTS_IN_A_BATCH).map(|entry| entry.size);
         let batch = &left[..leading(sizes, BYTES_IN_A_BATCH)];
         if batch.is_empty() {
             return Ok(None);
         }
-        let (copies, started) = (self.copies(batch), Instant::now());
-        let select = |columns: &str| format!("SELECT {columns} FROM {copies} ORDER BY o.id");
+        let (store, started) = (&self.search.store, Instant::now());
         // This is one more writer, and needs no lane's lock.
-        let mut session = Session::begin(&*self.store.pool).await?;
-        let copied = self.store.copy_to_pending(&mut session, select).await?;
+        let mut session = Session::begin(&*store.pool).await?;
+        let there = store.still_there(&mut session, batch).await?;
+        // Elsewhere rows never move, so cleanup has removed the others.
+        if there.len() < batch.len() && store.dialect() == Dialect::Postgres {
+            session.commit().await?;
+            return self.search_again().map(|()| Some(Duration::ZERO));
+        }
+        let (copies, order) = (self.copies(&there), self.order);
+        let select = |columns: &str| format!("SELECT {columns} FROM {copies} ORDER BY {order}");
+        let copied = store.copy_to_pending(&mut session, select).await?;
+        if copied != there.len() as u64 {
+            return Err(Error::Schema(format!(
+                "only {copied} of a batch of {} events could be enqueued, so none was; run this \
+                 again, and if it recurs, drop the trigger or rule on {} that turns them away",
+                there.len(),
+                store.tables.pending
+            )));
+        }
         session.commit().await?;
+        self.searches = 0;
         self.passed += batch.len();
         self.done += copied;
         Ok((self.passed < self.entries.len()).then(|| started.elapsed()))

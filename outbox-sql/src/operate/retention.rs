@@ -40,6 +40,20 @@ fn part_at(time: i64) -> u32 {
     time.div_euclid(WEEK).rem_euclid(WEEKS.into()) as u32
 }
 
+impl Settings {
+    /// A retention of zero is for what was delivered. What was discarded is kept for a week.
+    fn span_of_discarded(&self) -> i64 {
+        if self.retention.is_zero() { WEEK } else { span_micros(self.retention) }
+    }
+
+    /// Whether relays would delete history under these settings that they keep under `old`.
+    pub(super) fn keeps_less_than(&self, old: &Self) -> bool {
+        let is_shorter =
+            self.retention < old.retention || self.span_of_discarded() < old.span_of_discarded();
+        !self.archive && (old.archive || is_shorter)
+    }
+}
+
 impl Retention {
     /// Checks the settings as read again just before rows go. A process that stalled in between
     /// would otherwise remove what an operator has since chosen to keep.
@@ -54,11 +68,6 @@ impl Retention {
 
     fn span(&self) -> i64 {
         span_micros(self.settings.retention)
-    }
-
-    /// A retention of zero is for what was delivered. What was discarded is kept for a week.
-    fn span_of_discarded(&self) -> i64 {
-        if self.span() == 0 { WEEK } else { self.span() }
     }
 
     /// Whether whole partitions do the job. With a shorter retention rows would outstay it many
@@ -77,7 +86,7 @@ impl Retention {
     /// How long a relay lets pass between sweeps.
     pub fn interval(&self) -> Duration {
         // A sweep that reads every row comes about 16 times in a row's life, however long that is.
-        let micros = self.span_of_discarded() / 16;
+        let micros = self.settings.span_of_discarded() / 16;
         let micros = if self.lies_in_order() { micros.min(HOUR / 6) } else { micros };
         Duration::from_micros(micros.unsigned_abs()).max(Duration::from_secs(1))
     }
@@ -87,7 +96,7 @@ impl Retention {
     pub fn truncatable_before(&self, part: u32) -> Option<i64> {
         let in_use = [self.now - HOUR, self.now + HOUR].map(part_at).contains(&part);
         (self.dialect == Dialect::Postgres && !self.archiving && !in_use)
-            .then(|| (self.now - self.span_of_discarded()).max(0))
+            .then(|| (self.now - self.settings.span_of_discarded()).max(0))
     }
 
     /// Conditions that row `o` of `part` is to be deleted, and that it is too recent for that.
@@ -99,8 +108,8 @@ impl Retention {
         }
         let settled = self.dialect.micros("o.settled_at");
         let mut expired = format!("{settled} < {cutoff}");
-        if self.span() < self.span_of_discarded() {
-            let cutoff = self.now - self.span_of_discarded();
+        if self.span() < self.settings.span_of_discarded() {
+            let cutoff = self.now - self.settings.span_of_discarded();
             expired += &format!(" AND (o.state <> 'discarded' OR {settled} < {cutoff})");
         }
         (expired, format!("{settled} >= {cutoff}"))

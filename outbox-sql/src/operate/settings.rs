@@ -2,12 +2,14 @@ use std::time::Duration;
 
 use super::query::text;
 use crate::dialect::span_micros;
-use crate::driver::Row;
+use crate::driver::{Param, Row};
 use crate::session::Session;
 use crate::tables::Tables;
 use crate::{Error, SqlStore};
 
 const MOST_LANES: u32 = 256;
+/// A relay takes its fence from the clock, in microseconds. `configure` alone only counts up from 0.
+const LOWEST_FENCE_OF_A_LEASE: i64 = 1_000_000_000_000;
 
 /// The settings that are stored with an outbox, so that every relay and command agrees on them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,36 +68,35 @@ impl SqlStore {
         })
     }
 
+    /// Whether any event may have been published, so that consumers know the present source.
+    pub async fn has_published(&self) -> Result<bool, Error> {
+        let Tables { history, lanes, .. } = &*self.tables;
+        let any_row = |rows: String| self.rows(format!("SELECT 1 FROM {rows} LIMIT 1"));
+        if !any_row(history.clone()).await?.is_empty() {
+            return Ok(true);
+        }
+        // History may have expired, or never be kept.
+        let leased = any_row(format!("{lanes} WHERE fence >= {LOWEST_FENCE_OF_A_LEASE}")).await?;
+        Ok(!leased.is_empty() && self.last_row_id().await? > 0)
+    }
+
     /// Changes the stored settings, and returns them. A new source or number of lanes makes every
     /// relay start over, so what was in flight is sent again.
+    ///
+    /// It asks nobody: see [`history_lost_by`](Self::history_lost_by) and
+    /// [`has_published`](Self::has_published).
     pub async fn configure(&self, change: &Configure) -> Result<Settings, Error> {
-        change.validate()?;
         self.check_schema().await?;
-        let Tables { settings, lanes, .. } = &*self.tables;
+        let lanes = &self.tables.lanes;
         let (mut session, fences) = self.lock_all_lanes().await?;
         let old = self.read_settings(&session.query(self.settings_query(), vec![]).await?)?;
-        // Rounding up keeps a short retention from becoming none at all.
-        let seconds =
-            (span_micros(change.retention.unwrap_or(old.retention)) + 999_999) / 1_000_000;
-        let new = Settings {
-            source: change.source.as_deref().map_or(old.source.as_str(), str::trim).to_owned(),
-            retention: Duration::from_secs(seconds.unsigned_abs()),
-            lanes: change.lanes.unwrap_or(old.lanes),
-            paused: old.paused,
-            archive: change.archive.unwrap_or(old.archive),
-        };
-        if new.archive && new.retention.is_zero() {
-            return Err(Error::InvalidSetting(
-                "a retention of zero deletes events before they can be archived; \
-                 choose a longer retention, or do without the archive"
-                    .into(),
-            ));
-        }
-        let update = format!(
-            "UPDATE {settings} SET source = ?, retention_seconds = {seconds}, archive = {}",
+        let new = change.applied_to(&old)?;
+        let assignments = format!(
+            "source = ?, retention_seconds = {}, archive = {}",
+            new.retention.as_secs(),
             u8::from(new.archive)
         );
-        session.execute(update, vec![new.source.as_str().into()]).await?;
+        self.update_settings(&mut session, &assignments, vec![new.source.as_str().into()]).await?;
         if (&new.source, new.lanes) != (&old.source, old.lanes) {
             // Aggregates change lanes, so no old lease may stay good.
             let fence = fences.into_iter().max().unwrap_or_default() + 1;
@@ -115,12 +116,51 @@ impl SqlStore {
     /// Pauses or resumes publishing. Writers, settling and leases go on either way.
     pub async fn set_paused(&self, paused: bool) -> Result<(), Error> {
         self.settings().await?;
-        let update = format!("UPDATE {} SET paused = {}", self.tables.settings, u8::from(paused));
-        Session::begin_with(&*self.pool, [update]).await?.0.commit().await
+        let mut session = Session::begin(&*self.pool).await?;
+        self.update_settings(&mut session, &format!("paused = {}", u8::from(paused)), vec![])
+            .await?;
+        session.commit().await
+    }
+
+    async fn update_settings(
+        &self,
+        session: &mut Session,
+        assignments: &str,
+        params: Vec<Param<'_>>,
+    ) -> Result<(), Error> {
+        let settings = &self.tables.settings;
+        match session.execute(format!("UPDATE {settings} SET {assignments}"), params).await? {
+            0 => Err(Error::Schema(format!(
+                "updating {settings} has no effect, so nothing was changed; drop the trigger or \
+                 rule that prevents it"
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 
 impl Configure {
+    pub(super) fn applied_to(&self, old: &Settings) -> Result<Settings, Error> {
+        self.validate()?;
+        // Rounding up keeps a short retention from becoming none at all.
+        let seconds = (span_micros(self.retention.unwrap_or(old.retention)) + 999_999) / 1_000_000;
+        let new = Settings {
+            source: self.source.as_deref().map_or(old.source.as_str(), str::trim).to_owned(),
+            retention: Duration::from_secs(seconds.unsigned_abs()),
+            lanes: self.lanes.unwrap_or(old.lanes),
+            paused: old.paused,
+            archive: self.archive.unwrap_or(old.archive),
+        };
+        if new.archive && new.retention.is_zero() {
+            return Err(Error::InvalidSetting(
+                "a retention of zero deletes events before they can be archived; \
+                 choose a longer retention, or do without the archive"
+                    .into(),
+            ));
+        }
+        Ok(new)
+    }
+
     fn validate(&self) -> Result<(), Error> {
         if let Some(lanes) = self.lanes.filter(|lanes| !(1..=MOST_LANES).contains(lanes)) {
             return Err(Error::InvalidSetting(format!(

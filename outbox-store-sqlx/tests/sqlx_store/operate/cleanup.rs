@@ -3,7 +3,7 @@ use std::path::Path;
 
 use outbox_core::store::{Sweep, Until};
 use outbox_core::{Message, Payload, Store};
-use outbox_sql::{Configure, Job};
+use outbox_sql::{Configure, Dialect, Job};
 use serde_json::Value;
 
 use super::{Relay, age, count, days_ago, event, keep_for_hours, run};
@@ -80,7 +80,7 @@ async fn a_retention_of_zero_keeps_discarded_events_for_a_week(database: &Databa
     assert_eq!(left.iter().map(|row| row.text(0).unwrap()).collect::<Vec<_>>(), ["new-0"]);
 }
 
-fn read_archive(directory: &Path) -> Vec<Value> {
+pub fn read_archive(directory: &Path) -> Vec<Value> {
     let files = std::fs::read_dir(directory).unwrap().map(|file| file.unwrap().path());
     let lines = files.flat_map(|path| {
         assert!(path.to_str().unwrap().ends_with(".jsonl.gz"), "{path:?}");
@@ -127,4 +127,38 @@ async fn what_must_be_archived_goes_only_once_it_is_on_disk(database: &Database)
         (&lines[1]["payload_bytes_base64"], &lines[1]["state"]),
         (&"AP/+".into(), &"published".into())
     );
+}
+
+on!(postgres, sqlite: a_delete_that_a_trigger_swallows_is_reported_and_archives_nothing);
+async fn a_delete_that_a_trigger_swallows_is_reported_and_archives_nothing(database: &Database) {
+    Relay::on(database).await.publish((0..3).map(|n| event("a", n))).await;
+    database.sql("UPDATE @outbox_history SET settled_at = '2020-01-01'").await;
+    let trigger = match database.store.dialect() {
+        Dialect::Postgres => {
+            "CREATE FUNCTION @outbox_keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'; \
+             CREATE TRIGGER keep BEFORE DELETE ON @outbox_history FOR EACH ROW \
+             WHEN (OLD.event_id = 'a-1') EXECUTE FUNCTION @outbox_keep()"
+        }
+        _ => {
+            "CREATE TRIGGER keep BEFORE DELETE ON @outbox_history WHEN OLD.event_id = 'a-1' \
+             BEGIN SELECT RAISE(IGNORE); END"
+        }
+    };
+    database.sql(trigger).await;
+    let (store, directory) = (&database.store, tempfile::tempdir().unwrap());
+    let failure = async |mut cleanup: outbox_sql::Cleanup| {
+        let error = cleanup.run(|_| async {}).await.unwrap_err().to_string();
+        assert!(error.contains("trigger or rule"), "{error}");
+        count(database, "@outbox_history").await
+    };
+    assert_eq!(failure(store.cleanup_to_archive(directory.path()).await.unwrap()).await, 3);
+    assert_eq!(read_archive(directory.path()).len(), 0);
+
+    store.configure(&Configure { archive: Some(false), ..Configure::default() }).await.unwrap();
+    assert_eq!(failure(store.cleanup().await.unwrap()).await, 1, "the others still go");
+    let (mut sweep, mut failures) = (Sweep::default(), 0);
+    while sweep.finished_at.is_none() {
+        failures += usize::from(store.tidy(&mut sweep).await.is_err());
+    }
+    assert_eq!(failures, 1, "a relay says so, and sweeps on");
 }

@@ -4,6 +4,7 @@ mod cleanup;
 mod held;
 mod partitions;
 mod replay;
+mod rewrites;
 mod status;
 
 use outbox_core::store::{Failures, Fetched, Hold, Setback, Step, Until};

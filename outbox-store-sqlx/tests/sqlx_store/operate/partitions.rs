@@ -31,6 +31,48 @@ async fn a_week_in_use_is_left_for_later_and_one_recent_row_prevents_truncation(
     assert_eq!(count(database, "@outbox_history").await, 1);
 }
 
+/// The outbox, as a new role with an operator's grants, which is named after the schema.
+async fn as_operator(database: &Database) -> outbox_sql::SqlStore {
+    let role = &database.schema;
+    let grants = database
+        .outbox
+        .grants_sql(outbox_sql::Dialect::Postgres, outbox_sql::Role::Operator, role)
+        .unwrap();
+    database.sql(&format!("CREATE ROLE {role} LOGIN PASSWORD 'x'; {grants}")).await;
+    let mut url = url::Url::parse(&database.url).unwrap();
+    url.set_username(role).and(url.set_password(Some("x"))).unwrap();
+    database.outbox.store(AnyPool::open(url.as_str()).unwrap())
+}
+
+on!(postgres: rows_that_a_policy_hides_are_neither_truncated_nor_left_out_of_a_replay);
+async fn rows_that_a_policy_hides_are_neither_truncated_nor_left_out_of_a_replay(
+    database: &Database,
+) {
+    Relay::on(database).await.publish([event("a", 0)]).await;
+    age(database, 21, "true").await;
+    database.sql("UPDATE @outbox_history SET settled_at = now()").await;
+    database.sql("ALTER TABLE @outbox_history ENABLE ROW LEVEL SECURITY").await;
+    let store = as_operator(database).await;
+    let cleaned = store.cleanup().await.unwrap().run(|_| async {}).await;
+    let found = store.replay(&ReplayRequest::default()).await.unwrap().run(|_| async {}).await;
+    database.sql(&format!("DROP OWNED BY {0}; DROP ROLE {0}", database.schema)).await;
+    assert_eq!(count(database, "@outbox_history").await, 1);
+    for outcome in [cleaned, found] {
+        assert!(outcome.unwrap_err().to_string().contains("row-level security"));
+    }
+}
+
+on!(postgres: a_partition_that_was_detached_is_not_truncated);
+async fn a_partition_that_was_detached_is_not_truncated(database: &Database) {
+    Relay::on(database).await.publish([event("a", 0)]).await;
+    age(database, 21, "true").await;
+    let week = database.sql("SELECT week FROM @outbox_history").await[0].int(0).unwrap();
+    let partition = format!("@outbox_history_{week}");
+    database.sql(&format!("ALTER TABLE @outbox_history DETACH PARTITION {partition}")).await;
+    assert_eq!(clean(&database.store).await, (0, 0, 0));
+    assert_eq!(count(database, &partition).await, 1);
+}
+
 on!(postgres: the_documented_grants_are_enough_for_a_role_that_owns_nothing);
 async fn the_documented_grants_are_enough_for_a_role_that_owns_nothing(database: &Database) {
     let mut relay = Relay::on(database).await;
@@ -41,16 +83,7 @@ async fn the_documented_grants_are_enough_for_a_role_that_owns_nothing(database:
         .sql("UPDATE @outbox_history SET settled_at = '2020-01-01' WHERE event_id = 'stray-0'")
         .await;
 
-    let role = &database.schema;
-    let grants = database
-        .outbox
-        .grants_sql(outbox_sql::Dialect::Postgres, outbox_sql::Role::Operator, role)
-        .unwrap();
-    database.sql(&format!("CREATE ROLE {role} LOGIN PASSWORD 'x'; {grants}")).await;
-    let mut url = url::Url::parse(&database.url).unwrap();
-    url.set_username(role).and(url.set_password(Some("x"))).unwrap();
-    let store = database.outbox.store(AnyPool::open(url.as_str()).unwrap());
-
+    let (role, store) = (&database.schema, as_operator(database).await);
     assert_eq!(clean(&store).await, (1, 1, 0));
     assert_eq!(store.status().await.unwrap().dead.value, 1);
     assert_eq!(store.held(&HeldFilter::default(), 5).await.unwrap().len(), 1);

@@ -2,9 +2,9 @@ use std::time::SystemTime;
 
 use outbox_core::store::Until;
 use outbox_core::{Message, Payload};
-use outbox_sql::{EventFilter, Job, Replay, ReplayRequest};
+use outbox_sql::{Dialect, EventFilter, Job, Replay, ReplayRequest};
 
-use super::{Relay, age, days_ago, event, ids, run};
+use super::{Relay, age, count, days_ago, event, ids, run};
 use crate::fixture::{Database, MINUTE, on};
 
 async fn find(database: &Database, request: ReplayRequest) -> Replay {
@@ -75,4 +75,36 @@ async fn a_replay_takes_only_what_matches_and_can_go_elsewhere(database: &Databa
     let age = database.store.status().await.unwrap().oldest_undelivered.unwrap();
     assert!(age < 60 * MINUTE, "an old event that is replayed is not an old backlog");
     assert_eq!(relay.drain().await[0].envelope.destination.as_deref(), Some("it's.é"));
+}
+
+/// Adds published events of one aggregate to history, each with its row id and its day.
+async fn record(database: &Database, events: &[(&str, i64, u32)]) {
+    for (event_id, id, days) in events {
+        let time = days_ago(database, *days);
+        let insert = format!(
+            "INSERT INTO @outbox_history (id, size_bytes, created_at, settled_at, event_id, \
+             aggregate_type, aggregate_id, event_type, state, attempts) \
+             VALUES ({id}, 0, {time}, {time}, '{event_id}', 'order', 'a', 'changed', 'published', 1)"
+        );
+        database.sql(&insert).await;
+    }
+}
+
+on!(postgres, mysql, sqlite: a_replay_keeps_its_order_across_a_sequence_that_was_set_back);
+async fn a_replay_keeps_its_order_across_a_sequence_that_was_set_back(database: &Database) {
+    record(database, &[("a-0", 1, 4), ("a-1", 7, 3), ("a-2", 1, 2), ("a-3", 2, 1)]).await;
+    run(find(database, ReplayRequest::default()).await).await;
+    assert_eq!(ids(&Relay::on(database).await.drain().await), ["a-0", "a-1", "a-2", "a-3"]);
+}
+
+on!(postgres, mysql, sqlite: a_row_that_took_the_place_and_id_of_a_removed_one_is_not_replayed);
+async fn a_row_that_took_the_place_and_id_of_a_removed_one_is_not_replayed(database: &Database) {
+    record(database, &[("gone", 1, 2), ("kept", 2, 2)]).await;
+    let replay = find(database, ReplayRequest::default()).await;
+    let is_sqlite = database.store.dialect() == Dialect::Sqlite;
+    database
+        .sql(if is_sqlite { "DELETE FROM @outbox_history" } else { "TRUNCATE @outbox_history" })
+        .await;
+    record(database, &[("stranger", 1, 1)]).await;
+    assert_eq!((replay.count(), run(replay).await, count(database, "@outbox").await), (2, 0, 0));
 }
