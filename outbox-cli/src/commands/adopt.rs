@@ -5,7 +5,7 @@ use outbox_sql::{Adopt, Adoption, ExistingRows, OldOutbox, SqlStore};
 
 use crate::database::{Database, promptly};
 use crate::settings::values;
-use crate::terminal::{Consent, counted, drive, print_line};
+use crate::terminal::{Consent, counted, drive, print_line, print_note};
 
 /// Take over from another outbox, whose writers go on writing to its table
 #[derive(clap::Args)]
@@ -29,6 +29,12 @@ pub struct Args {
     /// What becomes of the unpublished rows that the old table already has
     #[arg(long, value_enum, default_value_t = Existing::Copy)]
     existing: Existing,
+    /// The zone of the old table's times that have none, such as Europe/Berlin or +02:00 [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    time_zone: Option<String>,
+    /// Put the old table's name before each event id, to keep its numbers apart from another table's
+    #[arg(long)]
+    qualify_ids: bool,
     /// Print the SQL for your own migration tool, and change nothing
     #[arg(long)]
     print: bool,
@@ -65,7 +71,8 @@ impl Args {
         }
         let mut adoption = promptly(store.adoption(&self.request()?)).await?;
         if self.print {
-            return Ok(write!(stdout(), "{}", adoption.sql())?);
+            rules(&adoption).iter().try_for_each(|rule| print_line(format!("-- {rule}")))?;
+            return Ok(write!(stdout(), "\n{}", adoption.sql())?);
         }
         let (old, new) = (&self.old_table, self.database.outbox()?);
         if adoption.bridged {
@@ -73,10 +80,21 @@ impl Args {
                 // An earlier run may have ended just after it built the bridge.
                 drive(&mut adoption, "copied").await?;
             }
+            if adoption.bridge_differs {
+                print_note(
+                    "Its bridge was built with other options or by another version, and stays as it \
+                     is. To change it, run `outbox adopt --remove`, and then this again.",
+                )?;
+            } else {
+                rules(&adoption).iter().try_for_each(print_note)?;
+            }
             return Ok(print_line(format!("{old} is bridged to {new} already."))?);
         }
         let rows = counted(adoption.unpublished, "unpublished row");
-        let action = format!("copy {rows} from {old} to {new}, and forward each new one");
+        let action = format!(
+            "copy {rows} from {old} to {new} {}, and forward each new one",
+            order(&adoption)
+        );
         let notes = self.consequences(&adoption);
         if !self.consent.allows(&action, &Vec::from_iter(notes.iter().map(String::as_str)))? {
             return Ok(print_line(format!("This would {action}. Nothing was changed."))?);
@@ -84,7 +102,8 @@ impl Args {
         let copied = counted(drive(&mut adoption, "copied").await?, "row");
         let waited = adoption.writers_waited().as_millis();
         Ok(print_line(format!(
-            "{old} is bridged to {new}, and {copied} copied. The table was locked for {waited} ms."
+            "{old} is bridged to {new}, and {copied} copied {}. The table was locked for {waited} ms.",
+            order(&adoption)
         ))?)
     }
 
@@ -95,6 +114,8 @@ impl Args {
         };
         let mut adopt = Adopt::new(from, &self.old_table);
         adopt.columns.clone_from(&self.column);
+        adopt.time_zone.clone_from(&self.time_zone);
+        adopt.qualify_ids = self.qualify_ids;
         adopt.existing = match self.existing {
             Existing::Copy => ExistingRows::Copy,
             Existing::GuessOrder => ExistingRows::GuessOrder,
@@ -104,12 +125,13 @@ impl Args {
     }
 
     fn consequences(&self, adoption: &Adoption) -> Vec<String> {
-        let mut notes = vec![format!(
+        let mut notes = rules(adoption);
+        notes.push(format!(
             "Writers may wait up to {} ms for each attempt to lock the table, and then once for \
              about {} ms of reading and one last batch.",
             adoption.lock_wait.as_millis(),
             adoption.scan.as_millis()
-        )];
+        ));
         if !adoption.tells_published && adoption.unpublished > 0 {
             let all = "No column tells which rows are published, so all are copied and sent. \
                 `--existing skip` leaves them out.";
@@ -141,4 +163,30 @@ impl Args {
         }
         Ok(print_line(format!("{old} has no bridge{}.", if bridged { " now" } else { "" }))?)
     }
+}
+
+fn order(adoption: &Adoption) -> String {
+    match adoption.order_column() {
+        Some(column) => format!("in the order of {column}"),
+        None => "with no order column".into(),
+    }
+}
+
+/// How the old table is read, where it does not speak for itself.
+fn rules(adoption: &Adoption) -> Vec<String> {
+    let mut rules = vec![format!("Existing rows are taken {}.", order(adoption))];
+    let columns = adoption.columns_without_zone();
+    if !columns.is_empty() {
+        rules.push(format!(
+            "Times with no zone, in {}, are taken as {}, in copied and forwarded rows alike.",
+            columns.join(" and "),
+            adoption.time_zone()
+        ));
+    }
+    if adoption.reuses_ids() {
+        let suffix = "SQLite can use a row's number again. If that would repeat an event id, the \
+            id gets a random suffix.";
+        rules.push(suffix.into());
+    }
+    rules
 }

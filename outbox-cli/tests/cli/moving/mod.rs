@@ -2,6 +2,9 @@
 
 mod columns;
 mod cutover;
+mod ids;
+mod order;
+mod sessions;
 mod wire;
 
 use outbox_sql::driver::{Connection, IntoPool};
@@ -42,6 +45,22 @@ async fn debezium(engine: Engine) -> Database {
     );
     database.sql(&create).await;
     database
+}
+
+/// An outbox, and beside it `@outbox_old` with these columns.
+async fn with_table(engine: Engine, columns: &str) -> Database {
+    let database = Database::migrated(engine).await;
+    database.sql(&format!("CREATE TABLE @outbox_old ({columns})")).await;
+    database
+}
+
+/// A primary key that the database numbers.
+fn serial(engine: Engine) -> &'static str {
+    match engine {
+        Engine::Postgres | Engine::PgBouncer => "bigserial PRIMARY KEY",
+        Engine::MySql => "bigint AUTO_INCREMENT PRIMARY KEY",
+        Engine::Sqlite => "INTEGER PRIMARY KEY",
+    }
 }
 
 /// Inserts the events `ORDER-VERSION` into either kind of table.

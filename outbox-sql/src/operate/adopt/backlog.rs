@@ -1,28 +1,20 @@
 //! The SQL that copies the rows which are older than the bridge.
 
-use super::bridge::{Bridge, FORWARD, trigger};
+use super::bridge::{Bridge, FORWARD, LEDGER, trigger};
 use super::columns::Kind;
 use crate::Dialect;
 
-/// The ids of the events copied so far. Marking the rows themselves would hide them from an old
-/// relay that is still running, which would then publish their successors first.
-pub(super) const LEDGER: &str = "_outbox_adopted";
-
-/// Postgres's order of transactions, and of rows within one.
-const WRITTEN: [&str; 3] = ["-age(xmin)", "cmin::text::bigint", "ctid"];
-
 impl Bridge {
-    pub fn create_ledger(&self) -> String {
-        let id = self.dialect.pick("text", "VARBINARY(1020)", "TEXT");
-        format!("CREATE TABLE IF NOT EXISTS {} (adopted_id {id} PRIMARY KEY)", self.table(LEDGER))
-    }
-
-    pub fn drop_ledger(&self) -> String {
-        format!("DROP TABLE IF EXISTS {}", self.table(LEDGER))
+    /// Makes what the copy and the triggers need. It can be run again.
+    pub fn prepare(&self) -> Vec<String> {
+        let (ledger, id) =
+            (self.table(LEDGER), self.dialect.pick("text", "VARBINARY(1020)", "TEXT"));
+        let create = format!("CREATE TABLE IF NOT EXISTS {ledger} (adopted_id {id} PRIMARY KEY)");
+        [create].into_iter().chain(self.helper()).chain(self.watch_numbers()).collect()
     }
 
     fn ledger_id(&self) -> String {
-        let id = self.row("").event_id();
+        let id = self.row("").old_id();
         self.dialect.pick(id.clone(), format!("CAST({id} AS BINARY)"), id)
     }
 
@@ -34,7 +26,7 @@ impl Bridge {
         )
     }
 
-    fn is_unpublished(&self) -> String {
+    pub fn is_unpublished(&self) -> String {
         let column = self.columns.published_at.as_ref();
         column.map_or("1 = 1".into(), |column| format!("{} IS NULL", self.row("").value(column)))
     }
@@ -48,40 +40,15 @@ impl Bridge {
         )
     }
 
-    /// Counts the unpublished rows, and finds the longest value in each of `Columns::names`.
+    /// Counts the unpublished rows and their distinct ids, and finds the longest value in each of
+    /// `Columns::names`.
     pub fn survey(&self) -> String {
         let (row, length) = (self.row(""), self.dialect.pick("length", "CHAR_LENGTH", "length"));
         let longest =
             self.columns.names().map(|name| format!(", max({length}({}))", row.name(name)));
         let longest: String = longest.collect();
-        format!("SELECT count(*){longest} FROM {} WHERE {}", self.table(""), self.is_due())
-    }
-
-    /// `direction` is `ASC` or `DESC`.
-    fn order(&self, direction: &str) -> String {
-        let row = self.row("");
-        let id = [row.value(&self.columns.id)];
-        let column = self.columns.order.iter().map(|column| row.value(column));
-        let rest = self.dialect.pick(&WRITTEN.map(String::from)[..], &id, &id).to_vec();
-        Vec::from_iter(column.chain(rest).map(|term| format!("{term} {direction}"))).join(", ")
-    }
-
-    /// Whether nothing says where this row stands among those of its aggregate.
-    fn is_in_doubt(&self) -> String {
-        let row = self.row("");
-        let aggregate = format!("PARTITION BY {}, {}", row.aggregate_type(), row.aggregate_id());
-        match (self.dialect, &self.columns.order) {
-            (Dialect::Postgres, Some(_)) => "1 = 0".into(),
-            // Transactions that overlap may commit in either order, and connections fill
-            // different pages. Neither order can be trusted alone.
-            (Dialect::Postgres, None) => format!(
-                "row_number() OVER ({aggregate} ORDER BY {}) <> row_number() OVER ({aggregate} ORDER BY ctid)",
-                WRITTEN.join(", ")
-            ),
-            (_, Some(column)) if column.kind == Kind::Integer => "1 = 0".into(),
-            (_, Some(column)) => format!("count(*) OVER ({aggregate}, {}) > 1", row.value(column)),
-            (_, None) => format!("count(*) OVER ({aggregate}) > 1"),
-        }
+        let (id, old, due) = (self.ledger_id(), self.table(""), self.is_due());
+        format!("SELECT count(*), count(DISTINCT {id}){longest} FROM {old} WHERE {due}")
     }
 
     /// The row's id as a literal that the database has quoted itself.
@@ -100,14 +67,14 @@ impl Bridge {
 
     /// Finds a row that has no id or whose place is in doubt, in the form of [`Self::to_copy`].
     pub fn misfit(&self) -> String {
-        format!("SELECT * FROM ({}) due WHERE literal IS NULL OR doubt = 1 LIMIT 1", self.listing())
+        format!("SELECT * FROM ({}) due WHERE literal IS NULL OR doubt > 0 LIMIT 1", self.listing())
     }
 
     fn listing(&self) -> String {
         format!(
-            "SELECT {} AS literal, CASE WHEN {} THEN 1 ELSE 0 END AS doubt FROM {} WHERE {}",
+            "SELECT {} AS literal, {} AS doubt FROM {} WHERE {}",
             self.literal(),
-            self.is_in_doubt(),
+            self.doubt(),
             self.table(""),
             self.is_due()
         )
@@ -128,6 +95,12 @@ impl Bridge {
         format!(
             "SELECT {literal} FROM {old} WHERE {unpublished} AND {copied} ORDER BY {order} LIMIT {limit}"
         )
+    }
+
+    /// Finds a row with one of these [literals](Self::literal) that is not marked.
+    pub fn unmarked(&self, ids: &[String]) -> String {
+        let (old, unpublished) = (self.table(""), self.is_unpublished());
+        format!("SELECT 1 FROM {old} WHERE {} AND {unpublished} LIMIT 1", self.among(ids))
     }
 
     /// A condition that picks the rows with these [literals](Self::literal).

@@ -2,9 +2,9 @@
 
 use outbox_core::limits::MAX_NAME_CHARS;
 
-use super::backlog::LEDGER;
 use super::columns::{Column, Columns, Kind};
 use super::event::OldRow;
+use super::zone::Zone;
 use crate::Dialect;
 use crate::operate::query::mysql_schema;
 use crate::tables::TableName;
@@ -15,13 +15,22 @@ pub(super) const FORWARD: &str = "_outbox_bridge";
 /// Sets `published_at` in each new row, so that the old relay leaves it alone.
 pub(super) const MARK: &str = "_outbox_mark";
 const IS_JSON: &str = "_outbox_is_json";
+/// The ids of the events copied so far. Marking the rows themselves would hide them from an old
+/// relay that is still running, which would then publish their successors first.
+pub(super) const LEDGER: &str = "_outbox_adopted";
+/// On SQLite, the table with the highest row number used, and the trigger that keeps the ledger
+/// true when a number is used again.
+pub(super) const HIGHEST: &str = "_outbox_highest";
+pub(super) const REUSE: &str = "_outbox_reuse";
 
-/// A query for the body of the trigger with `suffix`. It has no row if there is no such trigger.
+/// A query for the body of the trigger with `suffix`, and on Postgres for whether it is disabled.
+/// It has no row if there is no such trigger.
 pub(super) fn trigger(old: &TableName, dialect: Dialect, suffix: &str) -> String {
     let name = old.bare(dialect, suffix);
     match dialect {
         Dialect::Postgres => format!(
-            "SELECT prosrc FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid \
+            "SELECT prosrc, (tgenabled IN ('D', 'R'))::int \
+             FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid \
              WHERE tgrelid = to_regclass('{}') AND tgname = '{name}'",
             old.table(dialect, "")
         ),
@@ -52,8 +61,17 @@ pub(super) fn removal(old: &TableName, dialect: Dialect) -> Vec<String> {
         statements
             .extend([MARK, FORWARD].map(|name| format!("DROP TRIGGER IF EXISTS {}", table(name))));
     }
-    statements.push(format!("DROP TABLE IF EXISTS {}", table(LEDGER)));
+    statements.extend(drop_ledger(old, dialect));
+    if dialect == Dialect::Sqlite {
+        statements.push(format!("DROP TABLE IF EXISTS {}", table(HIGHEST)));
+    }
     statements
+}
+
+pub(super) fn drop_ledger(old: &TableName, dialect: Dialect) -> Vec<String> {
+    let trigger = format!("DROP TRIGGER IF EXISTS {}", old.table(dialect, REUSE));
+    let table = format!("DROP TABLE IF EXISTS {}", old.table(dialect, LEDGER));
+    if dialect == Dialect::Sqlite { vec![trigger, table] } else { vec![table] }
 }
 
 /// The SQL between one old table and one outbox.
@@ -64,22 +82,30 @@ pub(super) struct Bridge {
     /// The outbox's pending table, quoted, and with its schema where there are schemas.
     pub outbox: String,
     pub columns: Columns,
-    is_json: String,
+    pub zone: Zone,
+    /// What goes before each event id.
+    pub qualifier: Option<String>,
 }
 
 impl Bridge {
-    pub fn new(dialect: Dialect, old: TableName, outbox: String, columns: Columns) -> Self {
-        let is_json =
-            dialect.pick(old.table(dialect, IS_JSON), "JSON_VALID".into(), "json_valid".into());
-        Self { dialect, old, outbox, columns, is_json }
-    }
-
     pub fn table(&self, suffix: &str) -> String {
         self.old.table(self.dialect, suffix)
     }
 
     pub fn row(&self, prefix: &'static str) -> OldRow<'_> {
-        OldRow { dialect: self.dialect, columns: &self.columns, prefix, is_json: &self.is_json }
+        OldRow {
+            dialect: self.dialect,
+            columns: &self.columns,
+            prefix,
+            is_json: self.dialect.pick(
+                self.table(IS_JSON),
+                "JSON_VALID".into(),
+                "json_valid".into(),
+            ),
+            highest: self.table(HIGHEST),
+            qualifier: self.qualifier.as_deref(),
+            zone: &self.zone,
+        }
     }
 
     /// Postgres before 16 cannot ask whether a text is JSON.
@@ -88,7 +114,7 @@ impl Bridge {
             format!(
                 "CREATE OR REPLACE FUNCTION {}(text) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$\n\
                  BEGIN PERFORM $1::json; RETURN true; EXCEPTION WHEN data_exception THEN RETURN false; END $$",
-                self.is_json
+                self.table(IS_JSON)
             )
         })
     }
@@ -109,36 +135,70 @@ impl Bridge {
 
     /// The trigger runs with its creator's rights, so writers need no new grant.
     pub fn forward(&self) -> Vec<String> {
+        let (function, body) = (self.table(FORWARD), self.forwarding());
+        if self.dialect != Dialect::Postgres {
+            return [self.note_all_used(), vec![self.create(FORWARD, "AFTER", &body)]].concat();
+        }
+        let name = self.old.bare(self.dialect, FORWARD);
+        vec![
+            format!(
+                "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql\n\
+                 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$\n{body} $$"
+            ),
+            // Anyone could otherwise hang it on a table of their own, and forge events.
+            format!("REVOKE ALL ON FUNCTION {function}() FROM PUBLIC"),
+            self.create(FORWARD, "AFTER", &format!("EXECUTE FUNCTION {function}()")),
+            format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER \"{name}\"", self.table("")),
+        ]
+    }
+
+    /// The body of the trigger [`FORWARD`].
+    pub fn forwarding(&self) -> String {
         let row = self.row("NEW.");
         let (names, values) = row.event();
         let insert = format!("INSERT INTO {} ({names}) VALUES (\n    {values})", self.outbox);
-        let function = self.table(FORWARD);
         match self.dialect {
-            Dialect::Postgres => vec![
-                format!(
-                    "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql\n\
-                     SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$\n\
-                     BEGIN {insert}; RETURN NULL; END $$"
-                ),
-                // Anyone could otherwise hang it on a table of their own, and forge events.
-                format!("REVOKE ALL ON FUNCTION {function}() FROM PUBLIC"),
-                self.create(FORWARD, "AFTER", &format!("EXECUTE FUNCTION {function}()")),
-            ],
-            Dialect::MySql => vec![self.create(FORWARD, "AFTER", &insert)],
+            Dialect::Postgres => {
+                format!("BEGIN\n{}\n{insert}; RETURN NULL; END", self.as_replica())
+            }
+            Dialect::MySql => insert,
             Dialect::Sqlite => {
                 // Under a writer's `INSERT OR IGNORE`, the outbox's own checks would drop the event.
-                let checks = self.columns.names().map(|column| {
+                let check = |name: &str, value: String| {
                     format!(
-                        "SELECT RAISE(ABORT, '{} is longer than {MAX_NAME_CHARS} characters') \
-                         WHERE length({}) > {MAX_NAME_CHARS};\n",
-                        column.name,
-                        row.value(column)
+                        "SELECT RAISE(ABORT, '{name} is longer than {MAX_NAME_CHARS} characters') \
+                         WHERE length({value}) > {MAX_NAME_CHARS}"
                     )
-                });
-                let checks: String = checks.collect();
-                vec![self.create(FORWARD, "AFTER", &format!("BEGIN\n{checks}{insert}; END"))]
+                };
+                let mut body =
+                    Vec::from_iter(self.columns.names().map(|it| check(&it.name, row.value(it))));
+                body.push(check("the event id", row.event_id()));
+                body.push(format!(
+                    "SELECT RAISE(ABORT, 'the event id is null') WHERE {} IS NULL",
+                    row.old_id()
+                ));
+                body.push(insert);
+                if self.columns.reuses_ids {
+                    body.push(self.note_used(&row.value(&self.columns.id)));
+                }
+                format!("BEGIN\n{}; END", body.join(";\n"))
             }
         }
+    }
+
+    /// With `session_replication_role = replica` the mark does not fire. A writer sets that to skip
+    /// foreign keys, and its row is an event like any other. But a row that a subscription brings,
+    /// with no query, or that a restore brings marked already, was forwarded where it came from.
+    fn as_replica(&self) -> String {
+        let (mut is_forwarded, mut mark) = ("current_query() IS NULL".to_owned(), String::new());
+        if let Some(column) = &self.columns.published_at {
+            is_forwarded += &format!(" OR {} IS NOT NULL", self.row("NEW.").value(column));
+            mark = format!("    {};\n", self.mark_new_row(column));
+        }
+        format!(
+            "IF current_setting('session_replication_role') = 'replica' THEN\n    \
+             IF {is_forwarded} THEN RETURN NULL; END IF;\n{mark}END IF;"
+        )
     }
 
     pub fn mark(&self) -> Vec<String> {
@@ -156,12 +216,18 @@ impl Bridge {
             ],
             Dialect::MySql => vec![self.create(MARK, "BEFORE", &format!("SET {assign}"))],
             Dialect::Sqlite => {
-                let id = &self.columns.id;
-                let this = format!("{} = {}", self.row("").value(id), new.value(id));
-                let update = self.set_published(column, &this);
-                vec![self.create(MARK, "AFTER", &format!("BEGIN {update}; END"))]
+                vec![self.create(
+                    MARK,
+                    "AFTER",
+                    &format!("BEGIN {}; END", self.mark_new_row(column)),
+                )]
             }
         }
+    }
+
+    fn mark_new_row(&self, column: &Column) -> String {
+        let [id, new_id] = ["", "NEW."].map(|prefix| self.row(prefix).value(&self.columns.id));
+        self.set_published(column, &format!("{id} = {new_id}"))
     }
 
     pub fn set_published(&self, column: &Column, which: &str) -> String {
@@ -169,8 +235,14 @@ impl Bridge {
         format!("UPDATE {old} SET {name} = {} WHERE {name} IS NULL AND {which}", self.now(column))
     }
 
-    fn now(&self, column: &Column) -> &'static str {
-        if column.kind == Kind::Integer { "unixepoch()" } else { "CURRENT_TIMESTAMP" }
+    fn now(&self, column: &Column) -> String {
+        if column.kind == Kind::Integer {
+            "unixepoch()".into()
+        } else if column.has_zone(self.dialect) {
+            "CURRENT_TIMESTAMP".into()
+        } else {
+            self.zone.now(self.dialect)
+        }
     }
 
     fn create(&self, suffix: &str, when: &str, action: &str) -> String {

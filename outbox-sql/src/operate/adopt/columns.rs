@@ -23,7 +23,9 @@ pub(super) struct Column {
     pub name: String,
     pub kind: Kind,
     declared: String,
-    counts_up: bool,
+    /// The database numbers it.
+    pub counts_up: bool,
+    nullable: bool,
 }
 
 /// The old table's columns, by their role.
@@ -41,6 +43,10 @@ pub(super) struct Columns {
     pub created_at: Option<Column>,
     pub published_at: Option<Column>,
     pub order: Option<Column>,
+    /// The operator named the order column, so it is believed.
+    order_is_chosen: bool,
+    /// An event id may be a SQLite row number, which is handed out again once its row is deleted.
+    pub reuses_ids: bool,
     pub unused: Vec<String>,
 }
 
@@ -49,30 +55,39 @@ const BODY: &[Kind] = &[Kind::Json, Kind::Text, Kind::Bytes];
 const ROLES: &str = "id, event_id, aggregate_type, aggregate_id, event_type, payload, \
     correlation_id, causation_id, headers, created_at, published_at, order";
 
-/// Each column's name, its type, and whether the database numbers it.
+/// Each column's name, its type, whether the database numbers it, and whether it may be null.
 pub(super) fn catalogue(old: &TableName, dialect: Dialect) -> String {
     let name = old.bare(dialect, "");
     match dialect {
         Dialect::Postgres => format!(
             "SELECT a.attname::text, CASE WHEN t.typcategory IN ('S', 'E') THEN 'text' \
              ELSE format_type(coalesce(nullif(t.typbasetype, 0), t.oid), NULL) END, \
-             (pg_get_serial_sequence(c.oid::regclass::text, a.attname) IS NOT NULL)::int \
+             (pg_get_serial_sequence(c.oid::regclass::text, a.attname) IS NOT NULL)::int, \
+             (NOT a.attnotnull)::int \
              FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid JOIN pg_type t ON t.oid = a.atttypid \
              WHERE c.oid = to_regclass('{}') AND c.relkind IN ('r', 'p') AND a.attnum > 0 \
              AND NOT a.attisdropped ORDER BY a.attnum",
             old.table(dialect, "")
         ),
         Dialect::MySql => format!(
-            "SELECT column_name, column_type, extra LIKE '%auto_increment%' \
+            "SELECT column_name, column_type, extra LIKE '%auto_increment%', is_nullable = 'YES' \
              FROM information_schema.columns WHERE table_schema = {} AND table_name = '{name}' \
              ORDER BY ordinal_position",
             mysql_schema(old)
         ),
+        // A primary key that needs no index is another name for the `rowid`.
         Dialect::Sqlite => format!(
-            "SELECT name, type, 0 FROM pragma_table_xinfo('{name}') UNION ALL \
-             SELECT 'rowid', 'integer', 1 FROM pragma_table_list('{name}') WHERE type = 'table' AND NOT wr"
+            "SELECT name, type, \
+             pk = 1 AND NOT EXISTS (SELECT 1 FROM pragma_index_list('{name}') WHERE origin = 'pk'), \
+             NOT \"notnull\" FROM pragma_table_xinfo('{name}') UNION ALL \
+             SELECT 'rowid', 'integer', 1, 0 FROM pragma_table_list('{name}') WHERE type = 'table' AND NOT wr"
         ),
     }
+}
+
+/// Whether the rows of [`catalogue`] have an integer column of this name.
+pub(super) fn holds_integers(rows: &[Row], name: &str) -> bool {
+    rows.iter().map(Column::read).any(|column| column.name == name && column.kind == Kind::Integer)
 }
 
 impl Column {
@@ -93,7 +108,17 @@ impl Column {
             "timestamp" | "datetime" => Kind::Time,
             _ => Kind::Other,
         };
-        Self { name: text(row, 0), kind, declared, counts_up: row.int(2) == Some(1) }
+        let [counts_up, nullable] = [2, 3].map(|column| row.int(column) == Some(1));
+        Self { name: text(row, 0), kind, declared, counts_up, nullable }
+    }
+
+    /// Whether its times are instants: Postgres's `timestamptz`, or MySQL's `TIMESTAMP`.
+    pub fn has_zone(&self, dialect: Dialect) -> bool {
+        match dialect {
+            Dialect::Postgres => self.declared.ends_with("with time zone"),
+            Dialect::MySql => self.declared.starts_with("timestamp"),
+            Dialect::Sqlite => false,
+        }
     }
 
     /// Only such names go into SQL.
@@ -187,8 +212,12 @@ impl Columns {
         let counter = table.all.iter().find(|column| column.counts_up && column.has_plain_name());
         let order = counter.or(Some(&id).filter(|id| id.kind == Kind::Integer));
         let order = order.or(created_at.as_ref()).map(|column| column.name.clone());
+        let event_id = table.optional("event_id", &textbook("event_id"), NAME)?;
+        let sends_id = event_id.as_ref().is_none_or(|it| it.nullable || it.name == id.name);
         Ok(Self {
-            event_id: table.optional("event_id", &textbook("event_id"), NAME)?,
+            reuses_ids: dialect == Dialect::Sqlite && id.counts_up && sends_id,
+            order_is_chosen: chosen.iter().any(|(role, _)| role == "order"),
+            event_id: event_id.filter(|column| column.name != id.name),
             aggregate_type: table.optional("aggregate_type", &["aggregate_type"], NAME)?,
             aggregate_id: table.required("aggregate_id", &["aggregate_id"], NAME)?,
             event_type: table.optional("event_type", &["event_type", "type"], NAME)?,
@@ -212,11 +241,31 @@ impl Columns {
         })
     }
 
+    pub fn event_id_or_id(&self) -> &Column {
+        self.event_id.as_ref().unwrap_or(&self.id)
+    }
+
+    pub fn has_numbered_ids(&self) -> bool {
+        self.event_id_or_id().kind == Kind::Integer
+    }
+
+    /// The order column that we picked, and the time that must bear it out.
+    pub fn rival_orders(&self) -> Option<(&Column, &Column)> {
+        let both = self.order.as_ref().zip(self.created_at.as_ref());
+        both.filter(|(order, time)| !self.order_is_chosen && order.name != time.name)
+    }
+
+    /// The columns whose times do not say what zone they are in.
+    pub fn without_zone(&self, dialect: Dialect) -> impl Iterator<Item = &Column> {
+        let times = [&self.created_at, &self.published_at].into_iter().flatten();
+        times.filter(move |column| !column.has_zone(dialect))
+    }
+
     /// The columns whose values the outbox limits in length.
     pub fn names(&self) -> impl Iterator<Item = &Column> {
         let optional =
             [&self.aggregate_type, &self.event_type, &self.correlation_id, &self.causation_id];
-        let required = [self.event_id.as_ref().unwrap_or(&self.id), &self.aggregate_id];
+        let required = [self.event_id_or_id(), &self.aggregate_id];
         required.into_iter().chain(optional.into_iter().flatten())
     }
 }

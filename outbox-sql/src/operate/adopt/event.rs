@@ -1,6 +1,7 @@
 //! An old row as an event, in SQL. The bridge and the copy share it, so that both read alike.
 
 use super::columns::{Column, Columns, Kind};
+use super::zone::Zone;
 use crate::Dialect;
 
 /// The expressions for one row of the old table.
@@ -10,7 +11,12 @@ pub(super) struct OldRow<'a> {
     /// `NEW.` in a trigger, and empty in a query.
     pub prefix: &'static str,
     /// The function that says whether a text is JSON.
-    pub is_json: &'a str,
+    pub is_json: String,
+    /// The table with the highest row number used, if [`Columns::reuses_ids`].
+    pub highest: String,
+    /// What goes before each event id.
+    pub qualifier: Option<&'a str>,
+    pub zone: &'a Zone,
 }
 
 impl OldRow<'_> {
@@ -46,8 +52,31 @@ impl OldRow<'_> {
         }
     }
 
-    pub fn event_id(&self) -> String {
+    /// The id that the old relay would send.
+    pub fn old_id(&self) -> String {
         self.name_or(self.columns.event_id.as_ref(), self.name(&self.columns.id))
+    }
+
+    pub fn event_id(&self) -> String {
+        let Columns { id, event_id, reuses_ids, .. } = self.columns;
+        let mut number = self.name(id);
+        if *reuses_ids {
+            number += &format!(
+                " || CASE WHEN {} <= (SELECT highest_id FROM {}) \
+                 THEN '-' || lower(hex(randomblob(8))) ELSE '' END",
+                self.value(id),
+                self.highest
+            );
+        }
+        self.qualified(self.name_or(event_id.as_ref(), number))
+    }
+
+    fn qualified(&self, id: String) -> String {
+        match (self.qualifier, self.dialect) {
+            (None, _) => id,
+            (Some(table), Dialect::MySql) => format!("concat('{table}:', {id})"),
+            (Some(table), _) => format!("'{table}:' || {id}"),
+        }
     }
 
     pub fn aggregate_type(&self) -> String {
@@ -56,7 +85,7 @@ impl OldRow<'_> {
 
     /// An event with no aggregate stands alone.
     pub fn aggregate_id(&self) -> String {
-        self.name_or(Some(&self.columns.aggregate_id), self.event_id())
+        self.name_or(Some(&self.columns.aggregate_id), self.qualified(self.old_id()))
     }
 
     /// A null that the old table allows must not start to fail its writers.
@@ -123,10 +152,15 @@ impl OldRow<'_> {
     /// What the outbox cannot hold becomes the present.
     fn time(&self, column: &Column) -> String {
         let value = self.value(column);
+        let instant = || match column.has_zone(self.dialect) {
+            true => value.clone(),
+            false => self.zone.instant(self.dialect, &value),
+        };
         match self.dialect {
-            Dialect::Postgres => format!("coalesce({value}, statement_timestamp())"),
+            Dialect::Postgres => format!("coalesce({}, statement_timestamp())", instant()),
             Dialect::MySql => format!(
-                "CASE WHEN {value} BETWEEN '1970-01-03' AND '2038-01-17' THEN {value} ELSE NOW(6) END"
+                "CASE WHEN {value} BETWEEN '1970-01-03' AND '2038-01-17' THEN {} ELSE NOW(6) END",
+                instant()
             ),
             Dialect::Sqlite => format!(
                 "strftime('%Y-%m-%d %H:%M:%f', coalesce(julianday({value}, 'auto'), julianday('now')))"

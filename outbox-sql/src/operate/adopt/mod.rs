@@ -8,8 +8,12 @@ mod backlog;
 mod bridge;
 mod columns;
 mod event;
+mod numbering;
+mod order;
 mod patience;
+mod script;
 mod steps;
+mod zone;
 
 use std::time::{Duration, Instant};
 
@@ -56,12 +60,24 @@ pub struct Adopt {
     pub columns: Vec<(String, String)>,
     /// What becomes of the rows it already has.
     pub existing: ExistingRows,
+    /// The zone of its times that have none, such as `Europe/Berlin` or `+02:00`. By default UTC.
+    pub time_zone: Option<String>,
+    /// Whether each event id gets the table's name before it, as in `billing.outbox:7`. A table whose
+    /// ids are numbers needs this if the outbox has such ids from elsewhere.
+    pub qualify_ids: bool,
 }
 
 impl Adopt {
     /// For a table with the usual columns.
     pub fn new(from: OldOutbox, table: &str) -> Self {
-        Self { from, table: table.into(), columns: Vec::new(), existing: ExistingRows::Copy }
+        Self {
+            from,
+            table: table.into(),
+            columns: Vec::new(),
+            existing: ExistingRows::Copy,
+            time_zone: None,
+            qualify_ids: false,
+        }
     }
 }
 
@@ -73,6 +89,8 @@ impl Adopt {
 pub struct Adoption {
     /// Whether the bridge is there already.
     pub bridged: bool,
+    /// Whether that bridge was built with other options, or by another version. It stays as it is.
+    pub bridge_differs: bool,
     /// How many rows there are to copy, counting those that an interrupted run has copied.
     pub unpublished: u64,
     /// Whether a column tells which rows are published. If not, all count as unpublished.
@@ -128,6 +146,14 @@ impl SqlStore {
         }
         let queries = [catalogue(&old, dialect), trigger(&old, dialect, FORWARD)];
         let [columns, forward] = crate::session::read(&*self.pool, queries).await?;
+        if forward.first().and_then(|row| row.int(1)) == Some(1) {
+            return Err(Error::Schema(format!(
+                "the trigger {0} on {old} is disabled, so new rows are not forwarded; run ALTER TABLE \
+                 {1} ENABLE ALWAYS TRIGGER \"{0}\", and send those that it missed",
+                old.bare(dialect, FORWARD),
+                old.table(dialect, "")
+            )));
+        }
         let body = forward.first().map(|row| row.text(0).unwrap_or_default());
         if body.as_ref().is_some_and(|body| !body.contains(&format!("INTO {outbox} "))) {
             return Err(Error::Schema(format!(
@@ -136,15 +162,19 @@ impl SqlStore {
             )));
         }
         let columns = Columns::find(&columns, &old, dialect, adopt)?;
+        let zone = self.zone(adopt.time_zone.as_deref(), &columns).await?;
+        let qualifier = adopt.qualify_ids.then(|| old.to_string());
+        let bridge = Bridge { dialect, old, outbox, columns, zone, qualifier };
         let mut adoption = Adoption {
             bridged: body.is_some(),
+            bridge_differs: body.is_some_and(|body| !body.contains(&bridge.forwarding())),
             unpublished: 0,
-            tells_published: columns.published_at.is_some(),
-            unused_columns: columns.unused.clone(),
+            tells_published: bridge.columns.published_at.is_some(),
+            unused_columns: bridge.columns.unused.clone(),
             lock_wait: patience::lock_wait(dialect),
             scan: Duration::ZERO,
             store: self.clone(),
-            bridge: Bridge::new(dialect, old, outbox, columns),
+            bridge,
             existing: adopt.existing,
             progress: Progress::default(),
             patience: Patience::default(),
@@ -152,6 +182,8 @@ impl SqlStore {
         if adopt.existing != ExistingRows::Skip {
             adoption.survey().await?;
         }
+        adoption.check_other_bridges().await?;
+        adoption.check_numbers_unused().await?;
         Ok(adoption)
     }
 
@@ -194,25 +226,25 @@ impl Adoption {
         self.progress.writers_waited
     }
 
-    /// The same work as a script, for teams that run their own migrations. It keeps writers out while
-    /// it copies every unpublished row, and tries only once.
-    pub fn sql(&self) -> String {
-        let (bridge, dialect) = (&self.bridge, self.bridge.dialect);
-        let begin =
-            dialect.pick("BEGIN ISOLATION LEVEL READ COMMITTED", "BEGIN", "BEGIN IMMEDIATE");
-        let mut script = vec![begin.to_owned()];
-        script.extend(patience::settings(dialect).iter().map(|&sql| sql.into()));
-        script.push(bridge.create_ledger());
-        script.extend(bridge.helper().into_iter().chain(bridge.lock()));
-        if self.existing != ExistingRows::Skip {
-            script.extend(bridge.copy("1 = 1"));
-        }
-        script.extend([bridge.forward(), bridge.mark()].concat());
-        script.extend(patience::ending(dialect).iter().map(|&sql| sql.into()));
-        let published_at = bridge.columns.published_at.as_ref();
-        script.extend(published_at.map(|column| bridge.set_published(column, &bridge.is_copied())));
-        script.push(bridge.drop_ledger());
-        script.join(";\n\n") + ";\n"
+    /// The column that puts the existing rows in order. Without one, Postgres goes by transaction.
+    pub fn order_column(&self) -> Option<&str> {
+        self.bridge.columns.order.as_ref().map(|column| column.name.as_str())
+    }
+
+    /// The columns whose times have no zone. Copied or forwarded, they are in [`Self::time_zone`].
+    pub fn columns_without_zone(&self) -> Vec<&str> {
+        let columns = self.bridge.columns.without_zone(self.bridge.dialect);
+        columns.map(|column| column.name.as_str()).collect()
+    }
+
+    /// The zone of the times that have none.
+    pub fn time_zone(&self) -> &str {
+        self.bridge.zone.name()
+    }
+
+    /// Whether the database may hand out an id again. Such an id gets a random suffix.
+    pub fn reuses_ids(&self) -> bool {
+        self.bridge.columns.reuses_ids
     }
 
     async fn survey(&mut self) -> Result<(), Error> {
@@ -220,14 +252,23 @@ impl Adoption {
         let found = read(&*self.store.pool, self.bridge.survey()).await?.pop().unwrap_or_default();
         self.scan = started.elapsed();
         self.unpublished = found.int(0).unwrap_or_default().unsigned_abs();
-        let mut names = self.bridge.columns.names().zip(1..);
-        match names.find(|(_, index)| found.int(*index) > Some(MAX_NAME_CHARS as i64)) {
-            Some((column, _)) => Err(Error::Schema(format!(
-                "the column {:?} of {} has a value of more than {MAX_NAME_CHARS} characters, \
+        let old = &self.bridge.old;
+        let too_long = |(_, index): &(_, usize)| found.int(*index) > Some(MAX_NAME_CHARS as i64);
+        if let Some((column, _)) = self.bridge.columns.names().zip(2..).find(too_long) {
+            return Err(Error::Schema(format!(
+                "the column {:?} of {old} has a value of more than {MAX_NAME_CHARS} characters, \
                  which an outbox cannot hold; shorten it",
-                column.name, self.bridge.old
-            ))),
-            None => self.ids(read(&*self.store.pool, self.bridge.misfit()).await?).map(drop),
+                column.name
+            )));
         }
+        self.ids(read(&*self.store.pool, self.bridge.misfit()).await?)?;
+        if found.int(1) < found.int(0) {
+            return Err(Error::Schema(format!(
+                "unpublished rows of {old} share a value of {:?}, so consumers would drop all but \
+                 one; make them distinct, or name a column of unique ids with --column event_id=COLUMN",
+                self.bridge.columns.event_id_or_id().name
+            )));
+        }
+        Ok(())
     }
 }

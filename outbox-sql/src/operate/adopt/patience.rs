@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::driver::{DbErrorKind, Pool, Row};
-use crate::session::Session;
+use crate::session::{self, Session};
 use crate::{Dialect, Error};
 
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
@@ -16,25 +16,22 @@ pub(super) fn lock_wait(dialect: Dialect) -> Duration {
     Duration::from_millis(dialect.pick(250, 2000, 0))
 }
 
-/// The old table is not ours, so the planner gets its freedom back. A row policy that would hide
-/// events becomes an error.
-pub(super) fn settings(dialect: Dialect) -> &'static [&'static str] {
+/// The old table is not ours, so Postgres's planner gets its freedom back.
+const FREE_PLANS: &str = "SELECT set_config('enable_seqscan', 'on', true), \
+    set_config('enable_sort', 'on', true), set_config('enable_bitmapscan', 'on', true)";
+
+pub(super) fn brief_waits(dialect: Dialect) -> &'static [&'static str] {
     dialect.pick(
-        &[
-            "SET LOCAL lock_timeout = '250ms'",
-            "SET LOCAL row_security = off",
-            "SET LOCAL enable_seqscan = on",
-            "SET LOCAL enable_sort = on",
-            "SET LOCAL enable_bitmapscan = on",
-        ],
+        &["SET LOCAL lock_timeout = '250ms'"],
         &["SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1"],
         &[],
     )
 }
 
 pub(super) async fn begin(pool: &dyn Pool) -> Result<Session, Error> {
-    let mut session = Session::begin(pool).await?;
-    run(&mut session, settings(pool.dialect())).await?;
+    let plans = pool.dialect().pick(FREE_PLANS, "", "");
+    let (mut session, _) = Session::begin_with(pool, [plans.into()]).await?;
+    run(&mut session, brief_waits(pool.dialect())).await?;
     Ok(session)
 }
 
@@ -49,7 +46,8 @@ pub(super) async fn run(
 }
 
 pub(super) fn ending(dialect: Dialect) -> &'static [&'static str] {
-    dialect.pick(&["COMMIT"], &["COMMIT", "UNLOCK TABLES", "SET autocommit = 1"], &["COMMIT"])
+    let mysql = &["COMMIT AND NO CHAIN NO RELEASE", "UNLOCK TABLES", "SET autocommit = 1"];
+    dialect.pick(&["COMMIT"], mysql, &["COMMIT"])
 }
 
 /// MySQL's timeouts outlast the transaction, so that connection is closed, not given back.
@@ -69,13 +67,8 @@ pub(super) async fn transact(pool: &dyn Pool, statements: &[String]) -> Result<(
 
 /// Reads without a lock, which on SQLite means outside a write transaction.
 pub(super) async fn read(pool: &dyn Pool, query: String) -> Result<Vec<Row>, Error> {
-    let settings = settings(Dialect::Postgres).join("; ");
-    let begin = format!("BEGIN READ ONLY; SET LOCAL jit = off; {settings}");
-    let mut connection = pool.connect().await?;
-    connection.script(pool.dialect().pick(&begin, "BEGIN", "BEGIN")).await?;
-    let rows = connection.batch(&[query]).await?.pop().unwrap_or_default();
-    connection.script("COMMIT").await?;
-    connection.recycle();
+    let plans = pool.dialect().pick(FREE_PLANS, "", "");
+    let [_, rows] = session::read(pool, [plans.into(), query]).await?;
     Ok(rows)
 }
 

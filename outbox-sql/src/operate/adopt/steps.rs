@@ -3,12 +3,13 @@
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use super::bridge::{Bridge, FORWARD, MARK, trigger};
+use super::bridge::{Bridge, FORWARD, MARK, drop_ledger, trigger};
+use super::columns::Column;
 use super::patience::{begin, commit, read, run, transact};
 use super::{Adoption, ExistingRows};
 use crate::driver::{DbError, DbErrorKind, Row};
 use crate::session::{Session, scalar};
-use crate::{Error, Job};
+use crate::{Dialect, Error, Job};
 
 /// The most rows in one transaction, and so the most that are copied while writers wait.
 const BATCH_ROWS: usize = 2000;
@@ -89,9 +90,10 @@ impl Adoption {
         match (self.progress.stage, &bridge.columns.published_at) {
             (Stage::Prepare, _) => {
                 self.store.check_schema().await?;
+                self.check_owner().await?;
+                self.check_other_bridges().await?;
                 let mut session = self.begin_turn().await?;
-                session.script(&bridge.create_ledger()).await?;
-                run(&mut session, bridge.helper().as_slice()).await?;
+                run(&mut session, &bridge.prepare()).await?;
                 commit(session).await?;
                 let skip = self.existing == ExistingRows::Skip;
                 self.progress.stage = if skip { Stage::CutOver } else { Stage::Copy };
@@ -112,11 +114,11 @@ impl Adoption {
                 self.progress.list(ids, then);
             }
             (Stage::Mark, Some(column)) => {
-                transact(pool, &[bridge.set_published(column, &bridge.among(batch))]).await?;
+                self.mark(column, batch).await?;
                 self.progress.advance(batch.len());
             }
             (Stage::Mark, None) | (Stage::Tidy, _) => {
-                transact(pool, &[bridge.drop_ledger()]).await?;
+                transact(pool, &drop_ledger(&bridge.old, bridge.dialect)).await?;
                 return Ok(false);
             }
         }
@@ -140,17 +142,34 @@ impl Adoption {
 
     pub(super) fn ids(&self, rows: Vec<Row>) -> Result<Vec<String>, Error> {
         let Bridge { old, columns, .. } = &self.bridge;
-        if self.existing == ExistingRows::Copy && rows.iter().any(|row| row.int(1) == Some(1)) {
-            return Err(Error::Schema(format!(
-                "no column of {old} tells the order of an aggregate's rows; leave them to the old \
-                 relay with --existing skip, name a column with --column order=COLUMN, or risk \
-                 their order with --existing guess-order"
-            )));
+        let doubt = rows.iter().find_map(|row| self.bridge.explain_doubt(row.int(1)?));
+        if let Some(refusal) = doubt.filter(|_| self.existing == ExistingRows::Copy) {
+            return Err(refusal);
         }
         rows.iter().map(|row| row.text(0)).collect::<Option<_>>().ok_or_else(|| {
             let id = &columns.id.name;
             Error::Schema(format!("the column {id:?} of {old} is null in some rows; give them ids"))
         })
+    }
+
+    /// Only the owner can make a trigger fire in every session. Better to say so before copying.
+    async fn check_owner(&self) -> Result<(), Error> {
+        let Bridge { old, dialect, .. } = &self.bridge;
+        if self.bridged || *dialect != Dialect::Postgres {
+            return Ok(());
+        }
+        let owner = format!(
+            "SELECT relowner::regrole::text FROM pg_class \
+             WHERE oid = '{}'::regclass AND NOT pg_has_role(relowner, 'USAGE')",
+            self.bridge.table("")
+        );
+        match self.store.row(owner).await?.text(0) {
+            Some(owner) => Err(Error::Schema(format!(
+                "only the owner of {old} can bridge it; connect as {owner}, or pass --print and \
+                 have that role run the script"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Two runs at once would each find the same rows missing from the ledger.
@@ -172,8 +191,36 @@ impl Adoption {
         }
         let [copy, note] = self.bridge.copy(&self.bridge.among(ids));
         let copied = session.execute(copy, vec![]).await?;
-        session.script(&note).await?;
-        Ok(copied)
+        let noted = session.execute(note, vec![]).await?;
+        // Fewer are noted if the old relay publishes some in between, which does no harm.
+        self.check_copied(copied, noted).map(|()| copied)
+    }
+
+    /// A row that passed for copied would be marked as published, and never sent.
+    fn check_copied(&self, copied: u64, due: u64) -> Result<(), Error> {
+        let Bridge { old, outbox, columns, .. } = &self.bridge;
+        if copied >= due {
+            return Ok(());
+        }
+        Err(Error::Schema(format!(
+            "only {copied} of {due} rows of {old} reached the outbox, so that batch was undone; \
+             look for a trigger or rule on {outbox}, or values of {:?} that are not valid text, and \
+             run this again",
+            columns.id.name
+        )))
+    }
+
+    async fn mark(&self, published_at: &Column, ids: &[String]) -> Result<(), Error> {
+        let (pool, bridge) = (&*self.store.pool, &self.bridge);
+        transact(pool, &[bridge.set_published(published_at, &bridge.among(ids))]).await?;
+        if read(pool, bridge.unmarked(ids)).await?.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Schema(format!(
+            "{} is bridged, but setting {:?} in its copied rows has no effect, so the old relay \
+             would send them again; drop the trigger or rule that prevents it, and run this again",
+            bridge.old, published_at.name
+        )))
     }
 
     /// Copies the last rows and creates the triggers, unless more than a batch is left.
@@ -183,6 +230,7 @@ impl Adoption {
     /// marked, so none is lost. The other way round, they would be.
     async fn cut_over(&mut self) -> Result<Stage, Error> {
         let bridge @ Bridge { old, dialect, .. } = &self.bridge;
+        self.check_other_bridges().await?;
         let mut session = self.begin_turn().await?;
         if !session.query(trigger(old, *dialect, FORWARD), vec![]).await?.is_empty() {
             if session.query(trigger(old, *dialect, MARK), vec![]).await?.is_empty() {
@@ -200,6 +248,7 @@ impl Adoption {
             return commit(session).await.map(|()| Stage::Copy);
         }
         let copied = self.copy(&mut session, &last).await?;
+        self.check_copied(copied, last.len() as u64)?;
         run(&mut session, &[bridge.forward(), bridge.mark()].concat()).await?;
         commit(session).await?;
         self.progress.copied += copied;
