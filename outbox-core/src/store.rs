@@ -19,7 +19,8 @@ pub trait Store: Send + Sync {
     /// An owned lane: its fence, and whatever the store remembers between steps.
     type Lease: Send + 'static;
 
-    /// Checks that a relay could work: the schema is right and the grants are there.
+    /// Checks that a relay could work: the schema is right and the grants are there. A relay calls
+    /// it before its first claim, and again after a step has failed as misconfigured.
     fn check(&self) -> impl Future<Output = Result<(), StoreError>> + Send;
 
     /// Reports a relay alive, and leases it free lanes up to its [`fair_share`].
@@ -121,7 +122,8 @@ pub struct Step {
     /// Renew the lease, even with nothing else to write.
     pub renew: bool,
     /// Acknowledged events, pending or held. Settling a head makes the lowest id behind it the
-    /// head, due at once. Rows that are gone, or that are another lane's, are passed over.
+    /// head, due at once. Rows that are gone, or that are another lane's, are passed over. One that
+    /// would stay as it is must fail the step, or it would be sent again and again.
     pub settle: Vec<RowKey>,
     /// Aggregates to hold.
     pub hold: Vec<Hold>,
@@ -228,6 +230,17 @@ pub struct Batch {
     pub paused: bool,
     /// The woken destinations for which fewer heads were waiting than the step asked for.
     pub unawaited: Vec<String>,
+    /// The events that the store itself has held as dead, because it cannot move them.
+    pub died: Vec<Died>,
+}
+
+/// An event that a store has held as dead.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Died {
+    /// The event, without its payload and headers.
+    pub event: Envelope,
+    /// Why.
+    pub setback: Setback,
 }
 
 /// An event that a step fetched.

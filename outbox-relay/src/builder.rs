@@ -6,6 +6,7 @@ use outbox_core::{Broker, BrokerError, InvalidTemplate, Store, StoreError};
 use prometheus_client::registry::Registry;
 
 use crate::metrics::Metrics;
+use crate::repeats::Repeats;
 use crate::shared::{OnDead, Shared};
 use crate::{Error, Relay, Wire, deadline};
 
@@ -99,7 +100,7 @@ impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
         let checked = async {
             match deadline::store(deadline::LEASE_CALL, store.check()).await {
                 Err(error @ StoreError::Misconfigured(_)) => Err(Error::Store(error)),
-                _ => Ok(()),
+                checked => Ok(checked.is_ok()),
             }
         };
         let probed = async {
@@ -108,9 +109,11 @@ impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
                 _ => Ok(()),
             }
         };
-        tokio::try_join!(checked, probed)?;
+        let (is_checked, ()) = tokio::try_join!(checked, probed)?;
         let name = format!("{name}-{:012x}", fastrand::u64(..1 << 48));
         let config = Arc::new(config);
-        Ok(Relay::spawn(Shared { store, broker, config, wire, name, metrics, on_dead }))
+        let repeats = Repeats::default();
+        let shared = Shared { store, broker, config, wire, name, metrics, on_dead, repeats };
+        Ok(Relay::spawn(shared, is_checked))
     }
 }

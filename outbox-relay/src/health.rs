@@ -1,12 +1,15 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use outbox_core::StoreError;
 use tokio::time::Instant;
 
 use crate::metrics::Metrics;
 
 /// Longer than all the deadlines of one turn of the loop put together.
 const STALLED_AFTER: Duration = Duration::from_secs(45);
+/// A relay tries again twice a second, so a failure that is older than this is over.
+const BLOCKED_FOR: Duration = Duration::from_secs(5);
 
 /// A live view of a relay. It is cheap to clone, and asks no server.
 #[derive(Clone, Debug)]
@@ -14,11 +17,18 @@ pub struct Health {
     metrics: Metrics,
     /// When the loop that is furthest behind last turned, or `None` once the relay has ended.
     progress: Arc<Mutex<Option<Instant>>>,
+    failure: Arc<Mutex<Option<(Instant, StoreError)>>>,
 }
 
 impl Health {
     pub(crate) fn new(metrics: Metrics) -> Self {
-        Self { metrics, progress: Arc::new(Mutex::new(Some(Instant::now()))) }
+        let progress = Arc::new(Mutex::new(Some(Instant::now())));
+        Self { metrics, progress, failure: Arc::default() }
+    }
+
+    pub(crate) fn note_failure(&self, error: &StoreError) {
+        let failure = Some((Instant::now(), error.clone()));
+        *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = failure;
     }
 
     pub(crate) fn set_progress(&self, at: Option<Instant>) {
@@ -30,6 +40,13 @@ impl Health {
     pub fn alive(&self) -> bool {
         let progress = *self.progress.lock().unwrap_or_else(PoisonError::into_inner);
         progress.is_some_and(|at| at.elapsed() < STALLED_AFTER)
+    }
+
+    /// What has stopped delivery within the last few seconds and needs a person, such as a revoked
+    /// grant or an id sequence that was set back. The relay keeps trying.
+    pub fn blocked_by(&self) -> Option<StoreError> {
+        let failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        failure.filter(|(at, _)| at.elapsed() < BLOCKED_FOR).map(|(_, error)| error)
     }
 
     /// Whether the broker answered the last probe.

@@ -32,28 +32,33 @@ pub(crate) struct Ended {
     pub clean: bool,
     /// What the next lease of the lane owes.
     pub unsettled: Vec<RowKey>,
+    /// Why its last step failed, if it did.
+    pub failure: Option<StepError>,
 }
 
-/// Runs until the lane is released or lost.
+/// Runs until the lane is released or lost. `before` is how this relay's last lease of it ended.
 pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
     shared: Arc<Shared<S, B>>,
     acquired: Acquired<S::Lease>,
     claimed_at: Instant,
-    owed: Vec<RowKey>,
+    before: Ended,
     mut signals: Signals,
 ) -> Ended {
     let Acquired { lease, source, awaited, .. } = acquired;
     let config = shared.config.clone();
-    let mut lane =
-        Lane::new(config, source, awaited, fastrand::u64(..), claimed_at.into_std()).owing(owed);
+    let mut lane = Lane::new(config, source, awaited, fastrand::u64(..), claimed_at.into_std())
+        .owing(before.unsettled);
     lane.rely_on_nudges(*signals.nudges.borrow());
     let mut lease = Some(lease);
     // A step is a task of its own, so that decoding a batch does not hold up acknowledgements.
     let mut steps = JoinSet::new();
     let mut publishes = FuturesUnordered::new();
     let mut probes = FuturesUnordered::new();
-    let mut clean = true;
-    info!("acquired");
+    let mut failure = None;
+    // A lane that keeps failing is acquired twice a second, which its failures say well enough.
+    if before.failure.is_none() {
+        info!("acquired");
+    }
     loop {
         consume_budget().await;
         let now = Instant::now().into_std();
@@ -70,10 +75,12 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
                 Command::Report(notice) => shared.report(&notice),
                 Command::Wait(until) => break until.map(Instant::from_std),
                 Command::Release => {
-                    clean &= publishes.is_empty();
+                    let clean = failure.is_none() && publishes.is_empty();
                     publishes.clear();
-                    release(&shared.store, lease).await;
-                    return Ended { clean, unsettled: lane.unsettled() };
+                    if release(&shared.store, lease).await && failure.is_none() {
+                        info!("released");
+                    }
+                    return Ended { clean, unsettled: lane.unsettled(), failure };
                 }
             }
         };
@@ -91,9 +98,11 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
                 let Ok((returned, result)) = joined else { return Ended::default() };
                 lease = Some(returned);
                 if let Err(error) = &result {
-                    warn!(%error, "starting over; events that were in flight will be sent again");
+                    if shared.repeats.admits("a lane started over", error) {
+                        warn!(%error, "starting over; events that were in flight will be sent again");
+                    }
                     shared.metrics.step_failures.inc();
-                    clean = false;
+                    failure = Some(error.clone());
                 }
                 signals.progress.send_replace(Instant::now());
                 lane.handle_step(result, Instant::now().into_std());
@@ -147,10 +156,11 @@ async fn step<S: Store, B>(
     (lease, result)
 }
 
-async fn release<S: Store>(store: &S, lease: Option<S::Lease>) {
-    let Some(lease) = lease else { return };
-    match deadline::store(deadline::LEASE_CALL, store.release(lease)).await {
-        Ok(()) => info!("released"),
-        Err(error) => debug!(%error, "the lease will lapse instead of being released"),
-    }
+/// Tells whether the lease was released.
+async fn release<S: Store>(store: &S, lease: Option<S::Lease>) -> bool {
+    let Some(lease) = lease else { return false };
+    let released = deadline::store(deadline::LEASE_CALL, store.release(lease)).await;
+    released
+        .inspect_err(|error| debug!(%error, "the lease will lapse instead of being released"))
+        .is_ok()
 }

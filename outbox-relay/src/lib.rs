@@ -22,6 +22,7 @@ mod lane;
 mod metrics;
 mod notices;
 mod relay;
+mod repeats;
 mod shared;
 mod supervisor;
 mod tidy;

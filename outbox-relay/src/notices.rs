@@ -13,10 +13,14 @@ impl<S, B> Shared<S, B> {
         match notice {
             Notice::Stuck(stuck) => self.report_stuck(stuck),
             Notice::DestinationClosed { destination, why } => {
-                warn!(?destination, cause = ?why, "a destination is unusable; its events wait until it works");
+                if self.repeats.admits("a destination was found unusable", why) {
+                    warn!(?destination, cause = ?why, "a destination is unusable; its events wait until it works");
+                }
             }
             Notice::DestinationOpened(destination) => {
-                info!(?destination, "a destination works again")
+                if self.repeats.admits("a destination began to work again", destination) {
+                    info!(?destination, "a destination works again");
+                }
             }
         }
     }
@@ -25,25 +29,34 @@ impl<S, B> Shared<S, B> {
         let (event, cause) = (stuck.id.as_str(), &stuck.setback.error);
         let aggregate = format!("{}/{}", stuck.aggregate_type, stuck.aggregate_id);
         match stuck.setback.until {
-            Until::OperatorActs => error!(
-                ?event,
-                ?aggregate,
-                ?cause,
-                "an event is dead and holds up its aggregate, but no other; \
-                 mend the cause and run `outbox held retry`, or drop it with `outbox held discard`"
-            ),
+            Until::OperatorActs => {
+                if self.repeats.admits("an event died", cause) {
+                    error!(
+                        ?event,
+                        ?aggregate,
+                        ?cause,
+                        "an event is dead and holds up its aggregate, but no other; \
+                         mend the cause and run `outbox held retry`, or drop it with `outbox held discard`"
+                    );
+                }
+            }
             Until::Skipped => {
-                error!(?event, ?aggregate, ?cause, "an event is dead, and was skipped")
+                if self.repeats.admits("a dead event was skipped", cause) {
+                    error!(?event, ?aggregate, ?cause, "an event is dead, and was skipped");
+                }
             }
             Until::After(_) | Until::DestinationOpens(_) => {
-                let attempts = stuck.setback.failures.attempts;
-                return warn!(
-                    ?event,
-                    ?aggregate,
-                    ?cause,
-                    attempts,
-                    "an event failed, and will be retried"
-                );
+                if self.repeats.admits("an event failed", cause) {
+                    let attempts = stuck.setback.failures.attempts;
+                    warn!(
+                        ?event,
+                        ?aggregate,
+                        ?cause,
+                        attempts,
+                        "an event failed, and will be retried"
+                    );
+                }
+                return;
             }
         }
         self.metrics.dead.inc();

@@ -48,11 +48,15 @@ impl Relay {
         Builder::new(store, broker)
     }
 
-    pub(crate) fn spawn<S: Store + 'static, B: Broker + 'static>(shared: Shared<S, B>) -> Self {
+    pub(crate) fn spawn<S: Store + 'static, B: Broker + 'static>(
+        shared: Shared<S, B>,
+        is_checked: bool,
+    ) -> Self {
         let (stop, stopped) = oneshot::channel();
         let nudger = Nudger(watch::Sender::new(false));
         let health = Health::new(shared.metrics.clone());
-        let supervisor = Supervisor::new(Arc::new(shared), health.clone(), nudger.clone());
+        let supervisor =
+            Supervisor::new(Arc::new(shared), health.clone(), nudger.clone(), is_checked);
         let task = AbortOnDropHandle::new(tokio::spawn(supervisor.run(stopped)));
         Self { task, stop, health, nudger }
     }

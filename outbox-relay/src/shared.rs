@@ -4,6 +4,7 @@ use outbox_core::relay::{Config, Stuck};
 
 use crate::Wire;
 use crate::metrics::Metrics;
+use crate::repeats::Repeats;
 
 pub(crate) type OnDead = Box<dyn Fn(&Stuck) + Send + Sync>;
 
@@ -16,4 +17,5 @@ pub(crate) struct Shared<S, B> {
     pub name: String,
     pub metrics: Metrics,
     pub on_dead: Option<OnDead>,
+    pub repeats: Repeats,
 }

@@ -5,7 +5,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::store::{Acquired, Claim, RowKey};
+use outbox_core::StoreError::Misconfigured;
+use outbox_core::store::{Acquired, Claim, StepError};
 use outbox_core::{Broker, Store};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{oneshot, watch};
@@ -14,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug, error, info, info_span, warn};
 
 use crate::lane::{self, Ended, Signals};
+use crate::repeats::Repeats;
 use crate::shared::Shared;
 use crate::{Health, Nudger, deadline, tidy};
 
@@ -39,8 +41,10 @@ pub(crate) struct Supervisor<S, B> {
     health: Health,
     nudger: Nudger,
     lanes: BTreeMap<u32, Running>,
-    /// What lanes that have ended left unsettled.
-    owed: BTreeMap<u32, Vec<RowKey>>,
+    /// How each lane's last lease ended.
+    ended: BTreeMap<u32, Ended>,
+    /// The store has passed its check, and no step has failed as misconfigured since.
+    is_checked: bool,
     tidying: Option<AbortOnDropHandle<()>>,
     broker: Link,
     database: Link,
@@ -49,7 +53,12 @@ pub(crate) struct Supervisor<S, B> {
 }
 
 impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
-    pub fn new(shared: Arc<Shared<S, B>>, health: Health, nudger: Nudger) -> Self {
+    pub fn new(
+        shared: Arc<Shared<S, B>>,
+        health: Health,
+        nudger: Nudger,
+        is_checked: bool,
+    ) -> Self {
         Self {
             broker: Link::new("broker", &shared.metrics.broker_up),
             database: Link::new("database", &shared.metrics.database_up),
@@ -57,7 +66,8 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             health,
             nudger,
             lanes: BTreeMap::new(),
-            owed: BTreeMap::new(),
+            ended: BTreeMap::new(),
+            is_checked,
             tidying: None,
             joined: false,
         }
@@ -83,13 +93,15 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             clean &= lane.task.await.unwrap_or_default().clean;
         }
         self.leave().await;
+        self.shared.repeats.finish();
         clean
     }
 
     async fn turn(&mut self) {
         let answer = deadline::probe(&self.shared.broker).await;
         self.reap().await;
-        if self.broker.note(answer).is_some() {
+        self.shared.repeats.summarise();
+        if self.broker.note(answer, &self.shared.repeats).is_some() {
             self.claim().await;
         } else {
             // Another relay may be able to reach the broker.
@@ -115,21 +127,38 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             self.lanes.extract_if(.., |_, lane| lane.task.is_finished()).collect();
         for (number, lane) in finished {
             match lane.task.await {
-                Ok(ended) => drop(self.owed.insert(number, ended.unsettled)),
+                Ok(ended) => {
+                    if let Some(StepError::Store(error @ Misconfigured(_))) = &ended.failure {
+                        self.health.note_failure(error);
+                        self.is_checked = false;
+                    }
+                    self.ended.insert(number, ended);
+                }
                 Err(error) => error!(lane = number, %error, "a lane crashed, and starts over"),
             }
         }
     }
 
     async fn claim(&mut self) {
-        let Shared { store, config, name, .. } = &*self.shared;
+        let Shared { store, config, name, repeats, .. } = &*self.shared;
         let working = self.lanes.keys().copied().collect();
         let claim = Claim { relay: name.clone(), ttl: config.lease, working };
-        // The lease runs from no earlier than this, however long the answer takes.
-        let asked_at = Instant::now();
-        self.joined = true;
-        let answer = deadline::store(deadline::LEASE_CALL, store.claim(&claim)).await;
-        let Some(claimed) = self.database.note(answer) else { return };
+        let attempt = async {
+            // Taking a lane that cannot be worked would only send its events again each time.
+            if !self.is_checked {
+                deadline::store(deadline::LEASE_CALL, store.check()).await?;
+                self.is_checked = true;
+            }
+            // The lease runs from no earlier than this, however long the answer takes.
+            let asked_at = Instant::now();
+            self.joined = true;
+            Ok((asked_at, deadline::store(deadline::LEASE_CALL, store.claim(&claim)).await?))
+        };
+        let answer = attempt.await;
+        if let Err(error @ Misconfigured(_)) = &answer {
+            self.health.note_failure(error);
+        }
+        let Some((asked_at, claimed)) = self.database.note(answer, repeats) else { return };
         for acquired in claimed.acquired {
             self.start(acquired, asked_at);
         }
@@ -142,8 +171,8 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         let (stop_by, stop) = watch::channel(None);
         let (report, progress) = watch::channel(asked_at);
         let signals = Signals { stop_by: stop, nudges: self.nudger.subscribe(), progress: report };
-        let owed = self.owed.remove(&number).unwrap_or_default();
-        let lane = lane::run(self.shared.clone(), acquired, asked_at, owed, signals);
+        let before = self.ended.remove(&number).unwrap_or_default();
+        let lane = lane::run(self.shared.clone(), acquired, asked_at, before, signals);
         let task = tokio::spawn(lane.instrument(info_span!("lane", number)));
         self.lanes
             .insert(number, Running { task: AbortOnDropHandle::new(task), stop_by, progress });
@@ -178,10 +207,13 @@ impl Link {
         Self { server, up: up.clone(), problem: None }
     }
 
-    fn note<T>(&mut self, answer: Result<T, impl Display>) -> Option<T> {
+    fn note<T>(&mut self, answer: Result<T, impl Display>, repeats: &Repeats) -> Option<T> {
         let problem = answer.as_ref().err().map(ToString::to_string);
         match &problem {
             _ if problem == self.problem => {}
+            // An outage's cause may read differently on each try.
+            Some(cause)
+                if self.problem.is_some() && !repeats.admits("an outage changed", cause) => {}
             Some(cause) => {
                 warn!(cause, "waiting for the {}; events stay in the outbox", self.server)
             }

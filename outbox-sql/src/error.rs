@@ -23,9 +23,11 @@ pub enum Error {
 
 impl From<Error> for StoreError {
     fn from(error: Error) -> Self {
-        use DbErrorKind::{Duplicate, Other, Unavailable};
+        use DbErrorKind::{Conflict, Duplicate, Other, Unavailable};
         match &error {
-            Error::Database(cause) if matches!(cause.kind(), Unavailable | Duplicate | Other) => {
+            Error::Database(cause)
+                if matches!(cause.kind(), Unavailable | Conflict | Duplicate | Other) =>
+            {
                 Self::Unavailable(error.to_string())
             }
             _ => Self::Misconfigured(error.to_string()),

@@ -14,6 +14,7 @@ mod operate;
 mod outbox;
 mod selection;
 mod session;
+mod sqlite_file;
 mod store;
 mod tables;
 

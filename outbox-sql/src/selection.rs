@@ -1,16 +1,19 @@
 //! Reading, changing and moving rows by their ids.
 
+use std::fmt::Write;
+
 use outbox_core::store::RowKey;
 
 use crate::dialect::list;
 use crate::driver::{Param, Row};
 use crate::session::Session;
-use crate::tables::{EVENT_COLUMNS, event_values};
+use crate::tables::EVENT_COLUMNS;
 use crate::{Dialect, Error};
 
 /// Some rows of one table, which statements call `o`.
 pub(crate) struct Selection<'a> {
     dialect: Dialect,
+    table: String,
     source: String,
     condition: String,
     params: Vec<Param<'a>>,
@@ -40,10 +43,10 @@ impl<'a> Selection<'a> {
             Dialect::Postgres => (format!("{table} AS o"), dialect.among("o.id", ids)),
             Dialect::Sqlite => (format!("{table} AS o NOT INDEXED"), dialect.among("o.id", ids)),
         };
-        Self { dialect, source, condition, params: Vec::new() }
+        Self { dialect, table: table.into(), source, condition, params: Vec::new() }
     }
 
-    /// After a failover a row id may stand for another event, which must not be settled unsent.
+    /// After a failover or a restore a row id may stand for another event, which must not be settled unsent.
     pub fn by_key(dialect: Dialect, table: &str, keys: &'a [RowKey]) -> Self {
         let mut ids: Vec<i64> = keys.iter().map(|key| key.row).collect();
         ids.sort_unstable();
@@ -63,16 +66,18 @@ impl<'a> Selection<'a> {
                 rows.and("CASE WHEN o.id::text || ' ' || o.event_id = ANY(?) THEN true END")
             }
             Dialect::MySql => {
-                let pairs: Vec<_> = keys.iter().map(|key| (key.row, key.event.as_str())).collect();
-                rows.params.push(serde_json::to_string(&pairs).unwrap_or_default().into());
+                rows.params.push(keys_as_json(keys).into());
                 rows.source = format!(
                     "JSON_TABLE(?, '$[*]' COLUMNS (wanted BIGINT PATH '$[0]', \
-                     event VARCHAR(255) CHARACTER SET utf8mb4 PATH '$[1]')) j \
+                     event VARCHAR(2040) CHARACTER SET ascii PATH '$[1]')) j \
                      STRAIGHT_JOIN {table} o FORCE INDEX (PRIMARY)"
                 );
-                rows.and("CAST(o.event_id AS BINARY) = CAST(j.event AS BINARY)")
+                rows.and("CAST(CONVERT(o.event_id USING utf8mb4) AS BINARY) = UNHEX(j.event)")
             }
-            Dialect::Sqlite => rows,
+            Dialect::Sqlite => {
+                rows.params.push(keys_as_json(keys).into());
+                rows.and("json_array(o.id, hex(o.event_id)) IN (SELECT value FROM json_each(?))")
+            }
         }
     }
 
@@ -126,19 +131,55 @@ impl<'a> Selection<'a> {
     pub async fn move_to(self, session: &mut Session, target: Target<'_>) -> Result<u64, Error> {
         let Target { table, columns, values, params } = target;
         let insert = format!("INSERT INTO {table} (id, size_bytes, {EVENT_COLUMNS}, {columns})");
-        let values = format!("id, size_bytes, {}, {values}", event_values(self.dialect));
+        let values = format!("id, size_bytes, {EVENT_COLUMNS}, {values}");
+        let source = self.table.clone();
+        let (inserted, deleted);
         if self.dialect == Dialect::Postgres {
-            let delete = self.delete_sql();
             let sql = format!(
-                "WITH moved AS ({delete} RETURNING o.*) {insert} SELECT {values} FROM moved o"
+                "WITH deleted AS ({} RETURNING o.*), \
+                 inserted AS ({insert} SELECT {values} FROM deleted o RETURNING 1) \
+                 SELECT (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)",
+                self.delete_sql()
             );
-            return session.execute(sql, self.params.into_iter().chain(params).collect()).await;
+            let params = self.params.into_iter().chain(params).collect();
+            let counts = session.query(sql, params).await?.pop().unwrap_or_default();
+            [inserted, deleted] = [0, 1].map(|at| counts.int(at).unwrap_or(0).unsigned_abs());
+        } else {
+            // Both meet the same rows: they are committed, and ours while we hold the lock.
+            let copy = format!("{insert} {}", self.select_sql(&values));
+            inserted = session.execute(copy, [params, self.params.clone()].concat()).await?;
+            deleted = if inserted == 0 { 0 } else { self.delete(session).await? };
         }
-        // Both statements meet the same rows: they are committed, and ours while we hold the lock.
-        let copy = format!("{insert} {}", self.select_sql(&values));
-        match session.execute(copy, [params, self.params.clone()].concat()).await? {
-            0 => Ok(0),
-            _ => self.delete(session).await,
+        match inserted == deleted {
+            true => Ok(deleted),
+            false => Err(not_moved(&source)),
         }
     }
+
+    /// Fails if any of the rows is still there.
+    pub async fn check_gone(self, session: &mut Session) -> Result<(), Error> {
+        let error = not_moved(&self.table);
+        if self.select(session, "1").await?.is_empty() { Ok(()) } else { Err(error) }
+    }
+}
+
+/// A statement that should have taken rows out of `table` reported success, but did not do it all.
+pub(crate) fn not_moved(table: &str) -> Error {
+    Error::Schema(format!(
+        "the database left out rows that were to be moved or deleted from {table}, with no error; \
+         remove the trigger or rule that swallows changes to the outbox's tables"
+    ))
+}
+
+/// `[[ROW,"EVENT"],…]`, with each event's id in hex: older MariaDB does not undo JSON's escapes.
+fn keys_as_json(keys: &[RowKey]) -> String {
+    const DIGITS: &[u8; 16] = b"0123456789ABCDEF";
+    let mut json = String::from("[");
+    for (index, key) in keys.iter().enumerate() {
+        let _ = write!(json, "{}[{},\"", if index == 0 { "" } else { "," }, key.row);
+        let digits = key.event.bytes().flat_map(|byte| [byte >> 4, byte & 15]);
+        json.extend(digits.map(|digit| char::from(DIGITS[usize::from(digit)])));
+        json += "\"]";
+    }
+    json + "]"
 }

@@ -148,13 +148,3 @@ impl Tables {
 pub(crate) const EVENT_COLUMNS: &str = "event_id, aggregate_type, aggregate_id, event_type, payload, \
     payload_bytes, content_type, schema_version, aggregate_version, correlation_id, causation_id, \
     headers, destination, message_key, deliver_at, created_at";
-
-/// What a move reads for [`EVENT_COLUMNS`]. A lenient MySQL writer can store a zero date, which a
-/// strict session refuses to copy. It becomes the earliest date instead.
-pub(crate) fn event_values(dialect: Dialect) -> String {
-    let value = |column: &str| match dialect == Dialect::MySql && column.ends_with("_at") {
-        true => format!("IF(UNIX_TIMESTAMP({column}) = 0, FROM_UNIXTIME(1), {column})"),
-        false => column.to_owned(),
-    };
-    EVENT_COLUMNS.split(", ").map(value).collect::<Vec<_>>().join(", ")
-}

@@ -211,8 +211,7 @@ impl Fixture for Corner {
     }
 
     async fn stored(&self, topic: &str) -> Vec<Incoming> {
-        let records = self.records(topic).await.into_iter();
-        records.map(|found| Incoming { stored_at: None, ..found }).collect()
+        self.records(topic).await
     }
 
     fn oversized(&self) -> usize {

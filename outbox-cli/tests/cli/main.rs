@@ -5,6 +5,7 @@ mod delivering;
 mod demo;
 mod draining;
 mod granting;
+mod halting;
 mod migrating;
 mod monitoring;
 mod moving;

@@ -5,15 +5,12 @@ use std::collections::VecDeque;
 use outbox_broker_nats::async_nats::{self, jetstream};
 use outbox_core::Message;
 use outbox_store_sqlx::AnyPool;
-use outbox_testkit::Outage;
+use outbox_testkit::{KafkaFaults, Outage, Proxy};
 use sqlx::AssertSqlSafe;
 
 use crate::support::{
     BROKERS, Database, Engine, Kind, Topic, Traffic, behind_proxy, event, eventually,
 };
-
-#[path = "../../../outbox-broker-kafka/tests/kafka/detour.rs"]
-mod kafka_detour;
 
 const SHORT_LEASE: [&str; 2] = ["--lease", "1s"];
 
@@ -193,7 +190,7 @@ async fn a_broker_that_is_down_at_the_start_or_later_is_waited_out() {
             (Database::migrated(Engine::Postgres).await, Topic::open(kind).await);
         let (proxy, url) = match topic.url.strip_prefix("kafka://") {
             Some(server) => {
-                let proxy = kafka_detour::proxy(server.into()).await;
+                let proxy = Proxy::start_kafka(server, &KafkaFaults::default()).await.unwrap();
                 let url = format!("kafka://{}", proxy.address());
                 (proxy, url)
             }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use super::pace::Pace;
 use super::publisher::Publisher;
 use super::{Config, Notice, Ticket};
-use crate::store::{Batch, Room, RowKey, Step, StepError};
+use crate::store::{Batch, Died, Room, RowKey, Step, StepError};
 use crate::{Outcome, Outgoing};
 
 /// How long acknowledged events may wait to be settled together. Until then steps only read, so a
@@ -147,6 +147,10 @@ impl Lane {
         };
         self.lease_ends = step.renews_until.unwrap_or(self.lease_ends);
         self.publisher.notices.extend(step.notices);
+        for Died { event, setback } in &batch.died {
+            let notice = Notice::stuck(event, &self.config.route(event), setback);
+            self.publisher.notices.push_back(notice);
+        }
         for destination in &batch.unawaited {
             self.publisher.destinations.forget(destination);
         }

@@ -1,5 +1,5 @@
 use crate::store::Setback;
-use crate::{EventId, Outgoing};
+use crate::{Envelope, EventId};
 
 /// Something a person may want to know about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,14 +35,13 @@ pub struct Stuck {
 }
 
 impl Notice {
-    pub(super) fn stuck(message: &Outgoing, setback: &Setback) -> Self {
-        let event = &message.envelope;
+    pub(super) fn stuck(event: &Envelope, destination: &str, setback: &Setback) -> Self {
         Self::Stuck(Box::new(Stuck {
             id: event.id.clone(),
             event_type: event.event_type.clone(),
             aggregate_type: event.aggregate_type.clone(),
             aggregate_id: event.aggregate_id.clone(),
-            destination: message.destination.clone(),
+            destination: destination.to_owned(),
             setback: setback.clone(),
         }))
     }

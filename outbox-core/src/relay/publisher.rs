@@ -206,7 +206,8 @@ impl Publisher {
             if let Until::DestinationOpens(destination) = &setback.until {
                 self.destinations.holding_for(destination);
             } else if let Some(row) = self.window.first(ticket) {
-                notices.push(Notice::stuck(&row.message, &setback));
+                let Outgoing { envelope, destination, .. } = &*row.message;
+                notices.push(Notice::stuck(envelope, destination, &setback));
             }
             holds.extend(self.window.hold(ticket, setback));
         }

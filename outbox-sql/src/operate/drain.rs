@@ -67,7 +67,7 @@ impl DrainWatch {
 
     /// Looks once. Call it until the state is no longer [`DrainState::Working`].
     pub async fn look(&mut self) -> Result<DrainState, Error> {
-        let SqlStore { pool, tables } = &self.store;
+        let SqlStore { pool, tables, .. } = &self.store;
         let Tables { dialect, held, lanes, .. } = &**tables;
         // While there is work, this cheap question is the only one asked.
         if let Some(state) = plain_state(&self.store.rows(tables.drain_glance()).await?) {
@@ -100,7 +100,8 @@ impl DrainWatch {
         let since = self.standstill_since(count(&events), scalar(&now).unwrap_or_default());
         let all_failed_again = waits.iter().all(|row| row.int(2) > Some(since))
             && scalar(&retries).is_none_or(|failed_at| failed_at > since);
-        if !all_failed_again {
+        // A relay is about to give stranded events a head.
+        if !all_failed_again || self.store.has_stranded_events().await? {
             return Ok(DrainState::Working);
         }
         let unusable: BTreeSet<_> = waits.iter().filter_map(|row| row.text(0)).collect();

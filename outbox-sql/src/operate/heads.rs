@@ -174,6 +174,16 @@ impl SqlStore {
         Ok(causes)
     }
 
+    /// Whether some of the oldest waiting rows have no head before them.
+    pub(super) async fn has_stranded_events(&self) -> Result<bool, Error> {
+        let waiting = format!(
+            "SELECT aggregate_type, aggregate_id FROM (SELECT state, aggregate_type, aggregate_id \
+             FROM {} ORDER BY id LIMIT {EXACT_ROWS}) p WHERE state = 'waiting'",
+            self.tables.held
+        );
+        Ok(!self.rows(self.tables.stranded_query(&waiting) + " LIMIT 1").await?.is_empty())
+    }
+
     pub(super) async fn head_ids(
         &self,
         filter: &HeldFilter,
@@ -194,12 +204,13 @@ impl SqlStore {
     ) -> Result<Vec<HeldEvent>, Error> {
         let Tables { dialect, held, .. } = &*self.tables;
         let (rows, order) = (self.tables.held_rows_of_aggregate(), self.tables.held_order());
+        let position = self.tables.held_position();
         let most_behind = most_behind.max(100) as u64;
         let columns = format!(
             "o.id, o.event_id, o.event_type, o.aggregate_type, o.aggregate_id, o.state, \
              o.size_bytes, {}, o.due_at, o.awaits, o.attempts, o.last_error, \
              CASE WHEN o.state = 'waiting' THEN 0 \
-             WHEN (SELECT {order} FROM {rows} ORDER BY {order} LIMIT 1 OFFSET {most_behind}) IS NULL \
+             WHEN (SELECT {position} FROM {rows} ORDER BY {order} LIMIT 1 OFFSET {most_behind}) IS NULL \
              THEN (SELECT count(*) FROM {rows}) - 1 ELSE {most_behind} END",
             dialect.micros("o.created_at")
         );

@@ -80,7 +80,15 @@ pub(crate) async fn read<const N: usize>(
     pool: &dyn Pool,
     queries: [String; N],
 ) -> Result<[Vec<Row>; N], Error> {
-    let begin = begin_sql(pool.dialect(), Timeouts::OPERATOR, "READ COMMITTED", "READ ONLY");
+    read_within(pool, Timeouts::OPERATOR, queries).await
+}
+
+pub(crate) async fn read_within<const N: usize>(
+    pool: &dyn Pool,
+    timeouts: Timeouts,
+    queries: [String; N],
+) -> Result<[Vec<Row>; N], Error> {
+    let begin = begin_sql(pool.dialect(), timeouts, "READ COMMITTED", "READ ONLY");
     read_only(pool, begin, queries).await
 }
 

@@ -1,13 +1,14 @@
-//! Finding at start what would otherwise fail only when the first event is held or scheduled.
+//! Finding at start what would otherwise fail later, or go unnoticed.
 
-use crate::session::{Session, scalar};
+use crate::driver::Row;
+use crate::session::{Timeouts, read_within};
 use crate::tables::Tables;
 use crate::{Dialect, Error, SqlStore};
 
 impl SqlStore {
     /// Tries each right that a relay needs, on no rows.
     pub(crate) async fn check_access(&self) -> Result<(), Error> {
-        let Tables { dialect, pending, held, scheduled, history, settings, lanes, relays, name } =
+        let Tables { dialect, pending, held, scheduled, history, settings, lanes, relays, .. } =
             &*self.tables;
         // MySQL would complain of the columns left out, even with no row to put them in.
         let verb = dialect.pick("INSERT", "INSERT IGNORE", "INSERT");
@@ -32,20 +33,59 @@ impl SqlStore {
             delete(history),
             delete(relays),
             format!("SELECT 1 FROM {settings}"),
+            self.tables.last_id_query(),
         ];
-        let (mut session, _) = Session::begin_with(&*self.pool, tries).await?;
-        if *dialect == Dialect::Postgres {
-            let sequence = name.table(*dialect, "_id_seq");
-            let cache = format!(
-                "SELECT seqcache FROM pg_sequence, {sequence} WHERE seqrelid = '{sequence}'::regclass"
-            );
-            if scalar(&session.query(cache, vec![]).await?) != Some(1) {
-                return Err(Error::Schema(format!(
-                    "the sequence of {name} caches ids, which would reorder events; \
-                     run `ALTER SEQUENCE {sequence} CACHE 1`"
-                )));
-            }
+        self.begin(tries).await?.0.commit().await
+    }
+
+    /// Fails on a setup under which events would be altered, reordered or never read.
+    pub(crate) async fn check_setup(&self) -> Result<(), Error> {
+        let encoding = match self.dialect() {
+            Dialect::Postgres => "SELECT current_setting('server_encoding')",
+            // Each table has its own.
+            Dialect::MySql => "",
+            Dialect::Sqlite => "SELECT encoding FROM pragma_encoding",
+        };
+        let queries = [encoding.into(), self.tables.missing_rows_query()];
+        let [encoding, missing] = read_within(&*self.pool, Timeouts::RELAY, queries).await?;
+        let encoding = encoding.first().and_then(|row| row.text(0));
+        if let Some(encoding) = encoding.filter(|name| name.replace('-', "") != "UTF8") {
+            return Err(Error::Schema(format!(
+                "this database's encoding is {encoding}, so some text could not be read or stored; \
+                 dump it, and restore it into a database whose encoding is UTF-8"
+            )));
         }
-        session.commit().await
+        self.check_missing_rows(&missing)
+    }
+
+    /// Judges the answer to [`Tables::missing_rows_query`]. Emptying every table, as scripts that
+    /// reset a database do, leaves a relay with nothing to lease and no sign of trouble.
+    pub(super) fn check_missing_rows(&self, answer: &[Row]) -> Result<(), Error> {
+        let Tables { settings, lanes, .. } = &*self.tables;
+        let is_missing = |column| answer.first().and_then(|row| row.int(column)) != Some(0);
+        if is_missing(0) {
+            return Err(Error::Schema(format!(
+                "{settings} has lost its row; restore it, or run `INSERT INTO {settings} \
+                 VALUES (1, 'urn:YOUR:SOURCE', 604800, 0, 0)`"
+            )));
+        }
+        if is_missing(1) {
+            return Err(Error::Schema(format!(
+                "{lanes} has lost rows, so some events have no lane; run `DELETE FROM {lanes}`, \
+                 and then `outbox configure --lanes N`"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl Tables {
+    /// One row: how many rows the settings lack, and how many the lanes do.
+    pub(super) fn missing_rows_query(&self) -> String {
+        let Self { settings, lanes, .. } = self;
+        format!(
+            "SELECT 1 - (SELECT count(*) FROM {settings}), \
+             coalesce(max(lane_count), 1) - count(*) FROM {lanes}"
+        )
     }
 }

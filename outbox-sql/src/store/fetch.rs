@@ -4,9 +4,12 @@ use outbox_core::store::{Batch, Room, Step, StepError};
 
 use super::decode::{EVENT_WIDTH, decode, event_columns};
 use super::floor::Floor;
+use super::in_memory::InMemory;
 use super::lanes::Lane;
+use super::misplaced::Misplaced;
+use super::stranded::Patrol;
 use crate::driver::Row;
-use crate::session::{first_column, snapshot};
+use crate::session::{Timeouts, first_column, snapshot_within};
 use crate::tables::Tables;
 use crate::{Dialect, SqlStore};
 
@@ -19,6 +22,8 @@ const NOT_YET: i64 = 2;
 #[derive(Debug)]
 pub(super) struct Scan {
     pub floor: Option<Floor>,
+    pub in_memory: InMemory,
+    pub patrol: Patrol,
     /// Whether the last fetch saw due heads, and how many rows each then brought.
     pub saw_heads: bool,
     pub rows_per_head: usize,
@@ -32,6 +37,8 @@ impl Scan {
     pub fn new(tables: &Tables) -> Self {
         Self {
             floor: (tables.dialect == Dialect::Postgres).then(|| Floor::new(tables)),
+            in_memory: InMemory::default(),
+            patrol: Patrol::new(),
             saw_heads: false,
             rows_per_head: 1,
             heads_are_left: false,
@@ -52,14 +59,6 @@ impl Scan {
     }
 }
 
-/// Rows that belong in another table.
-#[derive(Default)]
-struct Misplaced {
-    behind_head: Vec<i64>,
-    not_yet: Vec<i64>,
-    now_due: Vec<i64>,
-}
-
 impl SqlStore {
     /// `step.in_memory` is in ascending order.
     pub(super) async fn fetch(
@@ -71,26 +70,47 @@ impl SqlStore {
         if step.room.rows == 0 {
             return Ok(Batch::default());
         }
-        let Tables { lanes, settings, .. } = &*self.tables;
+        let tables = &*self.tables;
+        let Tables { lanes, settings, .. } = tables;
         let room = scan.pending_share(step.room);
         let [ended, highest, holders] =
             scan.floor.as_mut().map(|floor| floor.queries(&step.in_memory)).unwrap_or_default();
+        let candidates = self.candidates(lane, scan.floor.as_ref(), &step.in_memory, room);
+        let aggregates = format!("SELECT o.aggregate_type, o.aggregate_id {candidates}");
+        let nothing_is_held = scan.patrol.nothing_is_held;
         let queries = [
             format!("SELECT paused FROM {settings}, {lanes} WHERE {}", lane.is_ours),
-            self.pending_query(lane, scan.floor.as_ref(), &step.in_memory, room),
+            self.pending_query(&candidates, room),
             self.due_heads(lane, scan, step),
             self.due_scheduled(lane, step.room.rows),
+            if nothing_is_held { String::new() } else { self.stranded_among(&aggregates) },
+            scan.in_memory.query(tables),
+            tables.ids_at_a_glance(nothing_is_held),
             ended,
             highest,
             holders,
         ];
-        let [ours, mut pending, heads, due, ended, highest, holders] =
-            snapshot(&*self.pool, &self.tables.undelivered(), queries).await?;
+        let [ours, mut pending, heads, due, stranded, newest, mut ids, ended, highest, holders] =
+            snapshot_within(&*self.pool, Timeouts::RELAY, &tables.undelivered(), queries).await?;
         scan.heads_are_left = false;
         if ours.first().ok_or(StepError::Fenced)?.int(0) != Some(0) {
+            // The floor holds only while each change to the sequence is seen.
+            scan.floor = scan.floor.take().map(|_| Floor::new(tables));
             return Ok(Batch { paused: true, ..Batch::default() });
         }
+        if !scan.in_memory.is_unchanged(&newest) {
+            return Err(StepError::Fenced);
+        }
         pending.sort_by_key(|row| row.int(0));
+        let lowest = pending.first().and_then(|row| row.int(0));
+        self.check_fetched_ids(&ids.pop().unwrap_or_default(), lowest).await?;
+        if !stranded.is_empty() {
+            // Some of the pending rows would overtake held ones that have lost their head.
+            let mut session = self.lock_lane(lane).await?.ok_or(StepError::Fenced)?.session;
+            self.promote_stranded(&mut session, &aggregates).await?;
+            session.commit().await?;
+            return Ok(Batch { more: true, ..Batch::default() });
+        }
         if let Some(floor) = scan.floor.as_mut().filter(|_| room.rows > 0) {
             floor.advance(&first_column(&pending), &step.in_memory, [ended, highest, holders])?;
         }
@@ -110,7 +130,10 @@ impl SqlStore {
                 _ => batch.rows.push(decode(row, false)),
             }
         }
-        self.put_in_place(lane, &misplaced, &mut batch).await?;
+        scan.in_memory.add(&batch.rows);
+        let saw_held_rows = !heads.is_empty() || !misplaced.behind_head.is_empty();
+        self.put_in_place(lane, misplaced, &mut batch).await?;
+        scan.patrol.nothing_is_held &= !saw_held_rows && batch.died.is_empty();
 
         scan.saw_heads = !heads.is_empty();
         if scan.saw_heads {
@@ -119,9 +142,11 @@ impl SqlStore {
         Ok(batch)
     }
 
+    /// The pending rows `o` to fetch, as a query from its `FROM` on.
+    ///
     /// Always from the floor, skipping what is in memory. Simply paging on from the last id would
     /// pass a lower id that commits later, and let its aggregate's next event overtake it.
-    fn pending_query(
+    fn candidates(
         &self,
         lane: &Lane,
         floor: Option<&Floor>,
@@ -129,8 +154,28 @@ impl SqlStore {
         room: Room,
     ) -> String {
         let Tables { dialect, pending, .. } = &*self.tables;
-        let Room { rows, bytes, .. } = room;
         let in_memory = floor.map_or(in_memory, |floor| floor.in_reach(in_memory));
+        format!(
+            "FROM {pending} o {} WHERE {} AND {} AND {} ORDER BY o.id LIMIT {}",
+            dialect.pick("", "FORCE INDEX (PRIMARY)", ""),
+            floor.map_or("1 = 1".into(), |floor| floor.condition()),
+            lane.has_row,
+            dialect.not_among("o.id", in_memory),
+            room.rows
+        )
+    }
+
+    /// A query that returns a row if one of `aggregates` is held but has no head.
+    fn stranded_among(&self, aggregates: &str) -> String {
+        let Tables { held, .. } = &*self.tables;
+        // This test is made once, and spares each row its lookups while the table is empty.
+        let any_is_held = format!("(SELECT max(id) FROM {held}) IS NOT NULL");
+        format!("{} AND {any_is_held} LIMIT 1", self.tables.stranded_query(aggregates))
+    }
+
+    fn pending_query(&self, candidates: &str, room: Room) -> String {
+        let Tables { dialect, pending, .. } = &*self.tables;
+        let bytes = room.bytes;
         // The first test is made once, and spares each row its lookup while nothing is held.
         let fate = format!(
             "CASE WHEN o.deliver_at IS NOT NULL AND {} > {} THEN {NOT_YET} \
@@ -140,14 +185,7 @@ impl SqlStore {
             dialect.micros("o.deliver_at"),
             dialect.now(),
             self.tables.held_by("heads", "h"),
-            self.tables.aggregate_is_held()
-        );
-        let candidates = format!(
-            "FROM {pending} o {} WHERE {} AND {} AND {} ORDER BY o.id LIMIT {rows}",
-            dialect.pick("", "FORCE INDEX (PRIMARY)", ""),
-            floor.map_or("1 = 1".into(), |floor| floor.condition()),
-            lane.has_row,
-            dialect.not_among("o.id", in_memory)
+            self.tables.aggregate_has_head()
         );
         let before = "sum(size_bytes) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - size_bytes AS bytes_before";
         let columns = event_columns(*dialect, &format!("fate = {PUBLISH}"));
@@ -164,30 +202,6 @@ impl SqlStore {
                 dialect.pick("", "STRAIGHT_JOIN", "CROSS JOIN")
             ),
         }
-    }
-
-    async fn put_in_place(
-        &self,
-        lane: &Lane,
-        rows: &Misplaced,
-        batch: &mut Batch,
-    ) -> Result<(), StepError> {
-        let Misplaced { behind_head, not_yet, now_due } = rows;
-        if behind_head.is_empty() && not_yet.is_empty() && now_due.is_empty() {
-            return Ok(());
-        }
-        let mut session = self.lock_lane(lane).await?.session;
-        if !behind_head.is_empty() {
-            // Should an operator have discarded the head since the fetch, these get one of their own.
-            batch.more |= self.move_to_held(&mut session, behind_head).await? > 0;
-        }
-        if !not_yet.is_empty() {
-            self.move_to_scheduled(&mut session, not_yet).await?;
-        }
-        if !now_due.is_empty() {
-            self.release_scheduled(&mut session, now_due).await?;
-        }
-        Ok(session.commit().await?)
     }
 }
 

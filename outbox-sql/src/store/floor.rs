@@ -22,6 +22,11 @@ use crate::tables::Tables;
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
 /// A scan from the start finds rows that came with an id of their own, as from a restore.
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
+/// Below any id, even one that a writer chose.
+const START: i64 = i64::MIN / 2;
+/// A fetch looks this many ids below the floor, where it should find nothing. A row there shows
+/// that the sequence was set back, even if it has caught up again since the last fetch.
+const MARGIN: i64 = 256;
 
 #[derive(Debug)]
 pub(super) struct Floor {
@@ -48,7 +53,7 @@ impl Floor {
         Self {
             table: tables.pending.clone(),
             sequence: tables.name.table(tables.dialect, "_id_seq"),
-            floor: 0,
+            floor: START,
             accounted: 0,
             highest_seen: 0,
             sequence_seen: 0,
@@ -67,7 +72,7 @@ impl Floor {
 
     /// Those of `ids`, which are in order, that a fetch could come across.
     pub fn in_reach<'a>(&self, ids: &'a [i64]) -> &'a [i64] {
-        let lowest = self.aside.values().copied().fold(self.floor, i64::min);
+        let lowest = self.aside.values().copied().fold(self.floor, i64::min) - MARGIN;
         &ids[ids.partition_point(|id| *id < lowest)..]
     }
 
@@ -76,7 +81,7 @@ impl Floor {
         let rewinds = self.aside.iter().filter(|(_, lowest)| **lowest < self.floor);
         let rewinds =
             rewinds.map(|(xid, lowest)| format!(", CASE WHEN {} THEN {lowest} END", ended(*xid)));
-        format!("o.id >= least({}::bigint{})", self.floor, rewinds.collect::<String>())
+        format!("o.id >= least({}::bigint{}) - {MARGIN}", self.floor, rewinds.collect::<String>())
     }
 
     /// Queries to run after the fetch, in its snapshot and in this order. Call it before
@@ -84,7 +89,7 @@ impl Floor {
     pub fn queries(&mut self, in_memory: &[i64]) -> [String; 3] {
         let now = Instant::now();
         if now >= self.sweep_at {
-            (self.floor, self.sweep_at) = (0, now + SWEEP_EVERY);
+            (self.floor, self.sweep_at) = (START, now + SWEEP_EVERY);
         }
         // A row that is neither in memory nor known to be gone has to be fetched again.
         let mut gone = std::mem::take(&mut self.gone);
@@ -113,7 +118,7 @@ impl Floor {
         );
         let holders = format!(
             "SELECT unnest(coalesce(array_agg(transactionid::text::bigint) \
-             FILTER (WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock'), '{{NULL}}')) \
+             FILTER (WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock'), ARRAY[NULL::bigint])) \
              FROM pg_locks GROUP BY virtualtransaction \
              HAVING bool_or(relation = '{sequence}'::regclass AND mode = 'RowExclusiveLock' \
              AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))"
@@ -135,6 +140,9 @@ impl Floor {
         self.sequence_seen = scalar(&ended).unwrap_or_default();
         let ended = ended.iter().skip(1).filter_map(|row| self.aside.remove(&row.int(0)?));
         let start = ended.fold(self.floor, i64::min);
+        if fetched.first().is_some_and(|id| *id < start) {
+            return Err(StepError::Fenced);
+        }
         // From its start to its last row, the fetch returned or skipped each row there is.
         self.floor = fetched.last().map_or(self.accounted, |last| self.accounted.min(*last)) + 1;
         let skipped = in_memory.iter().filter(|id| **id >= start);

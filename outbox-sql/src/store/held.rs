@@ -8,19 +8,20 @@ use crate::driver::Param;
 use crate::selection::{Selection, Target};
 use crate::session::{Session, first_column};
 use crate::tables::Tables;
-use crate::{Error, SqlStore};
+use crate::{Dialect, Error, SqlStore};
 
 pub(crate) const IS_HEAD: &str = "o.state <> 'waiting'";
 
 impl Tables {
-    /// A condition that the aggregate of row `o` is held.
-    pub(crate) fn aggregate_is_held(&self) -> String {
+    /// A condition that the aggregate of row `o` has a head, and so is held.
+    pub(crate) fn aggregate_has_head(&self) -> String {
         // As `EXISTS`, Postgres may hash the whole table. The order steers it to the heads' index.
         format!(
             "(SELECT 1 FROM {} WHERE h.aggregate_type = o.aggregate_type \
              AND h.aggregate_id = o.aggregate_id AND h.state <> 'waiting' \
-             ORDER BY h.state LIMIT 1) IS NOT NULL",
-            self.held_by("heads", "h")
+             ORDER BY {} LIMIT 1) IS NOT NULL",
+            self.held_by("heads", "h"),
+            self.dialect.pick("h.state", "h.aggregate_type, h.aggregate_id, h.state", "h.state")
         )
     }
 
@@ -32,37 +33,44 @@ impl Tables {
         )
     }
 
-    /// What the rows `f` of one aggregate are ordered by.
-    pub(crate) fn held_order(&self) -> &'static str {
+    /// The place of row `f` among those of its aggregate, as the index has it.
+    pub(crate) fn held_position(&self) -> &'static str {
         self.dialect.pick("f.id + 0", "f.id", "f.id")
+    }
+
+    /// What the rows `f` of one aggregate are ordered by. Unless the whole index is named, MySQL
+    /// reads and sorts all of them to find the first.
+    pub(crate) fn held_order(&self) -> &'static str {
+        match self.dialect {
+            Dialect::MySql => "f.aggregate_type, f.aggregate_id, f.id",
+            Dialect::Postgres | Dialect::Sqlite => self.held_position(),
+        }
+    }
+
+    pub(super) fn as_waiting(&self) -> Target<'_> {
+        let values = "'waiting'".into();
+        Target { table: &self.held, columns: "state", values, params: Vec::new() }
     }
 }
 
 impl SqlStore {
     /// Moves pending rows behind their heads. The lowest of an aggregate with no head becomes it,
-    /// and those new heads are counted.
+    /// and those new heads are counted. Some of `ids` may be held already.
     pub(super) async fn move_to_held(
         &self,
         session: &mut Session,
         ids: &[i64],
-    ) -> Result<usize, Error> {
+    ) -> Result<u64, Error> {
+        if ids.is_empty() {
+            return Ok(0);
+        }
         let Tables { dialect, pending, held, .. } = &*self.tables;
-        let headless = Selection::by_id(*dialect, pending, ids)
-            .and(&format!("NOT ({})", self.tables.aggregate_is_held()))
-            .select_sql("min(o.id)");
-        let heads =
-            session.ids(headless + " GROUP BY o.aggregate_type, o.aggregate_id", vec![]).await?;
-        let (is_head, now) = (dialect.among("o.id", &heads), dialect.now());
-        let target = Target {
-            table: held,
-            columns: "state, due_at",
-            values: format!(
-                "CASE WHEN {is_head} THEN 'ready' ELSE 'waiting' END, CASE WHEN {is_head} THEN {now} END"
-            ),
-            params: Vec::new(),
-        };
-        Selection::by_id(*dialect, pending, ids).move_to(session, target).await?;
-        Ok(heads.len())
+        let rows = |table| Selection::by_id(*dialect, table, ids);
+        if rows(pending).move_to(session, self.tables.as_waiting()).await? < ids.len() as u64 {
+            rows(pending).check_gone(session).await?;
+        }
+        let aggregates = rows(held).select_sql("o.aggregate_type, o.aggregate_id");
+        self.promote_stranded(session, &aggregates).await
     }
 
     /// Moves held rows to `target`, or deletes them, and promotes the successors of the `heads`
@@ -87,7 +95,12 @@ impl SqlStore {
         let heads = Selection::by_id(*dialect, held, heads);
         let successors = first_column(&heads.select(session, &successor).await?);
         self.make_due(session, &successors, "state = 'ready'").await?;
-        Selection::by_id(*dialect, held, ids).remove(session, target).await
+        let rows = || Selection::by_id(*dialect, held, ids);
+        let removed = rows().remove(session, target).await?;
+        if removed < ids.len() as u64 {
+            rows().check_gone(session).await?;
+        }
+        Ok(removed)
     }
 
     /// Makes rows due at once, with further `assignments`.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use outbox_core::store::{Acquired, Claim, Claimed, StepError, fair_share};
+use outbox_core::store::{Acquired, Claim, Claimed, fair_share};
 
 use super::fetch::Scan;
 use crate::dialect::span_micros;
+use crate::driver::Row;
 use crate::migrate::{OUTBOX_SCHEMA, Schema};
-use crate::session::{Session, scalar};
+use crate::session::{Session, Timeouts, scalar};
 use crate::tables::Tables;
 use crate::{Error, SqlStore};
 
@@ -37,8 +38,16 @@ pub(super) struct Locked {
 }
 
 impl SqlStore {
-    /// Begins a write for a lane, and renews its lease.
-    pub(super) async fn lock_lane(&self, lane: &Lane) -> Result<Locked, StepError> {
+    /// Begins a transaction for a relay, and runs `first` in the same round trip.
+    pub(super) async fn begin<const N: usize>(
+        &self,
+        first: [String; N],
+    ) -> Result<(Session, [Vec<Row>; N]), Error> {
+        Session::begin_within(&*self.pool, Timeouts::RELAY, first).await
+    }
+
+    /// Begins a write for a lane, and renews its lease. Returns `None` if that is lost.
+    pub(super) async fn lock_lane(&self, lane: &Lane) -> Result<Option<Locked>, Error> {
         let Tables { dialect, lanes, settings, .. } = &*self.tables;
         let Lane { is_ours, ttl_micros, .. } = lane;
         // A stalled relay can wake after losing its lane, and hold an event that the new owner has
@@ -50,12 +59,12 @@ impl SqlStore {
         );
         let now = dialect.now();
         let renew = format!("UPDATE {lanes} SET expires_at = {now} + {ttl_micros} WHERE {is_ours}");
-        let (session, [ours, _]) = Session::begin_with(&*self.pool, [lock, renew]).await?;
+        let (session, [ours, _]) = self.begin([lock, renew]).await?;
         if ours.is_empty() {
             session.commit().await?;
-            return Err(StepError::Fenced);
+            return Ok(None);
         }
-        Ok(Locked { session, keeps_history: scalar(&ours) != Some(0) })
+        Ok(Some(Locked { session, keeps_history: scalar(&ours) != Some(0) }))
     }
 
     /// Begins a write for an operator, which no step overlaps, and returns the lanes' fences.
@@ -79,10 +88,11 @@ impl SqlStore {
             Schema::versions_query(name, *dialect),
             format!("SELECT lane, CASE WHEN expires_at > {now} THEN owner END FROM {lanes}"),
             format!("SELECT name FROM {relays} WHERE expires_at > {now}"),
+            self.tables.missing_rows_query(),
         ];
-        let (mut session, [versions, owners, live]) =
-            Session::begin_with(&*self.pool, survey).await?;
+        let (mut session, [versions, owners, live, missing]) = self.begin(survey).await?;
         OUTBOX_SCHEMA.check_versions(name, &versions)?;
+        self.check_missing_rows(&missing)?;
 
         let until = format!("{now} + {}", span_micros(claim.ttl));
         let beat = format!("UPDATE {relays} SET expires_at = {until} WHERE name = ?");
@@ -188,11 +198,11 @@ impl SqlStore {
 
     pub(super) async fn release_lane(&self, lease: &Lease) -> Result<(), Error> {
         let free = format!("{} WHERE {}", self.free_lanes(), lease.lane.is_ours);
-        Session::begin_with(&*self.pool, [free]).await?.0.commit().await
+        self.begin([free]).await?.0.commit().await
     }
 
     pub(super) async fn withdraw(&self, relay: &str) -> Result<(), Error> {
-        let mut session = Session::begin(&*self.pool).await?;
+        let (mut session, []) = self.begin([]).await?;
         let leave = format!("DELETE FROM {} WHERE name = ?", self.tables.relays);
         session.execute(leave, vec![relay.into()]).await?;
         session

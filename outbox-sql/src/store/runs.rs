@@ -8,7 +8,7 @@ use super::decode::{decode, event_columns};
 use super::fetch::{Scan, within};
 use super::lanes::Lane;
 use crate::selection::Selection;
-use crate::session::snapshot;
+use crate::session::{Timeouts, snapshot_within};
 use crate::tables::Tables;
 use crate::{Error, SqlStore};
 
@@ -52,7 +52,9 @@ impl SqlStore {
         }
 
         let run = (rows / heads.len()).max(SHORTEST_RUN).min(step.room.run).max(1);
-        let [members] = snapshot(&*self.pool, &[held], [self.runs_query(&heads, run)]).await?;
+        let [members] =
+            snapshot_within(&*self.pool, Timeouts::RELAY, &[held], [self.runs_query(&heads, run)])
+                .await?;
         let turn: HashMap<i64, usize> = heads.iter().copied().zip(0..).collect();
         let mut members: Vec<_> = members
             .iter()
@@ -74,7 +76,7 @@ impl SqlStore {
         // A row that has gone since was published or discarded, so its followers may pass it.
         let columns = format!("{}, o.attempts, o.rejections", event_columns(*dialect, "1 = 1"));
         let query = Selection::by_id(*dialect, held, &ids).select_sql(&columns);
-        let [mut found] = snapshot(&*self.pool, &[held], [query]).await?;
+        let [mut found] = snapshot_within(&*self.pool, Timeouts::RELAY, &[held], [query]).await?;
         let place: HashMap<i64, usize> = ids.iter().copied().zip(0..).collect();
         found.sort_by_cached_key(|row| place.get(&row.int(0)?).copied());
         batch.rows.extend(found.into_iter().map(|row| decode(row, true)));
@@ -100,7 +102,8 @@ impl SqlStore {
         let leaders = due()
             .and("o.attempts = 0")
             .select_sql(&format!("o.id, o.aggregate_type, o.aggregate_id, {last} AS last_id"));
-        let members = format!("{followers} AND f.id <> o.id AND {order} <= o.last_id");
+        let members =
+            format!("{followers} AND f.id <> o.id AND {} <= o.last_id", tables.held_position());
         // The limits keep each database from merging a subquery and choosing another join order.
         let leaders = format!("({leaders} LIMIT {}) o", heads.len());
         let joined = dialect.pick(

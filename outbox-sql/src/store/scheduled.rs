@@ -3,8 +3,8 @@
 use super::lanes::Lane;
 use crate::driver::{Param, Row, Value};
 use crate::enqueue::statement_chunks;
-use crate::selection::{Selection, Target};
-use crate::session::Session;
+use crate::selection::{Selection, Target, not_moved};
+use crate::session::{Session, scalar};
 use crate::tables::{EVENT_COLUMNS, Tables};
 use crate::{Dialect, Error, SqlStore};
 
@@ -17,7 +17,11 @@ impl SqlStore {
         let Tables { dialect, pending, scheduled, .. } = &*self.tables;
         let values = dialect.micros("o.deliver_at");
         let target = Target { table: scheduled, columns: "due_at", values, params: Vec::new() };
-        Selection::by_id(*dialect, pending, ids).move_to(session, target).await.map(drop)
+        let rows = || Selection::by_id(*dialect, pending, ids);
+        match rows().move_to(session, target).await? < ids.len() as u64 {
+            true => rows().check_gone(session).await,
+            false => Ok(()),
+        }
     }
 
     /// A query for the id and size of the lane's due events, earliest first.
@@ -40,8 +44,8 @@ impl SqlStore {
         let Tables { dialect, scheduled, .. } = &*self.tables;
         let due = Selection::by_id(*dialect, scheduled, ids);
         let select = |columns: &str| format!("{} ORDER BY o.due_at, o.id", due.select_sql(columns));
-        self.copy_to_pending(session, select).await?;
-        due.delete(session).await.map(drop)
+        let copied = self.copy_to_pending(session, select).await?;
+        if due.delete(session).await? == copied { Ok(()) } else { Err(not_moved(scheduled)) }
     }
 
     /// Enqueues the rows that `select` reads the given columns of, in its order, and counts them.
@@ -52,11 +56,12 @@ impl SqlStore {
     ) -> Result<u64, Error> {
         let Tables { dialect, pending, .. } = &*self.tables;
         let insert = format!("INSERT INTO {pending} ({EVENT_COLUMNS})");
+        let copy = format!("{insert} {}", select(EVENT_COLUMNS));
         if *dialect != Dialect::MySql {
-            let copy = format!("{insert} {}", select(EVENT_COLUMNS));
             return session.execute(copy, vec![]).await;
         }
-        // MariaDB locks writers out for as long as an `INSERT … SELECT` runs.
+        // MariaDB locks writers out for as long as an `INSERT … SELECT` runs, so the rows are read
+        // and written back.
         let is_time = |column: &str| column.ends_with("_at");
         let each = |render: &dyn Fn(&str) -> String| {
             EVENT_COLUMNS.split(", ").map(render).collect::<Vec<_>>().join(", ")
@@ -64,7 +69,14 @@ impl SqlStore {
         let read = each(&|name| if is_time(name) { dialect.micros(name) } else { name.into() });
         let write = each(&|name| if is_time(name) { dialect.timestamp("?") } else { "?".into() });
         let found = session.query(select(&read), vec![]).await?;
-        for rows in statement_chunks(&found, size) {
+        let chunks = statement_chunks(&found, size);
+        let largest = chunks.iter().map(|rows| rows.iter().map(size).sum::<usize>()).max();
+        let packet = session.query("SELECT CAST(@@max_allowed_packet AS SIGNED)".into(), vec![]);
+        // The server hangs up on a statement over that size, however often it is tried.
+        if largest.map(|bytes| 2 * bytes as i64) > scalar(&packet.await?) {
+            return session.execute(copy, vec![]).await;
+        }
+        for rows in chunks {
             let values = vec![format!("({write})"); rows.len()].join(", ");
             let params = rows.iter().flat_map(|row| &row.0).map(|value| match value {
                 Value::Null => Param::Int(None),

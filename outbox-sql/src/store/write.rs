@@ -2,106 +2,86 @@
 
 use std::collections::HashMap;
 
-use outbox_core::store::{Hold, RowKey, Setback, Step, StepError, Until, Wake};
+use outbox_core::store::{Died, Hold, Setback, Step, StepError, Until, Wake};
 
 use super::held::{IS_HEAD, storable};
-use super::lanes::{Lane, Locked};
+use super::lanes::Lane;
+use super::refused::{Attempt, Search, is_refusal};
+use super::settle::Settled;
+use super::stranded::Patrol;
 use crate::dialect::span_micros;
 use crate::driver::Param;
-use crate::selection::{Selection, Target};
-use crate::session::{Session, first_column};
+use crate::selection::Selection;
+use crate::session::Session;
 use crate::tables::Tables;
 use crate::{Error, SqlStore};
 
 /// Distinct setbacks that one statement records.
 const SETBACKS_IN_A_STATEMENT: usize = 64;
 
-/// How many rows were settled from each table.
-#[derive(Default)]
-pub(super) struct Settled {
-    pub pending: u64,
-    pub held: u64,
+/// What a lease adds to a step's write.
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    /// Look in the held table first for the rows to settle.
+    pub expects_held: bool,
+    pub patrol: Option<Patrol>,
 }
 
 pub(super) struct Written {
     pub settled: Settled,
+    /// The events that were to be skipped, but that history refused.
+    pub not_skipped: Vec<Died>,
     /// The destinations that nothing waits for any more.
     pub unawaited: Vec<String>,
+    pub patrol: Option<Patrol>,
 }
 
 impl SqlStore {
-    /// `expects_held` says in which table to look first for the rows to settle.
     pub(super) async fn write(
         &self,
         lane: &Lane,
         step: &Step,
-        expects_held: bool,
+        plan: Plan,
     ) -> Result<Written, StepError> {
-        let Locked { mut session, keeps_history } = self.lock_lane(lane).await?;
+        let written = match self.try_to_write(lane, step, plan, Attempt::First).await {
+            Err(error) if is_refusal(&error) => {
+                self.try_to_write(lane, step, plan, Attempt::Searching).await
+            }
+            written => written,
+        };
+        written?.ok_or(StepError::Fenced)
+    }
+
+    /// Returns `None` if the lease is lost.
+    async fn try_to_write(
+        &self,
+        lane: &Lane,
+        step: &Step,
+        plan: Plan,
+        attempt: Attempt,
+    ) -> Result<Option<Written>, Error> {
+        let Some(mut locked) = self.lock_lane(lane).await? else { return Ok(None) };
         // Settling comes first: an aggregate's head must be gone before its next row is held.
         let settled =
-            self.settle(&mut session, lane, &step.settle, keeps_history, expects_held).await?;
-        if !step.hold.is_empty() {
-            self.hold(&mut session, &step.hold).await?;
-        }
+            self.settle(&mut locked, lane, &step.settle, plan.expects_held, attempt).await?;
+        let mut session = locked.session;
+        self.hold(&mut session, &step.hold).await?;
+        let not_skipped = self.skip(&mut session, &step.hold, attempt).await?;
         let mut unawaited = Vec::new();
         for wake in &step.wake {
             if self.wake(&mut session, lane, wake).await? < wake.heads {
                 unawaited.push(wake.destination.clone());
             }
         }
+        let patrol = match plan.patrol {
+            Some(patrol) => Some(self.patrol(&mut session, lane, patrol).await?),
+            None => None,
+        };
         session.commit().await?;
-        Ok(Written { settled, unawaited })
+        Ok(Some(Written { settled, not_skipped, unawaited, patrol }))
     }
 
-    async fn settle(
-        &self,
-        session: &mut Session,
-        lane: &Lane,
-        keys: &[RowKey],
-        keep: bool,
-        expects_held: bool,
-    ) -> Result<Settled, Error> {
-        let (mut settled, all) = (Settled::default(), keys.len() as u64);
-        for from_held in [expects_held, !expects_held] {
-            if settled.pending + settled.held == all {
-                break;
-            }
-            let table = if from_held { &self.tables.held } else { &self.tables.pending };
-            // Another lane's rows are under another lock, and its owner may be holding them.
-            let rows = Selection::by_key(self.dialect(), table, keys).and(&lane.has_row);
-            if from_held {
-                settled.held = self.settle_held(session, rows, keep).await?;
-            } else {
-                settled.pending = rows.remove(session, keep.then(|| self.published("1"))).await?;
-            }
-        }
-        Ok(settled)
-    }
-
-    async fn settle_held(
-        &self,
-        session: &mut Session,
-        rows: Selection<'_>,
-        keep: bool,
-    ) -> Result<u64, Error> {
-        let columns = format!("o.id, CASE WHEN {IS_HEAD} THEN o.id END");
-        let rows = rows.select(session, &columns).await?;
-        let heads: Vec<i64> = rows.iter().filter_map(|row| row.int(1)).collect();
-        let target = keep.then(|| self.published("o.attempts + 1"));
-        self.remove_held(session, &first_column(&rows), &heads, target).await
-    }
-
-    fn published(&self, attempts: &str) -> Target<'_> {
-        Target {
-            table: &self.tables.history,
-            columns: "state, attempts",
-            values: format!("'published', {attempts}"),
-            params: Vec::new(),
-        }
-    }
-
-    async fn hold(&self, session: &mut Session, holds: &[Hold]) -> Result<(), Error> {
+    pub(super) async fn hold(&self, session: &mut Session, holds: &[Hold]) -> Result<(), Error> {
         let rows: Vec<i64> = holds.iter().flat_map(|hold| &hold.rows).copied().collect();
         self.move_to_held(session, &rows).await?;
 
@@ -115,9 +95,29 @@ impl SqlStore {
         for setbacks in alike.chunks(SETBACKS_IN_A_STATEMENT) {
             self.record(session, setbacks).await?;
         }
-        let skipped = alike.iter().filter(|(setback, _)| setback.until == Until::Skipped);
-        let skipped: Vec<i64> = skipped.flat_map(|(_, ids)| ids).copied().collect();
-        self.discard_heads(session, &skipped, None).await.map(drop)
+        Ok(())
+    }
+
+    /// Discards the heads that are to be skipped, and returns those that stay dead instead.
+    async fn skip(
+        &self,
+        session: &mut Session,
+        holds: &[Hold],
+        attempt: Attempt,
+    ) -> Result<Vec<Died>, Error> {
+        let is_skipped =
+            |hold: &&Hold| hold.setback.as_ref().is_some_and(|it| it.until == Until::Skipped);
+        let heads = holds.iter().filter(is_skipped).filter_map(|hold| hold.rows.first());
+        let heads: Vec<i64> = heads.copied().collect();
+        let mut search = Search::new(&heads, attempt);
+        while let Some(ids) = search.next(session).await? {
+            let discarded = self.discard_heads(session, ids, None).await;
+            search.record(session, discarded).await?;
+        }
+        let refused = search.refused.into_iter();
+        let refused =
+            refused.map(|(id, error)| (*id, format!("it cannot be skipped, because {error}")));
+        self.hold_as_dead(session, refused.collect()).await
     }
 
     async fn record(

@@ -168,8 +168,8 @@ impl StoreFixture for Database {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let is_server = self.store.dialect() != Dialect::Sqlite;
-        Capabilities { concurrent_writers: is_server, reuses_row_ids: is_server }
+        let concurrent_writers = self.store.dialect() != Dialect::Sqlite;
+        Capabilities { concurrent_writers, reuses_row_ids: true }
     }
 
     async fn begin(&self, messages: Vec<Message>) -> Writer {

@@ -11,6 +11,7 @@ mod operate;
 mod plain_sql;
 mod scaling;
 mod stalls;
+mod surroundings;
 
 mod postgres {
     outbox_testkit::store_conformance!(crate::fixture::Database::postgres());

@@ -106,6 +106,12 @@ async fn a_step_reads_no_more_rows_at_a_hundred_times_the_backlog(db: &Database)
         })
         .await;
     }
+    // Past the ids that `pile_up` makes up.
+    db.sql(match db.store.dialect() {
+        Dialect::Postgres => "SELECT setval('@outbox_id_seq', 10000000)",
+        _ => "ALTER TABLE @outbox AUTO_INCREMENT = 10000000",
+    })
+    .await;
     analyze(db).await;
     let session = match db.store.dialect() {
         Dialect::Postgres => AnyPool::Postgres(db.one_session().await),

@@ -210,6 +210,7 @@ pub async fn envelope_and_body_arrive_unchanged<F: Fixture>(fixture: &F) {
             message.attributes.sort();
             message.headers.sort();
             message.body = Payload::None;
+            message.stored_at = None;
         }
         // Not every broker has keys.
         expected.key = expected.key.filter(|_| found.key.is_some());

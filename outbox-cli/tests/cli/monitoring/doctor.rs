@@ -1,3 +1,5 @@
+use std::process::Stdio;
+
 use outbox_broker_kafka::ClientConfig;
 use outbox_broker_nats::async_nats::{self, jetstream};
 use outbox_sql::driver::IntoPool;
@@ -8,7 +10,7 @@ use serde_json::Value;
 
 use super::write_doomed;
 use crate::support::{
-    BROKERS, DATABASES, Database, Engine, Invocation, Kind, Topic, behind_proxy, event,
+    BROKERS, DATABASES, Database, Engine, Invocation, Kind, Topic, behind_proxy, event, eventually,
 };
 
 struct Report(Vec<Value>);
@@ -104,6 +106,7 @@ async fn weakened_tables_and_sequences_are_mended_by_their_fixes() {
         (Engine::Postgres, "ALTER SEQUENCE @outbox_id_seq CACHE 20", "caches ids"),
         (Engine::Postgres, "ALTER TABLE @outbox_held SET UNLOGGED", "is unlogged"),
         (Engine::MySql, "ALTER TABLE @outbox ENGINE=MyISAM", "engine MyISAM"),
+        (Engine::MySql, "ALTER TABLE @outbox_held CONVERT TO CHARACTER SET latin1", "as latin1"),
     ] {
         let database = Database::migrated(engine).await;
         database.sql(harm).await;
@@ -122,6 +125,18 @@ async fn commits_that_a_crash_would_undo_are_found() {
     let database = Database::migrated(Engine::Sqlite).await;
     database.sql("PRAGMA journal_mode = DELETE").await;
     assert!(Report::on(&database).await.finds("warning", "journal_mode is delete").contains("WAL"));
+}
+
+#[tokio::test]
+async fn a_standby_that_commits_do_not_wait_for_is_a_warning() {
+    let database = Database::migrated(Engine::Postgres).await;
+    let mut standby = tokio::process::Command::new("psql");
+    standby.arg(format!("{}?replication=true", database.url));
+    let _standby = standby.stdin(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let senders =
+        "SELECT 1 FROM pg_stat_activity WHERE backend_type = 'walsender' AND datid IS NULL";
+    eventually("it has connected", async || !database.sql(senders).await.is_empty()).await;
+    Report::on(&database).await.finds("warning", "commits wait for no standby");
 }
 
 #[tokio::test]

@@ -68,6 +68,13 @@ impl SqlStore {
                 "see why with `outbox held list`, then `outbox held retry` or `outbox held discard`",
             ));
         }
+        if self.has_stranded_events().await? {
+            findings.push(Finding::warning(
+                "delivery",
+                "held events have lost their head, as if it had been deleted by hand",
+                "run a relay, which sends them in order; next time use `outbox held discard`",
+            ));
+        }
         for cause in self.held_causes(&HeldFilter::default()).await?.into_iter().take(20) {
             let Some(destination) = cause.awaits else { continue };
             findings.push(Finding::problem(

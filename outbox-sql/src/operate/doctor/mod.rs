@@ -2,6 +2,7 @@
 
 mod destinations;
 mod durability;
+mod failover;
 mod markers;
 mod schema;
 mod sequence;
@@ -48,6 +49,7 @@ impl SqlStore {
             findings.extend(judged("markers", markers));
         }
         findings.extend(judged("durability", self.examine_durability().await));
+        findings.extend(judged("failover", self.examine_failover().await));
         let transactions = self.examine_transactions(checkup.transaction_age).await;
         findings.extend(judged("transactions", transactions));
         Ok(findings)

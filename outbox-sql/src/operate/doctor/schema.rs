@@ -3,7 +3,7 @@
 use outbox_core::Finding;
 
 use super::or_ok;
-use crate::driver::{DbError, DbErrorKind};
+use crate::driver::{DbError, DbErrorKind, Row};
 use crate::operate::query::{mysql_schema, text};
 use crate::session::Session;
 use crate::tables::Tables;
@@ -16,10 +16,7 @@ impl SqlStore {
     pub(super) async fn examine_schema(&self) -> Result<Vec<Finding>, Error> {
         let Tables { dialect, name, .. } = &*self.tables;
         match self.check_schema().await {
-            Err(Error::Schema(message)) => {
-                let (seen, fix) = message.split_once("; ").unwrap_or((&message, "migrate it"));
-                return Ok(vec![Finding::problem("schema", seen, fix)]);
-            }
+            Err(Error::Schema(message)) => return Ok(vec![unusable(&message)]),
             Err(error) if is_denial(&error) => return Ok(vec![self.denied(&error).await?]),
             checked => checked?,
         }
@@ -41,11 +38,49 @@ impl SqlStore {
                 ));
             }
         }
+        if findings.is_empty() {
+            match self.check_setup().await {
+                Err(Error::Schema(message)) => findings.push(unusable(&message)),
+                // The check of the grants reports that.
+                Err(error) if is_denial(&error) => {}
+                checked => checked?,
+            }
+            findings.extend(self.examine_character_sets().await?);
+        }
         Ok(or_ok(
             findings,
             "schema",
             format!("{name} has its tables and indexes, and is up to date"),
         ))
+    }
+
+    /// `ALTER TABLE … CONVERT TO`, as run on every table of a database, can narrow ours too.
+    async fn examine_character_sets(&self) -> Result<Vec<Finding>, Error> {
+        let Tables { dialect, name, .. } = &*self.tables;
+        if *dialect != Dialect::MySql {
+            return Ok(Vec::new());
+        }
+        let narrow = format!(
+            "SELECT DISTINCT CONCAT('`', table_schema, '`.`', table_name, '`'), character_set_name \
+             FROM information_schema.columns WHERE table_schema = {} AND table_name IN ({}) \
+             AND character_set_name <> 'utf8mb4'",
+            mysql_schema(name),
+            table_names(|suffix| format!("'{}'", name.bare(*dialect, suffix)))
+        );
+        let finding = |row: &Row| {
+            let (table, character_set) = (text(row, 0), text(row, 1));
+            Finding::problem(
+                "schema",
+                format!(
+                    "{table} stores text as {character_set}, which cannot hold every character"
+                ),
+                format!(
+                    "ALTER TABLE {table} CONVERT TO CHARACTER SET utf8mb4 \
+                     /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */"
+                ),
+            )
+        };
+        Ok(self.rows(narrow).await?.iter().map(finding).collect())
     }
 
     /// An index's name, and a query that returns a row if it exists.
@@ -67,8 +102,7 @@ impl SqlStore {
 
     pub(super) async fn examine_grants(&self) -> Result<Vec<Finding>, Error> {
         let tried = match self.check_access().await {
-            // That is about the sequence, which has a check of its own, and comes after the grants.
-            Ok(()) | Err(Error::Schema(_)) => self.try_cleanup_rights().await,
+            Ok(()) => self.try_cleanup_rights().await,
             Err(error) => Err(error),
         };
         match tried {
@@ -99,21 +133,29 @@ impl SqlStore {
 
     async fn denied(&self, error: &Error) -> Result<Finding, Error> {
         let Tables { dialect, name, .. } = &*self.tables;
-        let fix = if *dialect == Dialect::Sqlite {
+        let message = error.to_string();
+        let (cause, advice) = message.rsplit_once("; ").unwrap_or((&message, ""));
+        let fix = if cause.contains("row-level security") {
+            advice.into()
+        } else if *dialect == Dialect::Sqlite {
             "let this user write the database file and its directory".into()
         } else {
             let who = dialect.pick("SELECT current_user::text", "SELECT CURRENT_USER()", "");
             let (outbox, role) = (Outbox::in_table(&name.to_string())?, self.row(who).await?);
             outbox.grants_sql(*dialect, Role::Relay, &text(&role, 0))?.trim().replace('\n', " ")
         };
-        let message = error.to_string();
-        let cause = message.rsplit_once("; ").map_or(&*message, |(cause, _)| cause);
         Ok(Finding::problem(
             "grants",
             format!("this role lacks a right that a relay needs: {cause}"),
             fix,
         ))
     }
+}
+
+/// The finding for an [`Error::Schema`], whose text gives the cause and then the way out.
+fn unusable(message: &str) -> Finding {
+    let (seen, fix) = message.split_once("; ").unwrap_or((message, "migrate it"));
+    Finding::problem("schema", seen, fix)
 }
 
 /// The names of the tables, as a list for `IN`.

@@ -1,0 +1,139 @@
+//! Row ids that are given out a second time.
+
+use std::time::Duration;
+
+use outbox_core::store::{Step, StepError};
+use outbox_core::{Severity, Store};
+use outbox_sql::Checkup;
+use outbox_store_sqlx::Dialect;
+use outbox_testkit::conformance::store::StoreFixture;
+
+use super::{ROOM, deliver, events, hold_behind_dead, ids, keys, lease, states};
+use crate::fixture::{Database, on};
+
+/// Makes 1 the next id.
+async fn set_back(db: &Database) {
+    db.sql(match db.store.dialect() {
+        Dialect::Postgres => "SELECT setval('@outbox_id_seq', 1, false)",
+        Dialect::MySql => "TRUNCATE @outbox",
+        Dialect::Sqlite => "DELETE FROM sqlite_sequence",
+    })
+    .await;
+}
+
+/// Uses up this many ids.
+async fn skip_ids(db: &Database, count: usize) {
+    db.enqueue(events(&"z0 ".repeat(count))).await;
+    db.sql("DELETE FROM @outbox WHERE event_id = 'z0'").await;
+}
+
+/// Requires that relays refuse and the doctor agrees, and runs the cure that both print.
+async fn cure(db: &Database) {
+    let refusal = deliver(&db.store).await.unwrap_err().to_string();
+    assert_eq!(db.store.check().await.unwrap_err().to_string(), refusal);
+    let findings = db.store.doctor(&Checkup::default()).await.unwrap();
+    let finding = findings.into_iter().find(|finding| finding.check == "sequence").unwrap();
+    let cure = finding.fix.unwrap();
+    assert!(finding.severity == Severity::Problem && refusal.ends_with(&cure), "{refusal}");
+    db.sql(&cure).await;
+    db.store.check().await.unwrap();
+}
+
+on!(postgres, mysql, sqlite: an_event_with_a_lower_id_than_its_held_predecessors_keeps_its_place);
+async fn an_event_with_a_lower_id_than_its_held_predecessors_keeps_its_place(db: &Database) {
+    skip_ids(db, 10).await;
+    hold_behind_dead(db, events("a1 a2 a3")).await;
+    set_back(db).await;
+    db.enqueue(events("a4 a5")).await;
+    cure(db).await;
+    db.enqueue(events("a6")).await;
+    db.retry("a1").await;
+    assert_eq!(ids(&deliver(&db.store).await.unwrap()), "a1 a2 a3 a4 a5 a6");
+}
+
+on!(postgres, mysql, sqlite: a_sequence_that_has_caught_up_with_held_events_unseen_is_noticed);
+async fn a_sequence_that_has_caught_up_with_held_events_unseen_is_noticed(db: &Database) {
+    skip_ids(db, 1).await;
+    hold_behind_dead(db, events("a1 a2")).await;
+    set_back(db).await;
+    db.enqueue(events("a3 a4 a5 a6")).await;
+    cure(db).await;
+    db.retry("a1").await;
+    assert_eq!(ids(&deliver(&db.store).await.unwrap()), "a1 a2 a3 a4 a5 a6");
+}
+
+on!(postgres, mysql, sqlite: two_scheduled_events_with_one_id_are_both_kept);
+async fn two_scheduled_events_with_one_id_are_both_kept(db: &Database) {
+    let later = |id| vec![events(id).remove(0).deliver_after(Duration::from_secs(3600))];
+    db.enqueue(later("a1")).await;
+    deliver(&db.store).await.unwrap();
+    set_back(db).await;
+    db.enqueue(later("b1")).await;
+    cure(db).await;
+    deliver(&db.store).await.unwrap();
+    assert_eq!(db.sql("SELECT 1 FROM @outbox_scheduled").await.len(), 2);
+}
+
+on!(postgres: a_backlog_stays_first_even_once_the_sequence_has_passed_it_again);
+async fn a_backlog_stays_first_even_once_the_sequence_has_passed_it_again(db: &Database) {
+    skip_ids(db, 10).await;
+    db.enqueue(events("a1 a2")).await;
+    set_back(db).await;
+    db.enqueue(events("a3")).await;
+    assert!(deliver(&db.store).await.is_err());
+    db.sql("SELECT setval('@outbox_id_seq', 100)").await;
+    db.enqueue(events("a4")).await;
+    cure(db).await;
+    assert_eq!(ids(&deliver(&db.store).await.unwrap()), "a1 a2 a3 a4");
+}
+
+on!(postgres, mysql, sqlite: a_sequence_set_back_with_nothing_waiting_stops_nothing);
+async fn a_sequence_set_back_with_nothing_waiting_stops_nothing(db: &Database) {
+    db.enqueue(events("a1 a2")).await;
+    deliver(&db.store).await.unwrap();
+    set_back(db).await;
+    db.enqueue(events("a3")).await;
+    assert_eq!(ids(&deliver(&db.store).await.unwrap()), "a3");
+}
+
+on!(postgres: a_sequence_that_is_set_back_and_catches_up_between_two_fetches_reorders_nothing);
+async fn a_sequence_that_is_set_back_and_catches_up_between_two_fetches_reorders_nothing(
+    db: &Database,
+) {
+    db.enqueue(events("a1 a2")).await;
+    let (mut lease, mut rows) = (lease(&db.store).await, Vec::new());
+    // The floor rises past those two.
+    for _ in 0..3 {
+        rows = db.step(&mut lease, &rows).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(600)).await;
+    }
+    set_back(db).await;
+    db.enqueue(events("a3 a4 a5")).await;
+    assert_eq!(db.step(&mut lease, &[]).await, Err(StepError::Fenced));
+    assert_eq!(ids(&deliver(&db.store).await.unwrap()), "a3 a4 a5");
+}
+
+on!(postgres, mysql, sqlite: ids_in_memory_that_new_events_have_taken_are_neither_skipped_nor_settled);
+async fn ids_in_memory_that_new_events_have_taken_are_neither_skipped_nor_settled(db: &Database) {
+    db.enqueue(events("a1")).await;
+    let mut old = lease(&db.store).await;
+    let in_flight = db.step(&mut old, &[]).await.unwrap();
+    // As a restore of an empty outbox leaves it.
+    db.sql("DELETE FROM @outbox").await;
+    set_back(db).await;
+    db.enqueue(events("b1 b2")).await;
+
+    let step = Step { in_memory: vec![in_flight[0].row], room: ROOM, ..Step::default() };
+    assert_eq!(db.store.step(&mut old, step).await, Err(StepError::Fenced));
+    let step = Step { settle: keys(&in_flight), ..Step::default() };
+    db.store.step(&mut lease(&db.store).await, step).await.unwrap();
+    assert_eq!(states(db).await, "b1:pending b2:pending");
+}
+
+on!(postgres: a_sequence_that_starts_to_cache_ids_stops_a_running_lane);
+async fn a_sequence_that_starts_to_cache_ids_stops_a_running_lane(db: &Database) {
+    let mut lease = lease(&db.store).await;
+    db.sql("ALTER SEQUENCE @outbox_id_seq CACHE 20").await;
+    let refusal = db.step(&mut lease, &[]).await.unwrap_err().to_string();
+    assert!(refusal.contains("CACHE 1"), "{refusal}");
+}
