@@ -184,7 +184,7 @@ async fn each_printed_role_can_do_its_job_and_no_more() {
         let running = as_user(relay, &drain[..3]).start();
         database.reaches(4, "published").await;
         running.stop("TERM").await.exited(0);
-        as_user(operator, &["configure", "--retention", "1s"]).succeeds().await;
+        as_user(operator, &["configure", "--retention", "1s", "--yes"]).succeeds().await;
         tokio::time::sleep(Duration::from_millis(1100)).await;
         as_user(relay, &["cleanup", "--yes"]).succeeds().await;
         assert_eq!(database.count("published").await, 0);
