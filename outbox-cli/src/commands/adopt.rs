@@ -142,6 +142,11 @@ impl Args {
                 `outbox relay` starts.";
             notes.push(order.into());
         }
+        if self.qualify_ids {
+            let twice = "The old relay sends other ids, so an event that both send counts as two. \
+                Stop it first.";
+            notes.push(twice.into());
+        }
         if !adoption.unused_columns.is_empty() {
             notes.push(format!("Not carried over: {}.", adoption.unused_columns.join(", ")));
         }
