@@ -32,19 +32,21 @@ pub(crate) async fn wait_for_turn(connection: &Connection, queue: &str) -> Answe
             Err(refusal) => return Ok(Err(refusal)),
         };
         standby.observe(queue, counts);
-        if lock.owned {
-            // A dead owner's lock can go before its messages are back. Its consumer goes with them.
-            let vacant_for = vacant.observe(counts.consumers == 0);
-            if is_unattended(counts) || vacant_for >= EMPTY_BELIEVED_AFTER {
-                return Ok(Ok(()));
+        if !lock.owned {
+            if let Err(refusal) = lock.compete(connection, queue, counts).await? {
+                return Ok(Err(refusal));
             }
-        } else if let Err(refusal) = lock.compete(connection, queue, counts).await? {
-            return Ok(Err(refusal));
-        } else if lock.owned {
+            if !lock.owned {
+                sleep(STANDBY_INTERVAL).await;
+            }
             continue;
         }
-        let is_next = lock.owned && counts.consumers == 0;
-        sleep(if is_next { OWNER_INTERVAL } else { STANDBY_INTERVAL }).await;
+        // A dead owner's lock can go before its messages are back. Its consumer goes with them.
+        let is_vacant = counts.consumers == 0;
+        if is_unattended(counts) || vacant.observe(is_vacant) >= EMPTY_BELIEVED_AFTER {
+            return Ok(Ok(()));
+        }
+        sleep(if is_vacant { OWNER_INTERVAL } else { STANDBY_INTERVAL }).await;
     }
 }
 

@@ -154,8 +154,7 @@ impl<const QUORUM: bool> Fixture for Rabbit<QUORUM> {
         for _ in 0..ready {
             let (receipt, found) = next(&mut subscriber).await;
             subscriber.acknowledge(receipt);
-            // The suite compares whole messages, and cannot know the time.
-            stored.push(Incoming { stored_at: None, ..found });
+            stored.push(found);
         }
         subscriber.close().await;
         stored
