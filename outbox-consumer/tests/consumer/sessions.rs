@@ -1,7 +1,10 @@
 //! Defaults of a server, role or URL, which must change nothing that the inbox reads or writes.
 
+use std::time::Duration;
+
 use outbox_consumer::{Failure, Outcome};
 use outbox_core::Message;
+use outbox_core::inbox::InboxStore;
 use outbox_sql::driver::IntoPool;
 use outbox_sql::inbox::{Aggregate, Key, Version};
 
@@ -91,24 +94,26 @@ pub async fn mysql_defaults_change_nothing<V: Variant>(site: &Site) {
 
 pub async fn row_security_is_refused_and_lets_no_message_pass_its_head<V: Variant>(site: &Site) {
     hold_up::<V>(site, 0).await;
+    site.sql("ALTER TABLE @inbox_holds ENABLE ROW LEVEL SECURITY").await;
     site.with_user(&GRANTS, async |url| {
-        let running = site.start(site.counting_on::<V>(V::pool(url)));
-        site.publish(1, [1]).await;
-        site.acknowledged().await;
-        let secure = |verb| format!("ALTER TABLE @inbox_holds {verb} ROW LEVEL SECURITY");
-        site.sql(&secure("ENABLE")).await;
-        site.publish(0, [2]).await;
+        // What a loop that was already running would meet.
+        let (store, patience) = (site.inbox.store(V::pool(url)), Duration::from_secs(60));
+        let held =
+            store.aggregate_key(Aggregate { source: &site.prefix, kind: "counter", id: "0" });
+        let begun =
+            store.begin(Key::new(&site.prefix, "0-2").unwrap(), None, &held, patience).await;
+        let resumed = store.resume(&held, patience).await;
+        for error in [begun.err(), resumed.err()] {
+            let error = error.expect("it went ahead").to_string();
+            assert!(error.contains("row-level security"), "{error}");
+        }
 
-        let starting = site.start_in("another", site.counting_on::<V>(V::pool(url)));
+        let starting = site.start(site.counting_on::<V>(V::pool(url)));
+        until("it refuses to start", async || starting.task.is_finished()).await;
         let error = starting.task.await.unwrap().unwrap_err().to_string();
         assert!(error.contains("row-level security"), "{error}");
-        site.sql(&secure("DISABLE")).await;
-        site.acknowledged().await;
-        running.stop().await;
     })
     .await;
-    assert_eq!(site.counters().await, [0, 1]);
-    assert_eq!(site.parked_line().await, "poison-0 parked, 0-1 waiting, 0-2 waiting");
 }
 
 pub async fn a_table_rewrite_hides_no_hold_and_no_marker<V: Variant>(site: &Site) {

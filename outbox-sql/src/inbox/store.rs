@@ -108,8 +108,13 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         let select = format!("SELECT {}", scope.row_security(self.pool.dialect()));
         let [row_security] = read(&*self.pool, [select]).await?;
         scope.refuse_row_security(scalar(&row_security))?;
-        scope.delete_expired_markers(&*self.pool, self.inbox.retention, 0).await?;
-        Ok(())
+        match scope.delete_expired_markers(&*self.pool, self.inbox.retention, 0).await {
+            // A refusal would end the consumer, and this one passes.
+            Err(Error::Database(error)) if error.kind() == DbErrorKind::Conflict => {
+                Err(InboxError::Unavailable(error.to_string()))
+            }
+            noted => Ok(noted.map(drop)?),
+        }
     }
 
     async fn begin(
