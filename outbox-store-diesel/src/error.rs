@@ -69,7 +69,6 @@ pub(crate) fn classify(dialect: Dialect, error: Error) -> DbError {
         (.., None) => by_phrase(CONNECTING, message).unwrap_or(Unavailable),
         (_, Dialect::Postgres, Some(state)) => DbErrorKind::of(dialect, state, message),
         (_, Dialect::MySql, Some("42S02" | "42S22")) => MissingTable,
-        (_, Dialect::MySql, Some("40001")) => Conflict,
         (_, Dialect::MySql, Some("08004" | "08S01" | "25006" | "70100")) => Unavailable,
         (_, Dialect::MySql, Some(_)) => by_phrase(MYSQL, message).unwrap_or(Other),
     };

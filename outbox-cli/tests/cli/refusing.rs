@@ -32,11 +32,6 @@ async fn a_bad_database_url_is_explained() {
         ("oracle://app:hunter2@localhost/shop", "scheme"),
         ("postgres://app:hunter2/x@localhost/shop", "%2F"),
         ("mysql://app:hunter2@localhost:port/shop", "port"),
-        ("postgres://app@localhost/shop?pasword=hunter2", "pasword is not supported"),
-        ("mysql://app@localhost/shop?ssl-crl=hunter2", "ssl-crl is not supported"),
-        ("postgres://app@localhost/shop?sslmode=hunter2", "value of sslmode"),
-        ("postgres://app@localhost/shop?sslrootcert=hunter2", "sslrootcert or ssl-ca names"),
-        ("postgres://app@localhost/shop\npostgres://app:hunter2@localhost/old", "single line"),
         ("sqlite://shop.db?immutable=1", "immutable"),
         ("sqlite::memory:", "names no file"),
         ("sqlite://typo.db", "`outbox migrate` creates one"),
@@ -46,6 +41,19 @@ async fn a_bad_database_url_is_explained() {
     refused(outbox(&["migrate", "--database", "sqlite://no/such/shop.db"]), "directory").await;
     refused(outbox(&["migrate"]), "pass --database").await;
     refused(outbox(&["migrate", "--database-file", "url"]).file("url", "\n"), "is empty").await;
+}
+
+#[tokio::test]
+async fn a_parameter_that_cannot_be_honoured_is_named_without_its_value() {
+    for (variable, rest, cause) in [
+        ("TEST_POSTGRES_URL", "?pasword=hunter2", "pasword is not supported"),
+        ("TEST_MYSQL_URL", "?ssl-crl=hunter2", "ssl-crl is not supported"),
+        ("TEST_POSTGRES_URL", "?sslmode=hunter2", "value of sslmode"),
+        ("TEST_POSTGRES_URL", "?sslrootcert=hunter2", "sslrootcert or ssl-ca names"),
+        ("TEST_POSTGRES_URL", "\nhunter2", "single line"),
+    ] {
+        refused(relay_from(&(server(variable) + rest)), cause).await;
+    }
 }
 
 #[tokio::test]
