@@ -15,6 +15,8 @@ use crate::tables::TableName;
 
 /// The most that one listing returns.
 const PAGE: usize = 1_000;
+/// How many kept messages are discarded in one transaction.
+const KEPT_BATCH: usize = 100;
 
 /// The parked messages of every consumer that shares one inbox's tables.
 pub struct InboxAdmin {
@@ -108,14 +110,23 @@ impl InboxAdmin {
             // could apply before we had come to it.
             let page = format!("p.id < {before} ORDER BY p.id DESC LIMIT {PAGE}");
             let page = self.select(filter, &page).await?;
-            for listed in &page {
-                discarded += u64::from(self.discard_one(listed).await?);
-            }
+            discarded += self.discard_listed(&page).await?;
             match page.get(PAGE - 1) {
                 Some(last) => before = last.message.number,
                 None => return Ok(discarded),
             }
         }
+    }
+
+    /// Like [`discard`](Self::discard), but spares every message whose number is not given.
+    pub async fn discard_among(
+        &self,
+        filter: &ParkedFilter,
+        numbers: &[i64],
+    ) -> Result<u64, Error> {
+        self.check().await?;
+        let among = format!("{} ORDER BY p.id DESC", self.pool.dialect().among("p.id", numbers));
+        self.discard_listed(&self.select(filter, &among).await?).await
     }
 
     async fn retry_one(&self, listed: &Listed) -> Result<bool, Error> {
@@ -134,17 +145,40 @@ impl InboxAdmin {
         Ok(is_retried)
     }
 
-    async fn discard_one(&self, listed: &Listed) -> Result<bool, Error> {
-        let scope = self.scope_of(listed);
-        let mut session = Session::begin(&*self.pool).await?;
-        let mut hold = Hold::lock(session.executor(), &scope, &listed.aggregate).await?;
-        let is_removed = hold.remove(listed.message.number).await?;
-        if is_removed && let Some(id) = listed.id.clone() {
-            let marker = Marker { source: listed.source.clone(), id, stored_at: None };
-            scope.claim(hold.sql, &marker).await?;
+    async fn discard_listed(&self, all: &[Listed]) -> Result<u64, Error> {
+        let (kept, in_line): (Vec<_>, Vec<_>) =
+            all.iter().partition(|listed| listed.message.state.is_kept());
+        let mut discarded = 0;
+        for listed in in_line {
+            let (mut session, scope) = (Session::begin(&*self.pool).await?, self.scope_of(listed));
+            let mut hold = Hold::lock(session.executor(), &scope, &listed.aggregate).await?;
+            if hold.remove(listed.message.number).await? {
+                self.drop_later_copies(&mut session, listed).await?;
+                discarded += 1;
+            }
+            session.commit().await?;
         }
-        session.commit().await?;
-        Ok(is_removed)
+        // There can be a whole topic of these, and they need no aggregate's lock.
+        for batch in kept.chunks(KEPT_BATCH) {
+            let mut session = Session::begin(&*self.pool).await?;
+            for listed in batch {
+                let scope = self.scope_of(listed);
+                if scope.delete_kept(session.executor(), listed.message.number).await? {
+                    self.drop_later_copies(&mut session, listed).await?;
+                    discarded += 1;
+                }
+            }
+            session.commit().await?;
+        }
+        Ok(discarded)
+    }
+
+    async fn drop_later_copies(&self, session: &mut Session, listed: &Listed) -> Result<(), Error> {
+        if let Some(id) = listed.id.clone() {
+            let marker = Marker { source: listed.source.clone(), id, stored_at: None };
+            self.scope_of(listed).claim(session.executor(), &marker).await?;
+        }
+        Ok(())
     }
 
     async fn check(&self) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use super::name::Name;
 use super::scope::Scope;
 use crate::Error;
 use crate::dialect::span_micros;
-use crate::driver::Pool;
+use crate::driver::{Executor, Pool, Statement};
 use crate::session::Session;
 
 /// Each is deleted by a statement of its own, which waits for no other row's lock on MySQL.
@@ -57,13 +57,21 @@ impl Scope {
         let mut session = Session::begin(pool).await?;
         let rows = session.ids(expired, vec![]).await?;
         for &row in &rows {
-            // One that an operator has just retried is spared.
-            let delete = format!("DELETE FROM {parked} WHERE id = {row} AND {unhandled}");
-            if session.execute(delete, vec![]).await? == 1 {
-                self.delete_pieces(session.executor(), row).await?;
-            }
+            self.delete_kept(session.executor(), row).await?;
         }
         session.commit().await?;
         Ok(rows.len())
+    }
+
+    /// Deletes a message unless it is gone or has just been retried, and says whether it did.
+    pub async fn delete_kept(&self, sql: &mut dyn Executor, row: i64) -> Result<bool, Error> {
+        let parked = self.tables.table(sql.dialect(), "_parked");
+        let delete =
+            format!("DELETE FROM {parked} WHERE id = {row} AND aggregate_key = kept_under");
+        let is_deleted = sql.execute(&Statement::plain(&delete)).await? == 1;
+        if is_deleted {
+            self.delete_pieces(sql, row).await?;
+        }
+        Ok(is_deleted)
     }
 }

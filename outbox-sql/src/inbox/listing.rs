@@ -94,6 +94,11 @@ pub enum ParkedState {
 }
 
 impl ParkedState {
+    /// Whether such a message is outside its aggregate's line, and holds nothing up.
+    pub fn is_kept(self) -> bool {
+        matches!(self, Self::Unhandled | Self::TooOld)
+    }
+
     /// Reads a value of [`state_sql`].
     fn read(number: Option<i64>) -> Self {
         match number {

@@ -18,6 +18,9 @@ const DISORDER: &str = "Messages that are unhandled or too old are applied out o
 const REPEAT: &str =
     "A message that is too old may have had its effect, and will then have it twice.";
 
+/// Few enough for a step's deadline, even over a slow link.
+const KEPT_IN_A_STEP: usize = 50;
+
 /// Have a running consumer try parked messages again, and then those behind them
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -159,17 +162,22 @@ impl Freeing {
 
 impl Job for Freeing {
     async fn step(&mut self) -> Result<Option<Duration>, Error> {
-        let next = match self.change {
-            Change::Retry => self.numbers.pop_front(),
-            // Discarding a head releases the next message, which a running consumer could apply
-            // before its turn to be discarded.
-            Change::Discard => self.numbers.pop_back(),
-        };
-        let Some((number, state)) = next else { return Ok(None) };
-        let one = ParkedFilter { number: Some(number), state, ..ParkedFilter::default() };
+        let in_state = |state| ParkedFilter { state, ..ParkedFilter::default() };
         self.done += match self.change {
-            Change::Retry => self.admin.retry(&one).await?,
-            Change::Discard => self.admin.discard(&one).await?,
+            Change::Retry => {
+                let Some((number, state)) = self.numbers.pop_front() else { return Ok(None) };
+                self.admin.retry(&ParkedFilter { number: Some(number), ..in_state(state) }).await?
+            }
+            // Newest first: discarding a head releases the next message, which a running consumer
+            // could apply before its turn to be discarded.
+            Change::Discard => {
+                let Some(&(_, state)) = self.numbers.back() else { return Ok(None) };
+                let most = if state.is_some_and(ParkedState::is_kept) { KEPT_IN_A_STEP } else { 1 };
+                let alike = self.numbers.iter().rev().take_while(|(_, other)| *other == state);
+                let numbers: Vec<i64> = alike.take(most).map(|(number, _)| *number).collect();
+                self.numbers.truncate(self.numbers.len() - numbers.len());
+                self.admin.discard_among(&in_state(state), &numbers).await?
+            }
         };
         Ok(Some(Duration::ZERO))
     }
