@@ -39,10 +39,7 @@ impl SqliteFile {
         match self.opened.get() {
             Some(Some((path, opened))) if identity(path) != Some(*opened) => Err(DbError::new(
                 DbErrorKind::Login,
-                format_args!(
-                    "{} was replaced or removed while it was open; restart this program",
-                    path.display()
-                ),
+                format_args!("{} was replaced or removed while it was open", path.display()),
             )),
             _ => Ok(()),
         }

@@ -38,7 +38,6 @@ impl broker::Fixture for Corner {
         let mut stored = Vec::new();
         for _ in 0..count {
             let (_, mut message) = next(&mut subscriber).await;
-            message.stored_at = None;
             message.headers.retain(|(name, _)| name != "Nats-Msg-Id");
             stored.push(message);
         }

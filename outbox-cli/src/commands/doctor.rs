@@ -94,7 +94,44 @@ impl Args {
                 "run the doctor again once there are events, or name one with --destination",
             ));
         }
+        let retention = timeout(BROKER_DEADLINE, self.compare_retention(broker, &destinations));
+        findings.extend(retention.await.ok().context("the broker stopped answering")??);
         Ok(findings)
+    }
+
+    /// Warns of the first destination that keeps messages for longer than consumers keep markers.
+    async fn compare_retention(
+        &self,
+        broker: &AnyBroker,
+        destinations: &[String],
+    ) -> Result<Option<Finding>> {
+        for destination in destinations {
+            let retention = match broker {
+                AnyBroker::Kafka(kafka) => kafka.retention(destination).await?,
+                AnyBroker::Nats(nats) => nats.retention(destination).await?,
+                // A queue gives no message out again once it is acknowledged.
+                AnyBroker::Amqp(_) | AnyBroker::Stdout(_) => return Ok(None),
+            };
+            let Some(kept) = retention.filter(|kept| *kept > self.marker_retention) else {
+                continue;
+            };
+            let kept = match kept {
+                Duration::MAX => "with no limit on their age".into(),
+                kept => format!("for {}", shown(kept)),
+            };
+            return Ok(Some(Finding::warning(
+                "markers",
+                format!(
+                    "{destination:?} keeps messages {kept}, and markers last {}; if a group reads \
+                     older ones again, the consumer loop parks them, and the guard alone repeats \
+                     their effects",
+                    shown(self.marker_retention)
+                ),
+                "shorten the broker's retention, or raise each consumer's `Inbox::retention` and \
+                 tell the doctor with --marker-retention",
+            )));
+        }
+        Ok(None)
     }
 }
 

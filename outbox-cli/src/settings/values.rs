@@ -21,6 +21,11 @@ pub fn shown(duration: Duration) -> String {
 /// Reads a time with an offset, a date or time in UTC, or a span before now.
 pub fn time(text: &str) -> Result<Timestamp> {
     let text = text.trim();
+    // jiff would pass over the zone in brackets, and the time would be taken for UTC.
+    ensure!(
+        !text.contains('[') || text.parse::<jiff::Timestamp>().is_ok(),
+        "write the zone as an offset, as in 2026-03-01T14:00:00+01:00"
+    );
     let in_utc = || Offset::UTC.to_timestamp(text.trim_end_matches(" UTC").parse().ok()?).ok();
     if let Some(time) = text.parse::<jiff::Timestamp>().ok().or_else(in_utc) {
         return Ok(Timestamp::from_micros(time.as_microsecond()));

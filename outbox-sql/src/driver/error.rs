@@ -181,6 +181,7 @@ const ADVICE: &[(DbErrorKind, &[&str], &str)] = &[
         "a pooler may not pass on `schema` or `options`, so leave them out of the URL and name the \
          table as SCHEMA.NAME",
     ),
+    (DbErrorKind::Login, &["replaced or removed"], "restart this program"),
     (DbErrorKind::Login, &[""], "check the URL's user, password, database name and TLS options"),
     (
         DbErrorKind::Denied,

@@ -17,14 +17,17 @@ pub(super) fn event_columns(dialect: Dialect, wanted: &str) -> String {
     let body =
         |column| format!("CASE WHEN {wanted} AND o.size_bytes <= {MOST_BYTES} THEN {column} END");
     let text = dialect.pick("::text", "", "");
+    // Reading a `deliver_at` that is no time as "now" would send the event too early. SQLite holds
+    // any text, and a lenient MySQL writer stores a zero for a time that is out of range.
+    let (created_at, deliver_at) = (dialect.micros("o.created_at"), dialect.micros("o.deliver_at"));
     let created_at = match dialect {
-        // Only SQLite can hold a time that is no time. Reading it as "now" would send too early.
+        Dialect::Postgres => created_at,
+        Dialect::MySql => {
+            format!("CASE WHEN o.deliver_at IS NULL OR {deliver_at} > 0 THEN {created_at} END")
+        }
         Dialect::Sqlite => format!(
-            "CASE WHEN o.deliver_at IS NULL OR {} IS NOT NULL THEN {} END",
-            dialect.micros("o.deliver_at"),
-            dialect.micros("o.created_at")
+            "CASE WHEN o.deliver_at IS NULL OR {deliver_at} IS NOT NULL THEN {created_at} END"
         ),
-        Dialect::Postgres | Dialect::MySql => dialect.micros("o.created_at"),
     };
     format!(
         "o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event_type, \

@@ -49,6 +49,17 @@ async fn a_zero_date_is_settled_where_the_server_forbids_them(db: &Database) {
     assert_eq!(db.sql("SELECT 1 FROM @outbox_history").await.len(), 1);
 }
 
+on!(mysql: a_deliver_at_that_a_lenient_writer_turned_into_zero_is_not_taken_for_now);
+async fn a_deliver_at_that_a_lenient_writer_turned_into_zero_is_not_taken_for_now(db: &Database) {
+    db.sql(
+        "INSERT IGNORE INTO @outbox (aggregate_id, event_type, deliver_at) \
+         VALUES ('1', 'a', '2200-01-01')",
+    )
+    .await;
+    let defect = db.pending().await.remove(0).defect.unwrap().to_string();
+    assert!(defect.contains("deliver_at is not a time"), "{defect}");
+}
+
 on!(mysql: scheduled_events_that_together_exceed_a_packet_come_due);
 async fn scheduled_events_that_together_exceed_a_packet_come_due(db: &Database) {
     for _ in 0..2 {

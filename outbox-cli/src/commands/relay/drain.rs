@@ -54,6 +54,9 @@ pub async fn watch(store: &SqlStore, health: Health) -> Result<ExitCode> {
             // The relay reports the outage, and waits it out.
             Ok(Err(_)) | Err(_) => debug!("cannot tell yet whether the outbox is drained"),
         }
+        if let Some(cause) = health.blocked_by() {
+            return Err(cause.into());
+        }
         let published = health.published();
         bar.set_length(bar.length().unwrap_or_default().max(published));
         bar.set_position(published);

@@ -91,6 +91,7 @@ impl Args {
             error = self.capture(&relay) => error,
             verdict = drain::watch(&store, relay.health()), if self.drain => verdict,
             error = gone => Err(error),
+            error = file_replaced(&store) => Err(error.into()),
             () = signals.next() => self.interrupted(),
         };
         let health = relay.health();
@@ -135,5 +136,15 @@ impl Args {
             bail!("stopped by a signal before the outbox was drained; the rest stays in it");
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Ends if a SQLite file is replaced or removed, which only a restart can mend.
+async fn file_replaced(store: &SqlStore) -> outbox_sql::Error {
+    loop {
+        if let Err(error) = store.check_file() {
+            return error;
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }

@@ -140,6 +140,22 @@ async fn a_standby_that_commits_do_not_wait_for_is_a_warning() {
 }
 
 #[tokio::test]
+async fn history_that_would_not_replicate_well_is_a_warning() {
+    let database = Database::migrated(Engine::Postgres).await;
+    let name = &database.schema;
+    let harm = format!(
+        "ALTER TABLE @outbox_history_3 REPLICA IDENTITY FULL; CREATE PUBLICATION {name} \
+         FOR TABLE @outbox_history WITH (publish_via_partition_root)"
+    );
+    assert!(Report::on(&database).await.0.iter().all(|it| it["check"] != "replication"));
+    database.sql(&harm).await;
+    let report = Report::on(&database).await;
+    database.sql(&format!("DROP PUBLICATION {name}")).await;
+    report.finds("warning", "outbox_history_3 has no key");
+    report.finds("warning", &format!("the publication {name} does not"));
+}
+
+#[tokio::test]
 async fn a_role_without_grants_is_told_exactly_those_that_it_needs() {
     let database = Database::migrated(Engine::Postgres).await;
     let role = &database.schema;
@@ -234,6 +250,7 @@ async fn destinations_that_would_lose_acknowledged_events_are_found() {
     let report = with_broker(&database, &topic).await;
     report.finds("problem", "kept in memory");
     report.finds("warning", "drops its oldest events");
+    report.finds("warning", "keeps messages with no limit on their age");
 
     let topic = Topic::missing(Kind::Kafka);
     let mut config = ClientConfig::new();
@@ -242,11 +259,13 @@ async fn destinations_that_would_lose_acknowledged_events_are_found() {
         (config.create().unwrap(), topic.destination());
     let new = NewTopic::new(&name, 1, TopicReplication::Fixed(1))
         .set("unclean.leader.election.enable", "true")
-        .set("cleanup.policy", "compact");
+        .set("cleanup.policy", "compact,delete")
+        .set("retention.ms", "2678400000");
     admin.create_topics([&new], &AdminOptions::new()).await.unwrap()[0].as_ref().unwrap();
     let report = with_broker(&database, &topic).await;
     report.finds("problem", "become its leader");
     report.finds("warning", "is compacted");
+    report.finds("warning", "and markers last 30days");
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ mod destinations;
 mod durability;
 mod failover;
 mod markers;
+mod replication;
 mod schema;
 mod sequence;
 mod transactions;
@@ -45,6 +46,7 @@ impl SqlStore {
             findings.extend(judged("grants", self.examine_grants().await));
             findings.extend(judged("sequence", self.examine_sequence().await));
             findings.extend(judged("delivery", self.examine_delivery().await));
+            findings.extend(judged("replication", self.examine_replication().await));
             let markers = self.examine_markers(checkup.marker_retention).await;
             findings.extend(judged("markers", markers));
         }
