@@ -9,8 +9,8 @@ use futures_util::StreamExt;
 use lapin::options::{BasicConsumeOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use outbox_chaos::{Entry, Log};
-use outbox_testkit::Proxy;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use outbox_testkit::{KafkaFaults, Proxy};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -25,7 +25,6 @@ use crate::waiting::{PATIENCE, until};
 
 /// The topic, subject or routing key.
 pub const DESTINATION: &str = "accounts";
-const PARTITIONS: i32 = 3;
 /// RabbitMQ forgets what was consumed, so this second queue keeps a copy for the checker.
 const AUDIT: &str = "audit";
 
@@ -41,6 +40,13 @@ pub struct Broker {
     pub servers: Servers,
     /// One for each node. Relays and consumers connect through them.
     pub proxies: Vec<Proxy>,
+    pub kafka_faults: KafkaFaults,
+    /// Of the Kafka topic.
+    pub partitions: i32,
+    /// All that the stream had stored when it was last restored.
+    before_restore: Log,
+    /// How many of those messages the restore brought back.
+    restored: usize,
     /// The variable that has the first node's own URL.
     variable: &'static str,
 }
@@ -53,9 +59,13 @@ impl Broker {
             Kind::RabbitMq => (&["rabbitmq"], "TEST_AMQP_URL"),
         };
         let (mut proxies, mut settings) = (Vec::new(), Vec::new());
+        let kafka_faults = KafkaFaults::default();
         for name in names {
             // Kafka must know its proxies before it has ports of its own.
-            let proxy = Proxy::start("").await?;
+            let proxy = match kind {
+                Kind::Kafka => Proxy::start_kafka("", &kafka_faults).await?,
+                _ => Proxy::start("").await?,
+            };
             let setting = format!("TEST_{}_PROXY", name.to_uppercase());
             settings.push((setting, proxy.address().to_string()));
             proxies.push(proxy);
@@ -66,7 +76,16 @@ impl Broker {
             let upstream = if kind == Kind::Kafka { &detour } else { variable };
             proxy.redirect(address(&servers.url(upstream)?));
         }
-        let broker = Self { kind, servers, proxies, variable };
+        let broker = Self {
+            kind,
+            servers,
+            proxies,
+            kafka_faults,
+            partitions: 3,
+            before_restore: Log::new(),
+            restored: 0,
+            variable,
+        };
         until("the destination exists", async || broker.create().await.map(|()| true)).await?;
         Ok(broker)
     }
@@ -78,11 +97,16 @@ impl Broker {
         Ok(url.as_str().replace(address(&url), &proxies.join(",")))
     }
 
+    /// Delays all traffic. Zero ends it.
+    pub fn slow_down(&self, delay: Duration) {
+        self.proxies.iter().for_each(|proxy| proxy.slow_down(delay));
+    }
+
     async fn create(&self) -> Result<()> {
         match self.kind {
             Kind::Kafka => {
                 let admin: AdminClient<DefaultClientContext> = self.kafka()?.create()?;
-                let topic = NewTopic::new(DESTINATION, PARTITIONS, TopicReplication::Fixed(3));
+                let topic = NewTopic::new(DESTINATION, self.partitions, TopicReplication::Fixed(3));
                 admin.create_topics([&topic], &AdminOptions::new()).await?;
                 self.leaders()?.context("the topic is not ready")?;
             }
@@ -132,7 +156,34 @@ impl Broker {
             .filter_map(|partition| usize::try_from(partition.leader() - 1).ok())
             .map(|node| self.servers.names[node])
             .collect();
-        Ok((leaders.len() == PARTITIONS as usize).then_some(leaders))
+        Ok((leaders.len() == self.partitions as usize).then_some(leaders))
+    }
+
+    pub async fn add_partitions(&mut self, more: i32) -> Result<()> {
+        let admin: AdminClient<DefaultClientContext> = self.kafka()?.create()?;
+        let grown = NewPartitions::new(DESTINATION, (self.partitions + more).try_into()?);
+        for added in admin.create_partitions([&grown], &AdminOptions::new()).await? {
+            added.map_err(|(_, code)| code).context("cannot add partitions")?;
+        }
+        self.partitions += more;
+        Ok(())
+    }
+
+    pub fn uses_last_partition(&self) -> Result<bool> {
+        let client: BaseConsumer = self.kafka()?.create()?;
+        let (last, wait) = (self.partitions - 1, Duration::from_secs(5));
+        let (_, end) = block_in_place(|| client.fetch_watermarks(DESTINATION, last, wait))?;
+        Ok(end > 0)
+    }
+
+    /// Deletes the stream, to be replaced by a backup of its first `restored` messages, and returns
+    /// how many it had. They are kept for the checker, so nothing may be published meanwhile.
+    pub async fn delete_stream(&mut self, restored: usize) -> Result<usize> {
+        let messages = self.read_stream().await?;
+        self.before_restore.extend(&messages[self.restored..]);
+        self.restored = restored;
+        self.jetstream().await?.delete_stream(DESTINATION).await?;
+        Ok(messages.len())
     }
 
     pub async fn set_memory_alarm(&self, on: bool) -> Result<()> {
@@ -141,13 +192,16 @@ impl Broker {
         output(control.arg("set_vm_memory_high_watermark").args(limit)).await.map(drop)
     }
 
-    /// All that the broker holds.
+    /// All that the broker has stored.
     pub async fn read(&self) -> Result<Vec<Log>> {
         match self.kind {
             Kind::Kafka => {
-                block_in_place(|| (0..PARTITIONS).map(|n| self.read_partition(n)).collect())
+                block_in_place(|| (0..self.partitions).map(|n| self.read_partition(n)).collect())
             }
-            Kind::Nats => Ok(vec![self.read_stream().await?]),
+            Kind::Nats => {
+                let since_restore = self.read_stream().await?.into_iter().skip(self.restored);
+                Ok(vec![self.before_restore.iter().copied().chain(since_restore).collect()])
+            }
             Kind::RabbitMq => Ok(vec![self.read_queue().await?]),
         }
     }
@@ -212,7 +266,7 @@ impl Broker {
         Ok(config)
     }
 
-    async fn jetstream(&self) -> Result<jetstream::Context> {
+    pub async fn jetstream(&self) -> Result<jetstream::Context> {
         Ok(jetstream::new(async_nats::connect(self.servers.variable(self.variable)).await?))
     }
 

@@ -18,6 +18,9 @@ use crate::database::{ENTRY_COLUMNS, entry_values, on_pool};
 /// The consumer's name, and that of its group or queue.
 pub const NAME: &str = "billing";
 
+/// The type of the events that have no effect.
+pub const VIEWED: &str = "account.viewed";
+
 #[derive(serde::Deserialize)]
 pub struct Charged(Entry);
 
@@ -50,6 +53,6 @@ async fn consume(pool: AnyPool, subscriber: impl Subscriber) -> Result<()> {
                 Ok(())
             })
         });
-        Ok(consumer.run(subscriber, pending::<()>()).await?)
+        Ok(consumer.ignore(VIEWED).run(subscriber, pending::<()>()).await?)
     })
 }

@@ -45,12 +45,14 @@ pub type Log = Vec<Option<Entry>>;
 pub struct Evidence {
     /// The business table.
     pub committed: Vec<Entry>,
-    /// What the broker holds.
+    /// What the broker has stored.
     pub stored: Vec<Log>,
     /// What consumers did, in the order they did it.
     pub effects: Vec<Entry>,
     /// Events that a relay or a consumer gave up on.
     pub dead: usize,
+    /// The rounds in which the topic gained partitions, in order. Each lets an account move once.
+    pub partitions_added: Vec<i64>,
 }
 
 /// How often each guarantee was broken.
@@ -60,13 +62,14 @@ pub struct Violations {
     pub lost: usize,
     /// Messages and effects that match nothing committed.
     pub invented: usize,
-    /// First copies that came after a later one of their account, or in another partition.
+    /// First copies that came after a later one of their account, or moved it to another
+    /// partition when none were added.
     pub out_of_order: usize,
     /// Charged and committed, with no effect.
     pub missing_effects: usize,
     /// Effects beyond an event's first.
     pub double_effects: usize,
-    /// Effects that came after a later one of their account.
+    /// Effects that came after a later one of their account, with no allowed move between them.
     pub effects_out_of_order: usize,
     /// Events that were given up on. Every event here is good.
     pub dead: usize,
@@ -90,6 +93,7 @@ pub fn check(evidence: &Evidence, allowed_duplicates: usize) -> Verdict {
     let mut duplicates = BTreeMap::new();
 
     let mut arrivals = Arrivals::default();
+    let mut first_copies = Vec::new();
     for (place, log) in evidence.stored.iter().enumerate() {
         let mut round = 0;
         for message in log {
@@ -98,20 +102,23 @@ pub fn check(evidence: &Evidence, allowed_duplicates: usize) -> Verdict {
                 continue;
             };
             round = round.max(entry.round);
-            if !arrivals.is_first(entry, place) {
+            if arrivals.is_first(entry, place) {
+                first_copies.push((entry, place));
+            } else {
                 *duplicates.entry(round).or_default() += 1;
             }
         }
     }
     found.lost = committed.len() - arrivals.seen.len();
-    found.out_of_order = arrivals.out_of_order;
+    let moves = Moves::find(first_copies, &evidence.partitions_added);
+    found.out_of_order = arrivals.out_of_order + moves.forbidden;
     found.duplicate_storms = duplicates.values().filter(|&&n| n > allowed_duplicates).count();
 
     let mut effects = Arrivals::default();
     for &entry in &evidence.effects {
         if !entry.charged || !committed.contains(&entry) {
             found.invented += 1;
-        } else if !effects.is_first(entry, 0) {
+        } else if !effects.is_first(entry, moves.before(entry)) {
             found.double_effects += 1;
         }
     }
@@ -125,19 +132,56 @@ pub fn check(evidence: &Evidence, allowed_duplicates: usize) -> Verdict {
 #[derive(Default)]
 struct Arrivals {
     seen: HashSet<Entry>,
-    /// For each account, its log and its highest version so far.
-    latest: HashMap<i64, (usize, i64)>,
+    /// The highest version so far, for each account in each part that has an order of its own.
+    highest: HashMap<(i64, usize), i64>,
     out_of_order: usize,
 }
 
 impl Arrivals {
-    fn is_first(&mut self, entry: Entry, place: usize) -> bool {
+    fn is_first(&mut self, entry: Entry, part: usize) -> bool {
         if !self.seen.insert(entry) {
             return false;
         }
-        let (home, highest) = self.latest.entry(entry.account).or_insert((place, entry.version));
-        self.out_of_order += usize::from(*home != place || entry.version < *highest);
+        let highest = self.highest.entry((entry.account, part)).or_insert(entry.version);
+        self.out_of_order += usize::from(entry.version < *highest);
         *highest = entry.version.max(*highest);
         true
+    }
+}
+
+/// Where accounts went from one partition to another.
+#[derive(Default)]
+struct Moves {
+    /// For each account, the first version after each move that added partitions explain.
+    allowed: HashMap<i64, Vec<i64>>,
+    forbidden: usize,
+}
+
+impl Moves {
+    fn find(mut first_copies: Vec<(Entry, usize)>, partitions_added: &[i64]) -> Self {
+        let mut moves = Self::default();
+        first_copies.sort_by_key(|(entry, _)| (entry.account, entry.version));
+        for account in first_copies.chunk_by(|(a, _), (b, _)| a.account == b.account) {
+            let mut unused = partitions_added.to_vec();
+            for (&(last, from), &(next, to)) in account.iter().zip(&account[1..]) {
+                if from == to {
+                    continue;
+                }
+                match unused.iter().position(|round| (last.round..=next.round).contains(round)) {
+                    Some(cause) => {
+                        unused.remove(cause);
+                        moves.allowed.entry(next.account).or_default().push(next.version);
+                    }
+                    None => moves.forbidden += 1,
+                }
+            }
+        }
+        moves
+    }
+
+    /// How many allowed moves its account had made when it was stored.
+    fn before(&self, entry: Entry) -> usize {
+        let versions = self.allowed.get(&entry.account).into_iter().flatten();
+        versions.filter(|&&version| version <= entry.version).count()
     }
 }

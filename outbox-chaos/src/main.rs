@@ -5,6 +5,7 @@ mod broker;
 mod consumer;
 mod database;
 mod faults;
+mod operator;
 mod processes;
 mod report;
 mod servers;
@@ -32,9 +33,9 @@ use crate::world::Setting;
 struct Options {
     /// The worlds to run, all at once [default: all]
     worlds: Vec<Setting>,
-    /// Faults in each world
-    #[arg(long, default_value_t = 16)]
-    faults: u32,
+    /// Faults in each world [default: each kind once]
+    #[arg(long)]
+    faults: Option<usize>,
     /// The fewest events in each world
     #[arg(long, default_value_t = 0)]
     events: usize,
@@ -56,6 +57,9 @@ struct Options {
     /// The outbox binary [default: the one beside this program]
     #[arg(long, value_name = "FILE")]
     outbox: Option<PathBuf>,
+    /// Another build of this program, to run the consumers [default: this one]
+    #[arg(long, value_name = "FILE")]
+    consumer: Option<PathBuf>,
     #[command(subcommand)]
     role: Option<Role>,
 }
@@ -96,7 +100,9 @@ fn prepare(options: &Options) -> Result<PathBuf> {
     fs::copy(&outbox, directory.path().join("outbox")).with_context(|| {
         format!("cannot copy {}; run scripts/chaos, which builds it", outbox.display())
     })?;
-    fs::copy(this, directory.path().join("outbox-chaos"))?;
+    let consumer = options.consumer.as_ref().unwrap_or(&this);
+    fs::copy(consumer, directory.path().join("outbox-chaos"))
+        .with_context(|| format!("cannot copy {}", consumer.display()))?;
     Ok(directory.keep())
 }
 

@@ -1,5 +1,6 @@
 //! One database and one broker, with their writers, relays and consumers, from start to verdict.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,21 +11,22 @@ use clap::ValueEnum;
 use fastrand::Rng;
 use outbox_chaos::{Evidence, check};
 use tokio::process::Command;
+use tokio::sync::RwLockWriteGuard;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::Options;
 use crate::broker::{Broker, DESTINATION, Kind};
-use crate::database::{Database, Engine};
-use crate::faults::Fault;
+use crate::database::{CONSUMER_ROLE, Database, Engine, RELAY_ROLE};
+use crate::faults::{BLOCKER, Fault};
+use crate::operator::Operator;
 use crate::processes::Pair;
 use crate::report::{Recovery, Report, name};
-use crate::servers::output;
 use crate::waiting::until;
 use crate::writers::{CANARIES, WRITERS, Writers};
 
 /// One for each relay, so that both are at work.
-const LANES: i64 = 2;
+pub const LANES: i64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Setting {
@@ -54,6 +56,8 @@ impl Setting {
 }
 
 pub struct World {
+    setting: Setting,
+    pub operator: Operator,
     pub relays: Pair,
     pub consumers: Pair,
     pub writers: Arc<Writers>,
@@ -61,6 +65,8 @@ pub struct World {
     pub broker: Broker,
     pub rng: Rng,
     pub lost_leader: Option<&'static str>,
+    /// The rounds in which the Kafka topic gained partitions.
+    pub partitions_added: Vec<i64>,
 }
 
 /// Runs a world. `programs` is a directory that has both binaries.
@@ -78,7 +84,7 @@ pub async fn run(
     }
     let mut recoveries = Vec::new();
     // A world that is stuck is still checked, since what it lost tells why.
-    let suffered = world.suffer(setting, options, &mut recoveries).await;
+    let suffered = world.suffer(options, &mut recoveries).await;
     let writers = world.writers.clone();
     let _paused = writers.gate.write().await;
     let drained = world.drain().await;
@@ -104,53 +110,60 @@ impl World {
         std::fs::create_dir(&directory)?;
         let database = Database::start(setting.engine(), &directory).await?;
         let broker = Broker::start(setting.broker(), &directory).await?;
-        let urls =
-            [("OUTBOX_DATABASE", database.service_url()), ("OUTBOX_BROKER", broker.service_url()?)];
-        let command = |program: &str, arguments: &[&str]| {
+        let broker_url = broker.service_url()?;
+        let service = |program: &str, role: &str, arguments: &[&str]| {
             let mut command = Command::new(programs.join(program));
             // The caller's own settings must not point it at other servers.
-            command.env_clear().envs(urls.clone()).current_dir(&directory).args(arguments);
+            command.env_clear().current_dir(&directory).args(arguments);
+            command.env("OUTBOX_DATABASE", database.service_url(role));
+            command.env("OUTBOX_BROKER", &broker_url);
             command
         };
-        let mut configure = command("outbox", &["configure", "--lanes", &LANES.to_string()]);
-        output(configure.env("OUTBOX_DATABASE", database.owner_url())).await?;
-        let relay = command("outbox", &["relay", "--destination", DESTINATION]);
+        let relay = service("outbox", RELAY_ROLE, &["relay", "--destination", DESTINATION]);
+        let consumer = service("outbox-chaos", CONSUMER_ROLE, &["consume"]);
+        let operator = Operator {
+            program: programs.join("outbox"),
+            directory: directory.clone(),
+            database: database.url.subscribe(),
+        };
+        operator.set_lanes(LANES).await?;
         Ok(Self {
+            setting,
+            operator,
             relays: Pair::start(relay, directory.join("relay"))?,
-            consumers: Pair::start(
-                command("outbox-chaos", &["consume"]),
-                directory.join("consumer"),
-            )?,
+            consumers: Pair::start(consumer, directory.join("consumer"))?,
             writers: Arc::new(Writers::new(database.pool.subscribe(), options.charged_percent)),
             database,
             broker,
             rng: Rng::with_seed(seed),
             lost_leader: None,
+            partitions_added: Vec::new(),
         })
     }
 
-    async fn suffer(
-        &mut self,
-        setting: Setting,
-        options: &Options,
-        log: &mut Vec<Recovery>,
-    ) -> Result<()> {
+    /// Tells what a fault met or did.
+    pub fn note(&self, text: impl Display) {
+        eprintln!("{} {}: {text}", name(self.setting), self.writers.round.load(Relaxed));
+    }
+
+    async fn suffer(&mut self, options: &Options, log: &mut Vec<Recovery>) -> Result<()> {
+        let setting = self.setting;
         let chosen = |fault: &&Fault| options.only.is_empty() || options.only.contains(fault);
         let kinds: Vec<_> =
             Fault::value_variants().iter().filter(chosen).filter(|it| it.suits(setting)).collect();
         // Dealt like cards, so that every kind has its turn before any has another.
         let mut deck = Vec::new();
-        for round in 0..options.faults {
+        for round in 0..options.faults.unwrap_or(kinds.len().max(1)) {
             if deck.is_empty() {
                 deck.clone_from(&kinds);
                 self.rng.shuffle(&mut deck);
             }
             let fault = *deck.pop().context("none of the chosen faults suits this world")?;
-            self.writers.round.store(round.into(), Relaxed);
+            self.writers.round.store(round.try_into()?, Relaxed);
             let recovery = self.survive(fault).await;
             let recovery = recovery.with_context(|| format!("fault {round}, {}", name(fault)))?;
             let events = self.writers.committed.load(Relaxed);
-            eprintln!("{} {round}: {recovery}; {events} events so far", name(setting));
+            self.note(format_args!("{recovery}; {events} events so far"));
             log.push(recovery);
         }
         while self.writers.committed.load(Relaxed) < options.events {
@@ -208,7 +221,14 @@ impl World {
         Ok((relayed - due, consumed - due))
     }
 
-    async fn drain(&self) -> Result<()> {
+    /// Pauses the writers until the guard is dropped, and waits until all they wrote is handled.
+    pub async fn pause_and_drain(&self) -> Result<RwLockWriteGuard<'_, ()>> {
+        let paused = self.writers.gate.write().await;
+        self.drain().await?;
+        Ok(paused)
+    }
+
+    pub async fn drain(&self) -> Result<()> {
         let left = format!(
             "{} + greatest(0, (SELECT count(*) FROM ledger WHERE charged = 1) - (SELECT count(*) FROM effects))",
             unsettled("true")
@@ -218,13 +238,17 @@ impl World {
     }
 
     async fn evidence(&self) -> Result<Evidence> {
-        let dead = "SELECT (SELECT count(*) FROM outbox_events WHERE state IN ('dead', 'discarded')) \
-            + (SELECT count(*) FROM inbox_parked)";
+        let dead = format!(
+            "SELECT (SELECT count(*) FROM outbox_events \
+                WHERE state IN ('dead', 'discarded') AND event_type <> '{BLOCKER}') \
+            + (SELECT count(*) FROM inbox_parked)"
+        );
         Ok(Evidence {
             committed: self.database.entries("ledger").await?,
             stored: self.broker.read().await?,
             effects: self.database.entries("effects ORDER BY position").await?,
-            dead: self.database.number(dead).await?.try_into()?,
+            dead: self.database.number(&dead).await?.try_into()?,
+            partitions_added: self.partitions_added.clone(),
         })
     }
 }
@@ -232,6 +256,7 @@ impl World {
 fn unsettled(condition: &str) -> String {
     format!(
         "SELECT (SELECT count(*) FROM outbox WHERE {condition}) \
-         + (SELECT count(*) FROM outbox_held WHERE {condition})"
+         + (SELECT count(*) FROM outbox_held WHERE {condition}) \
+         + (SELECT count(*) FROM outbox_scheduled WHERE {condition})"
     )
 }

@@ -10,7 +10,8 @@ fn entry(version: i64) -> Entry {
 fn found(spoil: impl FnOnce(&mut Evidence)) -> Violations {
     let all = [1, 2, 3].map(entry).to_vec();
     let stored = vec![all.iter().copied().map(Some).collect()];
-    let mut evidence = Evidence { committed: all.clone(), stored, effects: all, dead: 0 };
+    let mut evidence =
+        Evidence { committed: all.clone(), stored, effects: all, ..Evidence::default() };
     spoil(&mut evidence);
     check(&evidence, WINDOW).violations
 }
@@ -68,6 +69,54 @@ fn disorder_within_a_partition_across_partitions_or_of_effects_is_caught() {
     assert_eq!(strayed, disorder);
     assert_eq!(
         found(|run| run.effects.swap(0, 1)),
+        Violations { effects_out_of_order: 1, ..none() }
+    );
+}
+
+/// Events 1 to 4 are stored in these partitions and handled in this order. Partitions were added
+/// in these rounds, and each event has a round of its own.
+fn found_after_adding(rounds: &[i64], stored: [&[i64]; 2], effects: [i64; 4]) -> Violations {
+    found(|run| {
+        run.committed.push(entry(4));
+        run.stored = stored.map(|log| log.iter().map(|&it| Some(entry(it))).collect()).into();
+        run.effects = effects.map(entry).into();
+        run.partitions_added = rounds.into();
+    })
+}
+
+#[test]
+fn an_account_may_move_once_each_time_that_partitions_are_added() {
+    let in_order = [1, 2, 3, 4];
+    assert_eq!(found_after_adding(&[2], [&[1, 2], &[3, 4]], in_order), none());
+    assert_eq!(found_after_adding(&[2], [&[3, 4], &[1, 2]], in_order), none());
+    assert_eq!(found_after_adding(&[2, 4], [&[1, 4], &[2, 3]], in_order), none());
+    // An event that was in flight is sent again, to the new partition.
+    assert_eq!(found_after_adding(&[2], [&[1, 2], &[2, 3, 4]], in_order), none());
+}
+
+#[test]
+fn a_move_back_or_at_another_time_is_caught() {
+    let (in_order, disorder) = ([1, 2, 3, 4], Violations { out_of_order: 1, ..none() });
+    assert_eq!(found_after_adding(&[2], [&[1, 3, 4], &[2]], in_order), disorder);
+    assert_eq!(found_after_adding(&[1], [&[1, 2], &[3, 4]], in_order), disorder);
+    assert_eq!(found_after_adding(&[4], [&[1, 2], &[3, 4]], in_order), disorder);
+}
+
+#[test]
+fn order_must_hold_on_each_side_of_a_move_but_not_across_it() {
+    let moved: [&[i64]; 2] = [&[1, 2], &[3, 4]];
+    assert_eq!(found_after_adding(&[2], moved, [3, 1, 4, 2]), none());
+    assert_eq!(
+        found_after_adding(&[2], moved, [2, 1, 4, 3]),
+        Violations { effects_out_of_order: 2, ..none() }
+    );
+    assert_eq!(
+        found_after_adding(&[2], [&[2, 1], &[4, 3]], [1, 2, 3, 4]),
+        Violations { out_of_order: 2, ..none() }
+    );
+    // This account stayed where it was.
+    assert_eq!(
+        found_after_adding(&[2], [&[1, 2, 3, 4], &[]], [1, 3, 2, 4]),
         Violations { effects_out_of_order: 1, ..none() }
     );
 }

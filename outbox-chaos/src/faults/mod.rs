@@ -1,5 +1,11 @@
 //! Each fault, and what it does to a world.
 
+mod blocking;
+mod kafka;
+mod sequence;
+mod stream;
+mod tables;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -7,30 +13,63 @@ use clap::ValueEnum;
 use outbox_testkit::{Outage, Proxy};
 use tokio::time::{Instant, sleep};
 
+pub use self::blocking::BLOCKER;
 use crate::broker::Kind;
 use crate::database::Engine;
 use crate::world::{Setting, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Fault {
+    /// A relay is killed
     KillRelay,
+    /// A relay stops until the other has taken over
     FreezeRelay,
+    /// A consumer is killed
     KillConsumer,
+    /// A consumer stops until the other has taken over
     FreezeConsumer,
+    /// The database is killed, and restarts
     CrashDatabase,
+    /// Every node of the broker is killed, and restarts
     CrashBroker,
+    /// Kafka: a partition's leader is killed
     KillKafkaLeader,
+    /// Connections to the database close, and new ones fail
     CutDatabase,
+    /// Connections to the broker close, and new ones fail
     CutBroker,
+    /// Traffic with the database is delayed
     SlowDatabase,
+    /// Traffic with the broker is delayed
     SlowBroker,
+    /// Connections to the database stay open, and nothing crosses them
     SilenceDatabase,
+    /// Connections to the broker stay open, and nothing crosses them
     SilenceBroker,
+    /// RabbitMQ: publishers are blocked
     MemoryAlarm,
+    /// Postgres: a synchronous standby takes over
     Failover,
+    /// The database refuses writes
     ReadOnly,
+    /// Postgres: the database moves to a new cluster
     DumpAndRestore,
+    /// Relays may not settle, and consumers may not write markers
     RevokeGrant,
+    /// Kafka: one batch in four gets an error, before or after it is stored
+    RefuseBatches,
+    /// Kafka: new producers' first batches get NOT_LEADER
+    RefuseFirstBatches,
+    /// Kafka: the topic gains partitions
+    AddPartitions,
+    /// NATS: the stream is restored from a backup, and refills past the consumers' position
+    RestoreStream,
+    /// The outbox's and the inbox's tables are rewritten during a backlog
+    RewriteTables,
+    /// History is locked, and relays must stay within their pools
+    LockHistory,
+    /// The id sequence is set back while events wait, and cured if relays ask for that
+    SetSequenceBack,
 }
 
 use Fault::*;
@@ -41,7 +80,10 @@ pub const BAR: Duration = Duration::from_secs(30);
 impl Fault {
     pub fn suits(self, setting: Setting) -> bool {
         match self {
-            KillKafkaLeader => setting.broker() == Kind::Kafka,
+            KillKafkaLeader | RefuseBatches | RefuseFirstBatches | AddPartitions => {
+                setting.broker() == Kind::Kafka
+            }
+            RestoreStream => setting.broker() == Kind::Nats,
             MemoryAlarm => setting.broker() == Kind::RabbitMq,
             Failover | DumpAndRestore => setting.engine() == Engine::Postgres,
             _ => true,
@@ -121,6 +163,13 @@ impl World {
                 sleep(spell * 2).await;
                 database.grant().await?;
             }
+            RefuseBatches => self.refuse_batches(spell).await?,
+            RefuseFirstBatches => self.refuse_first_batches(spell / 2).await?,
+            AddPartitions => self.add_partitions().await?,
+            RestoreStream => self.restore_stream().await?,
+            RewriteTables => self.rewrite_tables().await?,
+            LockHistory => self.lock_history(spell).await?,
+            SetSequenceBack => self.set_sequence_back(spell).await?,
         }
         Ok(if matches!(fault, SilenceDatabase | SilenceBroker) { struck } else { Instant::now() })
     }
