@@ -1,4 +1,4 @@
-#[path = "../../outbox-sql/src/store/decode.rs"]
+#[path = "../../outbox-sql/src/relay/decode.rs"]
 mod decode;
 #[path = "../../outbox-sql/src/dialect.rs"]
 pub mod dialect;
@@ -8,7 +8,7 @@ pub mod driver;
 pub mod error;
 #[path = "../../outbox-sql/src/inbox/name.rs"]
 mod name;
-#[path = "../../outbox-sql/src/tables.rs"]
+#[path = "../../outbox-sql/src/database/names.rs"]
 mod tables;
 
 use outbox_core::inbox::Aggregate;
@@ -36,7 +36,7 @@ pub const ROW: Parser = Parser {
             let mut row = vec![Value::Null; decode::EVENT_WIDTH];
             row[2..6].clone_from_slice(&[id, "order", "42", "paid"].map(text));
             row[13..16].clone_from_slice(&[Value::Int(0), text(headers), text(payload)]);
-            decode::decode(Row(row), false)
+            decode::decode(Row { values: row, ..Row::default() }, false)
         };
         let fetched = decode(id, headers, payload);
         if let Some(event) = accepted(fetched.defect.map_or(Ok(fetched.envelope), Err)) {

@@ -62,7 +62,7 @@ pub(crate) async fn run(
         let rows = connection.batch(&claim).await?.pop().unwrap_or_default();
         let mut ids = Vec::with_capacity(BATCH);
         for row in &rows {
-            if let [Value::Int(id), Value::Bytes(body), ..] = &row.0[..] {
+            if let [Value::Int(id), Value::Bytes(body), ..] = &row.values[..] {
                 sink.note(body);
                 ids.push(id.to_string());
             }

@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Envelope, EventId, InvalidEvent, Timestamp};
+use crate::{Envelope, EventId, InvalidEvent};
 
 /// A row's position in the outbox. Ids are taken at insert, so a lower one may commit later.
 pub type RowId = i64;
@@ -28,10 +28,10 @@ pub trait Store: Send + Sync {
     /// A lane is free if it has no owner, if its lease has lapsed, or if this relay owns it but no
     /// longer lists it. One that it lists is never given to it again. Each lease has a fence that
     /// the lane never had before, and stays good, even once lapsed, until the lane changes hands.
-    fn claim(
+    fn lease_lanes(
         &self,
-        claim: &Claim,
-    ) -> impl Future<Output = Result<Claimed<Self::Lease>, StoreError>> + Send;
+        request: &LeaseRequest,
+    ) -> impl Future<Output = Result<LeaseGrant<Self::Lease>, StoreError>> + Send;
 
     /// Writes, if the step [has anything to write](Step::writes), and then fetches.
     ///
@@ -50,29 +50,18 @@ pub trait Store: Send + Sync {
     /// Withdraws a relay from the sharing of lanes, and frees any it still owns.
     fn leave(&self, relay: &str) -> impl Future<Output = Result<(), StoreError>> + Send;
 
-    /// Removes a little expired history, and returns how long to rest before the next call.
+    /// Removes a little expired history, and returns how long to rest before the next call. The
+    /// store remembers how far it has got.
     ///
     /// One relay at a time calls it, beside its lanes. It never removes an unsettled event.
-    fn tidy(&self, sweep: &mut Sweep) -> impl Future<Output = Result<Duration, StoreError>> + Send {
-        let _ = sweep;
+    fn purge_history(&self) -> impl Future<Output = Result<Duration, StoreError>> + Send {
         async { Ok(Duration::from_secs(3600)) }
     }
 }
 
-/// How far [`Store::tidy`] has got. A relay starts from the default and only hands it back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sweep {
-    /// The part of history that it is in.
-    pub part: u32,
-    /// Where in that part it goes on.
-    pub position: i64,
-    /// When the last sweep ended, by the store's clock, unless another has begun.
-    pub finished_at: Option<Timestamp>,
-}
-
 /// A relay's heartbeat and request for lanes.
 #[derive(Clone, Debug)]
-pub struct Claim {
+pub struct LeaseRequest {
     /// Names the relay. No two running relays share a name.
     pub relay: String,
     /// How long the heartbeat and each lease last, by the database's clock.
@@ -81,9 +70,9 @@ pub struct Claim {
     pub working: Vec<u32>,
 }
 
-/// The answer to a [`Claim`].
+/// The answer to a [`LeaseRequest`].
 #[derive(Debug)]
-pub struct Claimed<L> {
+pub struct LeaseGrant<L> {
     /// The lanes it has just been given.
     pub acquired: Vec<Acquired<L>>,
     /// How many lanes it should work on. It releases any beyond that.

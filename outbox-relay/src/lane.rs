@@ -40,14 +40,14 @@ pub(crate) struct Ended {
 pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
     shared: Arc<Shared<S, B>>,
     acquired: Acquired<S::Lease>,
-    claimed_at: Instant,
+    asked_at: Instant,
     before: Ended,
     mut signals: Signals,
 ) -> Ended {
     let Acquired { lease, source, awaited, .. } = acquired;
     let config = shared.config.clone();
-    let mut lane = Lane::new(config, source, awaited, fastrand::u64(..), claimed_at.into_std())
-        .owing(before.unsettled);
+    let mut lane = Lane::new(config, source, awaited, fastrand::u64(..), asked_at.into_std())
+        .with_unsettled(before.unsettled);
     lane.rely_on_nudges(*signals.nudges.borrow());
     let mut lease = Some(lease);
     // A step is a task of its own, so that decoding a batch does not hold up acknowledgements.

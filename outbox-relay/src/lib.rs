@@ -21,11 +21,11 @@ mod health;
 mod lane;
 mod metrics;
 mod notices;
+mod purge;
 mod relay;
 mod repeats;
 mod shared;
 mod supervisor;
-mod tidy;
 #[cfg(feature = "otel")]
 mod trace;
 mod wire;

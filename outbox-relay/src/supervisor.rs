@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outbox_core::StoreError::Misconfigured;
-use outbox_core::store::{Acquired, Claim, StepError};
+use outbox_core::store::{Acquired, LeaseRequest, StepError};
 use outbox_core::{Broker, Store};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{oneshot, watch};
@@ -17,7 +17,7 @@ use tracing::{Instrument, debug, error, info, info_span, warn};
 use crate::lane::{self, Ended, Signals};
 use crate::repeats::Repeats;
 use crate::shared::Shared;
-use crate::{Health, Nudger, deadline, tidy};
+use crate::{Health, Nudger, deadline, purge};
 
 /// How often a relay reports in. It is also how long a released lane can lie unclaimed.
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -45,7 +45,7 @@ pub(crate) struct Supervisor<S, B> {
     ended: BTreeMap<u32, Ended>,
     /// The store has passed its check, and no step has failed as misconfigured since.
     is_checked: bool,
-    tidying: Option<AbortOnDropHandle<()>>,
+    purging: Option<AbortOnDropHandle<()>>,
     broker: Link,
     database: Link,
     /// The store counts this relay when it shares out the lanes.
@@ -68,7 +68,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             lanes: BTreeMap::new(),
             ended: BTreeMap::new(),
             is_checked,
-            tidying: None,
+            purging: None,
             joined: false,
         }
     }
@@ -86,7 +86,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             deadline = stop => deadline.unwrap_or_else(|_| Instant::now()),
             never = turning => never,
         };
-        self.tidying = None;
+        self.purging = None;
         self.lanes.values().for_each(|lane| lane.stop(deadline));
         let mut clean = true;
         while let Some((_, lane)) = self.lanes.pop_first() {
@@ -102,7 +102,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         self.reap().await;
         self.shared.repeats.summarise();
         if self.broker.note(answer, &self.shared.repeats).is_some() {
-            self.claim().await;
+            self.lease_lanes().await;
         } else {
             // Another relay may be able to reach the broker.
             self.lanes.values().for_each(|lane| lane.stop(Instant::now()));
@@ -111,9 +111,9 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             }
         }
         // Every outbox has a lane 0, and it has one owner.
-        self.tidying = self.lanes.contains_key(&0).then(|| {
-            let start = || AbortOnDropHandle::new(tokio::spawn(tidy::run(self.shared.clone())));
-            self.tidying.take().unwrap_or_else(start)
+        self.purging = self.lanes.contains_key(&0).then(|| {
+            let start = || AbortOnDropHandle::new(tokio::spawn(purge::run(self.shared.clone())));
+            self.purging.take().unwrap_or_else(start)
         });
         self.shared.metrics.lanes.set(self.lanes.len() as i64);
         // A lane steps at least to renew its lease, however long that is.
@@ -139,10 +139,10 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         }
     }
 
-    async fn claim(&mut self) {
+    async fn lease_lanes(&mut self) {
         let Shared { store, config, name, repeats, .. } = &*self.shared;
         let working = self.lanes.keys().copied().collect();
-        let claim = Claim { relay: name.clone(), ttl: config.lease, working };
+        let request = LeaseRequest { relay: name.clone(), ttl: config.lease, working };
         let attempt = async {
             // Taking a lane that cannot be worked would only send its events again each time.
             if !self.is_checked {
@@ -152,18 +152,21 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             // The lease runs from no earlier than this, however long the answer takes.
             let asked_at = Instant::now();
             self.joined = true;
-            Ok((asked_at, deadline::store(deadline::LEASE_CALL, store.claim(&claim)).await?))
+            Ok((
+                asked_at,
+                deadline::store(deadline::LEASE_CALL, store.lease_lanes(&request)).await?,
+            ))
         };
         let answer = attempt.await;
         if let Err(error @ Misconfigured(_)) = &answer {
             self.health.note_failure(error);
         }
-        let Some((asked_at, claimed)) = self.database.note(answer, repeats) else { return };
-        for acquired in claimed.acquired {
+        let Some((asked_at, grant)) = self.database.note(answer, repeats) else { return };
+        for acquired in grant.acquired {
             self.start(acquired, asked_at);
         }
         let staying = self.lanes.values().filter(|lane| lane.stop_by.borrow().is_none());
-        staying.skip(claimed.share).for_each(|lane| lane.stop(Instant::now() + HANDOVER));
+        staying.skip(grant.share).for_each(|lane| lane.stop(Instant::now() + HANDOVER));
     }
 
     fn start(&mut self, acquired: Acquired<S::Lease>, asked_at: Instant) {

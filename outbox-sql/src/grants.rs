@@ -1,6 +1,6 @@
 //! The least that each role must be granted.
 
-use crate::tables::TableName;
+use crate::database::names::TableName;
 use crate::{Dialect, Error, Outbox};
 
 /// Privileges, and the suffixes of the tables they are on.

@@ -2,10 +2,11 @@ use std::sync::Arc;
 
 use outbox_core::{EventId, IntoMessage};
 
+use crate::database::Database;
+use crate::database::names::TableName;
 use crate::driver::{Executor, IntoPool, Transaction};
 use crate::enqueue::{self, Sealed};
 use crate::migrate::OUTBOX_SCHEMA;
-use crate::tables::TableName;
 use crate::{Dialect, Error, SqlStore};
 
 /// Names a set of outbox tables. Writers enqueue through it, and a relay makes its store from it.
@@ -85,7 +86,7 @@ impl Outbox {
     /// The store for a relay or an operator, on a driver's pool. A relay uses up to two
     /// connections for each lane it owns, and two more.
     pub fn store<Driver>(&self, pool: impl IntoPool<Driver>) -> SqlStore {
-        SqlStore::new(&self.name, pool.into_pool().into())
+        SqlStore::new(Database::new(&self.name, pool.into_pool().into()))
     }
 
     /// The SQL that takes this outbox from schema version `from` to the current one, for teams

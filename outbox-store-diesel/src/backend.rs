@@ -1,5 +1,8 @@
 //! What differs between diesel's backends: binding values, and reading them.
 
+use std::cell::RefCell;
+use std::sync::Arc;
+
 use diesel::backend::Backend;
 use diesel::deserialize::{self, QueryableByName};
 use diesel::query_builder::{BoxedSqlQuery, SqlQuery};
@@ -38,8 +41,22 @@ impl<DB: Database> QueryableByName<DB> for AnyRow {
             let field = diesel::row::Row::get(row, column).ok_or("a row ended early")?;
             field.value().map_or(Ok(Value::Null), DB::value)
         });
-        Ok(Self(Row(values.collect::<deserialize::Result<_>>()?)))
+        Ok(Self(Row { names: names(row), values: values.collect::<deserialize::Result<_>>()? }))
     }
+}
+
+/// diesel builds each row by itself, so this is how the rows of one result share their names.
+fn names<'a, DB: Backend>(row: &impl NamedRow<'a, DB>) -> Arc<[String]> {
+    thread_local!(static LAST: RefCell<Arc<[String]>> = RefCell::default());
+    let fields = || (0..row.field_count()).filter_map(|column| diesel::row::Row::get(row, column));
+    LAST.with_borrow_mut(|last| {
+        let is_same = last.len() == row.field_count()
+            && fields().zip(last.iter()).all(|(field, name)| field.field_name() == Some(name));
+        if !is_same {
+            *last = fields().map(|field| field.field_name().unwrap_or_default().into()).collect();
+        }
+        last.clone()
+    })
 }
 
 /// Reads the same for each backend, but its trait bounds would fill a page.

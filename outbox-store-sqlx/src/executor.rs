@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::DerefMut;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
@@ -45,7 +46,11 @@ impl<DB: Backend, C: DerefMut<Target = DB::Connection>> Runner<DB, C> {
         let (mut results, mut rows, mut matched) = (Vec::new(), Vec::new(), 0);
         while let Some(item) = stream.try_next().await.map_err(classify::<DB>)? {
             match item {
-                Either::Right(row) => rows.push(Row(DB::values(&row).map_err(other)?)),
+                Either::Right(row) => {
+                    let names =
+                        rows.first().map_or_else(|| names(&row), |it: &Row| it.names.clone());
+                    rows.push(Row { names, values: DB::values(&row).map_err(other)? });
+                }
                 Either::Left(result) => {
                     matched += DB::rows_matched(&result);
                     results.push(std::mem::take(&mut rows));
@@ -54,6 +59,10 @@ impl<DB: Backend, C: DerefMut<Target = DB::Connection>> Runner<DB, C> {
         }
         Ok((results, matched))
     }
+}
+
+fn names(row: &impl sqlx::Row) -> Arc<[String]> {
+    row.columns().iter().map(|column| sqlx::Column::name(column).to_owned()).collect()
 }
 
 #[async_trait]

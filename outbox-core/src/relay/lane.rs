@@ -50,7 +50,7 @@ pub struct Lane {
     /// The last fetch left events behind.
     backlog: bool,
     /// An earlier lease left events to settle.
-    owes: bool,
+    has_leftovers: bool,
     settle_at: Option<Instant>,
     probe_at: Option<Instant>,
     /// The aggregates whose publishes failed before the probe under way began.
@@ -60,23 +60,23 @@ pub struct Lane {
 }
 
 impl Lane {
-    /// Starts on a lease that was asked for at `claimed_at`. `source` and `awaited` come with the
+    /// Starts on a lease that was asked for at `asked_at`. `source` and `awaited` come with the
     /// lease, and `seed` drives all jitter.
     pub fn new(
         config: Arc<Config>,
         source: Arc<str>,
         awaited: Vec<String>,
         seed: u64,
-        claimed_at: Instant,
+        asked_at: Instant,
     ) -> Self {
         Self {
             publisher: Publisher::new(config.clone(), source, awaited, seed),
-            pace: Pace::new(claimed_at, config.idle_poll),
-            lease_ends: claimed_at + config.lease,
+            pace: Pace::new(asked_at, config.idle_poll),
+            lease_ends: asked_at + config.lease,
             config,
             stepping: None,
             backlog: true,
-            owes: false,
+            has_leftovers: false,
             settle_at: None,
             probe_at: None,
             probing: None,
@@ -88,8 +88,8 @@ impl Lane {
     /// Takes over what this relay's last lease of the lane [left unsettled](Self::unsettled). The
     /// first step settles it, so a store that cannot settle, as when its disk is full, does not have
     /// the same events sent again and again.
-    pub fn owing(mut self, unsettled: Vec<RowKey>) -> Self {
-        self.owes = !unsettled.is_empty();
+    pub fn with_unsettled(mut self, unsettled: Vec<RowKey>) -> Self {
+        self.has_leftovers = !unsettled.is_empty();
         self.publisher.acked = unsettled;
         self
     }
@@ -260,7 +260,7 @@ impl Lane {
         // A lapsed lease is renewed without a fetch. If fetches outlast the lease, it would lapse
         // again during each one, and nothing would ever be sent. Nor does a fetch go with what an
         // earlier lease left: after a failover those ids may be other events', and it might skip them.
-        if !std::mem::take(&mut self.owes) && now < self.lease_ends {
+        if !std::mem::take(&mut self.has_leftovers) && now < self.lease_ends {
             step.room = self.room();
         }
         // Acknowledged events count until they are settled: a crash would send them again.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use outbox_core::store::{Batch, Claim, Claimed, Step, StepError};
+use outbox_core::store::{Batch, LeaseGrant, LeaseRequest, Step, StepError};
 use outbox_core::{Store, StoreError};
 use outbox_relay::Relay;
 use outbox_testkit::{MemoryLease, MemoryStore};
@@ -20,8 +20,11 @@ impl Store for Full {
         self.0.check().await
     }
 
-    async fn claim(&self, claim: &Claim) -> Result<Claimed<MemoryLease>, StoreError> {
-        self.0.claim(claim).await
+    async fn lease_lanes(
+        &self,
+        request: &LeaseRequest,
+    ) -> Result<LeaseGrant<MemoryLease>, StoreError> {
+        self.0.lease_lanes(request).await
     }
 
     async fn step(&self, lease: &mut MemoryLease, step: Step) -> Result<Batch, StepError> {

@@ -1,5 +1,6 @@
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use crate::Dialect;
 
@@ -81,14 +82,19 @@ pub enum Value {
     Bytes(Vec<u8>),
 }
 
-/// A row's values, in the order in which they were selected.
+/// A row, with its columns in the order in which they were selected.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Row(pub Vec<Value>);
+pub struct Row {
+    /// The columns' names. All rows of one result can share them.
+    pub names: Arc<[String]>,
+    /// The columns' values.
+    pub values: Vec<Value>,
+}
 
 impl Row {
     /// The integer in this column, if that is what it holds.
     pub fn int(&self, column: usize) -> Option<i64> {
-        match self.0.get(column)? {
+        match self.values.get(column)? {
             Value::Int(value) => Some(*value),
             Value::Null | Value::Bytes(_) => None,
         }
@@ -96,7 +102,7 @@ impl Row {
 
     /// The text in this column, with anything that is not UTF-8 replaced.
     pub fn text(&self, column: usize) -> Option<String> {
-        match self.0.get(column)? {
+        match self.values.get(column)? {
             Value::Null => None,
             Value::Int(value) => Some(value.to_string()),
             Value::Bytes(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),

@@ -4,9 +4,9 @@ use outbox_core::{Payload, Schedule};
 
 use super::Sealed;
 use crate::Dialect;
+use crate::database::names::TableName;
 use crate::dialect::span_micros;
 use crate::driver::{Param, Statement};
-use crate::tables::TableName;
 
 /// MySQL stores a time by way of the session's zone, in which an hour of each year may come twice.
 /// The first comment is MariaDB's way to set a zone for one statement, and the second MySQL's.
@@ -32,15 +32,9 @@ type Column = (&'static str, fn(&Sealed) -> Value<'_>);
 
 const COLUMNS: &[Column] = &[
     ("event_id", |event| Value::Text(Some(&event.envelope.id))),
-    ("aggregate_type", |event| {
-        Value::Text(Some(&event.envelope.aggregate_type))
-    }),
-    ("aggregate_id", |event| {
-        Value::Text(Some(&event.envelope.aggregate_id))
-    }),
-    ("event_type", |event| {
-        Value::Text(Some(&event.envelope.event_type))
-    }),
+    ("aggregate_type", |event| Value::Text(Some(&event.envelope.aggregate_type))),
+    ("aggregate_id", |event| Value::Text(Some(&event.envelope.aggregate_id))),
+    ("event_type", |event| Value::Text(Some(&event.envelope.event_type))),
     ("payload", |event| match &event.envelope.payload {
         Payload::Json(json) => Value::Json(Some(json)),
         _ => Value::Json(None),
@@ -49,28 +43,14 @@ const COLUMNS: &[Column] = &[
         Payload::Bytes(bytes) => Value::Bytes(Some(bytes)),
         _ => Value::Bytes(None),
     }),
-    ("content_type", |event| {
-        Value::Text(event.envelope.content_type.as_deref())
-    }),
-    ("schema_version", |event| {
-        Value::Int(event.envelope.schema_version.map(i64::from))
-    }),
-    ("aggregate_version", |event| {
-        Value::Int(event.envelope.aggregate_version)
-    }),
-    ("correlation_id", |event| {
-        Value::Text(event.envelope.correlation_id.as_deref())
-    }),
-    ("causation_id", |event| {
-        Value::Text(event.envelope.causation_id.as_deref())
-    }),
+    ("content_type", |event| Value::Text(event.envelope.content_type.as_deref())),
+    ("schema_version", |event| Value::Int(event.envelope.schema_version.map(i64::from))),
+    ("aggregate_version", |event| Value::Int(event.envelope.aggregate_version)),
+    ("correlation_id", |event| Value::Text(event.envelope.correlation_id.as_deref())),
+    ("causation_id", |event| Value::Text(event.envelope.causation_id.as_deref())),
     ("headers", |event| Value::Json(event.headers.as_deref())),
-    ("destination", |event| {
-        Value::Text(event.envelope.destination.as_deref())
-    }),
-    ("message_key", |event| {
-        Value::Text(event.envelope.key.as_deref())
-    }),
+    ("destination", |event| Value::Text(event.envelope.destination.as_deref())),
+    ("message_key", |event| Value::Text(event.envelope.key.as_deref())),
     ("deliver_at", |event| Value::Time(event.schedule)),
 ];
 
@@ -85,11 +65,8 @@ pub(super) fn statement<'a>(
 
     let schedules = events.iter().any(|event| event.schedule.is_some());
     let mut sql = String::with_capacity(512);
-    sql += if dialect == Dialect::MySql && schedules {
-        MYSQL_INSERT_IN_UTC
-    } else {
-        "INSERT INTO "
-    };
+    sql +=
+        if dialect == Dialect::MySql && schedules { MYSQL_INSERT_IN_UTC } else { "INSERT INTO " };
     sql += &name.table(dialect, "");
     for (index, (column, _)) in columns.iter().enumerate() {
         sql.extend([if index == 0 { " (" } else { ", " }, column]);
@@ -109,10 +86,7 @@ pub(super) fn statement<'a>(
 /// At least as many bytes as the event adds to a statement.
 pub(super) fn size(event: &Sealed) -> usize {
     let length = |(_, value): &Column| value(event).bytes().map_or(0, <[u8]>::len);
-    COLUMNS
-        .iter()
-        .map(|column| length(column) + BYTES_AROUND_A_VALUE)
-        .sum()
+    COLUMNS.iter().map(|column| length(column) + BYTES_AROUND_A_VALUE).sum()
 }
 
 impl<'a> Value<'a> {

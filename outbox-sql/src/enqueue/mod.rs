@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use outbox_core::{Envelope, EventId, IntoMessage, Schedule};
 use uuid::Uuid;
 
+use crate::database::names::TableName;
 use crate::driver::{DbError, DbErrorKind, Executor};
-use crate::tables::TableName;
 use crate::{Dialect, Error};
 
 /// These keep a statement within every database's limits on parameters and packet size.
@@ -28,22 +28,14 @@ pub(crate) struct Sealed {
 impl Sealed {
     pub fn new(event: impl IntoMessage) -> Result<Self, Error> {
         // Time-ordered ids keep the inserts into a consumer's marker index close together.
-        let (envelope, schedule) = event
-            .into_message()?
-            .seal(|| Uuid::now_v7().to_string().into())?;
+        let (envelope, schedule) =
+            event.into_message()?.seal(|| Uuid::now_v7().to_string().into())?;
         let headers = (!envelope.headers.is_empty()).then(|| {
-            let headers: BTreeMap<_, _> = envelope
-                .headers
-                .iter()
-                .map(|(name, value)| (name, value))
-                .collect();
+            let headers: BTreeMap<_, _> =
+                envelope.headers.iter().map(|(name, value)| (name, value)).collect();
             serde_json::to_string(&headers).expect("a map of strings is always JSON")
         });
-        Ok(Self {
-            envelope,
-            schedule,
-            headers,
-        })
+        Ok(Self { envelope, schedule, headers })
     }
 
     pub fn all(events: impl IntoIterator<Item: IntoMessage>) -> Result<Vec<Self>, Error> {
@@ -85,9 +77,7 @@ pub(crate) async fn write_unchecked(
         most_bytes = most_bytes.min(mysql_limits::check(executor, events).await?);
     }
     for chunk in chunks(events, insert::size, most_bytes) {
-        let inserted = executor
-            .execute(&insert::statement(dialect, name, chunk))
-            .await?;
+        let inserted = executor.execute(&insert::statement(dialect, name, chunk)).await?;
         if inserted != chunk.len() as u64 {
             let why = format!(
                 "it stored {inserted} of {} events; roll back, and remove the trigger or rule on \

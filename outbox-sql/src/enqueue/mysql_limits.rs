@@ -36,10 +36,7 @@ pub(super) async fn check(executor: &mut dyn Executor, events: &[Sealed]) -> Res
         return Ok(SAFE_BYTES);
     }
 
-    let ask = format!(
-        "SELECT {}, @@max_allowed_packet LIMIT 1",
-        Dialect::MySql.now()
-    );
+    let ask = format!("SELECT {}, @@max_allowed_packet LIMIT 1", Dialect::MySql.now());
     let rows = executor.query(&Statement::plain(&ask)).await?;
     let Some((now, packet)) = rows.first().and_then(|row| row.int(0).zip(row.int(1))) else {
         return Err(DbError::new(DbErrorKind::Other, "it did not tell its limits").into());

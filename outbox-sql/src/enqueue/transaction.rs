@@ -26,11 +26,7 @@ impl dyn Executor + '_ {
             Err(error) if error.kind() == DbErrorKind::Other => true,
             Err(error) => return Err(error),
         };
-        let is_open = if dialect == Dialect::Sqlite {
-            refused
-        } else {
-            !refused
-        };
+        let is_open = if dialect == Dialect::Sqlite { refused } else { !refused };
         if is_open {
             return Ok(());
         }

@@ -9,9 +9,9 @@ use super::hold::Hold;
 use super::listing::{Listed, ParkedFilter, ParkedMessage, ParkedState, ParkedType, state_sql};
 use super::scope::{Marker, Scope};
 use crate::Error;
+use crate::database::names::TableName;
+use crate::database::session::{Session, read, scalar};
 use crate::driver::{IntoPool, Pool};
-use crate::session::{Session, read, scalar};
-use crate::tables::TableName;
 
 /// The most that one listing returns.
 const PAGE: usize = 1_000;

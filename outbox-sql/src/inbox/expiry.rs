@@ -9,9 +9,9 @@ use outbox_core::Timestamp;
 
 use super::name::Name;
 use super::scope::{Scope, query};
+use crate::database::session::{Session, scalar};
 use crate::dialect::span_micros;
 use crate::driver::Pool;
-use crate::session::{Session, scalar};
 use crate::{Dialect, Error};
 
 /// Few enough that a batch never holds its locks for long.

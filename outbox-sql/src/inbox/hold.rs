@@ -6,9 +6,9 @@ use super::expiry::is_too_old;
 use super::kept::Kept;
 use super::name::Name;
 use super::scope::{Marker, Scope, query};
+use crate::database::session::{Session, read, scalar};
 use crate::dialect::span_micros;
 use crate::driver::{Executor, Param, Pool, Statement};
-use crate::session::{Session, read, scalar};
 use crate::{Dialect, Error};
 
 const LONGEST_REASON: usize = 2_000;

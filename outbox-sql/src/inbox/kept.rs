@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::name::Name;
 use super::scope::Scope;
 use crate::Error;
+use crate::database::session::Session;
 use crate::dialect::span_micros;
 use crate::driver::{Executor, Pool, Statement};
-use crate::session::Session;
 
 /// Each is deleted by a statement of its own, which waits for no other row's lock on MySQL.
 pub(super) const UNHANDLED_BATCH: usize = 100;

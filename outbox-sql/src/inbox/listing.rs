@@ -9,8 +9,8 @@ use super::kept::Kept;
 use super::name::{Name, readable};
 use super::stored::PIECE_OF;
 use crate::Dialect;
+use crate::database::names::TableName;
 use crate::driver::Row;
-use crate::tables::TableName;
 
 /// Picks parked messages. Every field that is set must match, so the default picks all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

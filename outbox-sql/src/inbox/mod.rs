@@ -28,9 +28,9 @@ use self::name::Name;
 use self::scope::{Marker, Scope};
 pub use self::store::{Handling, SqlInbox};
 pub use self::transaction::First;
+use crate::database::names::TableName;
 use crate::driver::{IntoPool, Pool, Transaction};
 use crate::migrate::Schema;
-use crate::tables::TableName;
 use crate::{Dialect, Error, Migrated};
 
 const INBOX_SCHEMA: Schema = Schema {

@@ -7,8 +7,8 @@ use outbox_core::Timestamp;
 use outbox_core::inbox::{Key, Version};
 
 use super::name::Name;
+use crate::database::names::TableName;
 use crate::driver::{DbErrorKind, Executor, Row, Statement};
-use crate::tables::TableName;
 use crate::{Dialect, Error};
 
 /// One consumer's rows in one inbox.

@@ -17,9 +17,9 @@ use super::lending::Lender;
 use super::name::Name;
 use super::scope::{Marker, Scope, query};
 use super::{First, INBOX_SCHEMA, Inbox};
+use crate::database::session::{Session, read, scalar};
 use crate::driver::DbErrorKind;
 use crate::migrate::OUTBOX_SCHEMA;
-use crate::session::{Session, read, scalar};
 use crate::{Dialect, Error, Outbox};
 
 /// Keeps a survey's cost level, however many aggregates are stuck.

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::kept::Kept;
 use super::name::Name;
 use super::scope::{Scope, query};
+use crate::database::session::{first_column, scalar};
 use crate::driver::{Executor, Param, Statement, Value};
-use crate::session::{first_column, scalar};
 use crate::{Dialect, Error};
 
 /// More than a packet needs besides a message's envelope and body.
@@ -142,7 +142,7 @@ impl Scope {
         let select = Statement::new(sql.dialect(), select, vec![row.into()]);
         Ok(sql.query(&select).await?.pop().map(|mut row| {
             let (body_bytes, was_kept) = (row.int(0), row.text(1).is_some());
-            let mut take_last = || match row.0.pop() {
+            let mut take_last = || match row.values.pop() {
                 Some(Value::Bytes(bytes)) => bytes,
                 Some(Value::Int(number)) => number.to_string().into_bytes(),
                 Some(Value::Null) | None => Vec::new(),

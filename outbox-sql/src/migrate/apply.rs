@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use futures_timer::Delay;
 
 use super::{Migrated, OUTBOX_SCHEMA, Schema, history_key};
+use crate::database::names::TableName;
+use crate::database::session::{Session, read, scalar};
 use crate::driver::{DbError, DbErrorKind, Pool};
-use crate::session::{Session, read, scalar};
-use crate::tables::TableName;
 use crate::{Dialect, Error};
 
 /// Whoever needs a table queues behind our request to lock it, so that request is brief. On Postgres

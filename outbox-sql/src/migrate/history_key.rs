@@ -8,9 +8,9 @@
 //! lift a role's `statement_timeout` nor keep other instances out, and it would wait for every
 //! older snapshot in the database.
 
+use crate::database::names::TableName;
+use crate::database::session::{read, scalar};
 use crate::driver::{DbErrorKind, Pool};
-use crate::session::{read, scalar};
-use crate::tables::TableName;
 use crate::{Dialect, Error};
 
 const WEEKS: i64 = 8;

@@ -3,9 +3,10 @@
 mod apply;
 mod history_key;
 
+use crate::database::Database;
+use crate::database::names::TableName;
+use crate::database::session::read;
 use crate::driver::{Pool, Row};
-use crate::session::read;
-use crate::tables::TableName;
 use crate::{Dialect, Error};
 
 /// A set of tables and its migrations. The SQL of a released version never changes.
@@ -43,6 +44,11 @@ pub(crate) const OUTBOX_SCHEMA: Schema = Schema {
 
 /// What version 2 does to `NAME_migrations`, in every set of tables.
 const SHARED_POSTGRES_2: &str = include_str!("../../migrations/shared/2.postgres.sql");
+
+/// Fails unless this code can work on the outbox's tables.
+pub(crate) async fn check_schema(database: &Database) -> Result<(), Error> {
+    OUTBOX_SCHEMA.check(&*database.pool, &database.tables.name).await
+}
 
 /// What a migration did. The versions are equal if there was nothing to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,10 +13,11 @@ use flate2::write::GzEncoder;
 use outbox_core::Timestamp;
 use serde_json::{Map, Value as Json};
 
+use super::History;
 use super::history::Entry;
+use crate::Error;
+use crate::database::names::{EVENT_COLUMNS, Tables};
 use crate::driver::{Row, Value};
-use crate::tables::{EVENT_COLUMNS, Tables};
-use crate::{Error, SqlStore};
 
 fn columns() -> impl Iterator<Item = &'static str> {
     ["id", "state", "settled_at", "attempts", "reason"].into_iter().chain(EVENT_COLUMNS.split(", "))
@@ -29,7 +30,7 @@ pub(super) struct StagedFile {
     name: String,
 }
 
-impl SqlStore {
+impl History<'_> {
     /// Writes these rows to a new file in `directory`, unless any has moved or gone.
     pub(super) async fn stage_archive(
         &self,
@@ -37,7 +38,7 @@ impl SqlStore {
         source: &str,
         directory: &Path,
     ) -> Result<Option<StagedFile>, Error> {
-        let Tables { dialect, history, name, .. } = &*self.tables;
+        let Tables { dialect, history, name, .. } = &*self.database.tables;
         let read = columns().map(|column| match column {
             "payload" | "headers" => format!("o.{column}{}", dialect.pick("::text", "", "")),
             _ if column.ends_with("_at") => dialect.micros(&format!("o.{column}")),
@@ -45,11 +46,11 @@ impl SqlStore {
         });
         let query = format!(
             "SELECT {}, {} FROM {history} o WHERE {} ORDER BY o.id",
-            self.tables.entry_columns(),
+            self.database.tables.entry_columns(),
             Vec::from_iter(read).join(", "),
-            self.tables.is_among(entries)
+            self.database.tables.is_among(entries)
         );
-        let rows = self.rows(query).await?.into_iter().map(Entry::read);
+        let rows = self.database.rows(query).await?.into_iter().map(Entry::read);
         let (found, rows): (HashSet<Entry>, Vec<Row>) = rows.collect::<Result<_, _>>()?;
         if !entries.iter().all(|entry| found.contains(entry)) {
             return Ok(None);
@@ -96,7 +97,7 @@ impl Drop for StagedFile {
 /// JSON columns become strings, because a reader's parser would not keep them byte for byte.
 fn line(row: Row, source: &str) -> Json {
     let mut line = Map::from_iter([("source".to_owned(), source.into())]);
-    for (column, value) in columns().zip(row.0) {
+    for (column, value) in columns().zip(row.values) {
         let (key, value) = match value {
             Value::Null => continue,
             Value::Int(micros) if column.ends_with("_at") => {

@@ -1,7 +1,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::{Error, SqlStore};
+use super::StatusReader;
+use crate::Error;
+use crate::database::Database;
 
 /// How far delivery is behind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,7 +18,7 @@ pub struct Backlog {
 /// A cached [`Backlog`], cheap enough to consult on every request. Clones share the cache.
 #[derive(Clone, Debug)]
 pub struct BacklogSignal {
-    store: SqlStore,
+    database: Database,
     every: Duration,
     cache: Arc<Mutex<Cache>>,
 }
@@ -27,10 +29,9 @@ struct Cache {
     asked_at: Option<Instant>,
 }
 
-impl SqlStore {
-    /// A backlog signal that asks the database at most once in `every`.
-    pub fn backlog_signal(&self, every: Duration) -> BacklogSignal {
-        BacklogSignal { store: self.clone(), every, cache: Arc::default() }
+impl StatusReader<'_> {
+    pub(crate) fn backlog_signal(&self, every: Duration) -> BacklogSignal {
+        BacklogSignal { database: self.database.clone(), every, cache: Arc::default() }
     }
 }
 
@@ -48,7 +49,7 @@ impl BacklogSignal {
             // Noted before asking, so that a slow or failing database is not asked more often.
             cache.asked_at = Some(Instant::now());
         }
-        let census = self.store.census().await?;
+        let census = StatusReader::of(&self.database).census().await?;
         let events = census.pending.plus(census.held).plus(census.dead).value;
         let backlog = Backlog { events, age: census.oldest.unwrap_or_default() };
         self.cache().backlog = backlog;

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::StatusReader;
 use super::heads::Shelf;
-use super::query::number;
+use crate::Error;
+use crate::database::names::Tables;
+use crate::database::query::number;
+use crate::database::session::{scalar, snapshot};
 use crate::driver::Row;
-use crate::session::{scalar, snapshot};
-use crate::tables::Tables;
-use crate::{Error, SqlStore};
 
 /// A table with fewer rows than this is counted exactly.
 pub(super) const EXACT_ROWS: u64 = 20_000;
@@ -57,7 +58,7 @@ struct Population<'a> {
     apart: String,
 }
 
-/// What [`SqlStore::sample`] found.
+/// What [`crate::SqlStore::sample`] found.
 struct Sample {
     rows: u64,
     apart: u64,
@@ -83,9 +84,9 @@ impl Sample {
     }
 }
 
-impl SqlStore {
+impl StatusReader<'_> {
     pub(super) async fn census(&self) -> Result<Census, Error> {
-        let Tables { dialect, pending, held, scheduled, .. } = &*self.tables;
+        let Tables { dialect, pending, held, scheduled, .. } = &*self.database.tables;
         // A future event stays among the pending ones until a relay has seen it.
         let future = format!("{} > {}", dialect.micros("o.deliver_at"), dialect.now());
         let populations = [
@@ -98,7 +99,8 @@ impl SqlStore {
         let now = format!("SELECT {}", dialect.now());
         // One snapshot, or an event that moves between tables would be counted twice or not at all.
         let [a, b, c, next_due, now] =
-            snapshot(&*self.pool, &[pending, held, scheduled], [a, b, c, next_due, now]).await?;
+            snapshot(&*self.database.pool, &[pending, held, scheduled], [a, b, c, next_due, now])
+                .await?;
         let samples = [a, b, c].map(|rows| Sample::read(&rows));
 
         let (arrived, future) = self.totals(&populations[0], &samples[0]).await?;
@@ -122,7 +124,7 @@ impl SqlStore {
 
     /// A query for a [`Sample`] of the first `limit` rows with ids from `low` to `high`.
     fn sample(&self, population: &Population, low: i64, high: i64, limit: u64) -> String {
-        let (Population { table, apart }, dialect) = (population, self.dialect());
+        let (Population { table, apart }, dialect) = (population, self.database.dialect());
         let range = format!(
             "FROM {table} o {} WHERE o.id BETWEEN {low} AND {high} ORDER BY o.id",
             dialect.pick("", "FORCE INDEX (PRIMARY)", "")
@@ -152,7 +154,7 @@ impl SqlStore {
                 let (low, high) = (before.saturating_add(1), before.saturating_add(width));
                 self.sample(population, low, high, ROWS_IN_A_SAMPLE)
             });
-            for sample in snapshot(&*self.pool, &[population.table], queries)
+            for sample in snapshot(&*self.database.pool, &[population.table], queries)
                 .await?
                 .map(|rows| Sample::read(&rows))
             {
@@ -169,9 +171,9 @@ impl SqlStore {
         let query = format!(
             "SELECT count(*), count(CASE WHEN state = 'dead' THEN 1 END) \
              FROM (SELECT o.state FROM {} LIMIT {EXACT_ROWS}) s",
-            Shelf::Dead.candidates(&self.tables)
+            Shelf::Dead.candidates(&self.database.tables)
         );
-        let row = self.row(query).await?;
+        let row = self.database.row(query).await?;
         let (read, dead) = (number(&row, 0), number(&row, 1));
         let estimated = read == EXACT_ROWS;
         Ok(Count { value: if estimated { dead.max(estimate.value) } else { dead }, estimated })

@@ -4,16 +4,20 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use outbox_core::Timestamp;
-use outbox_core::store::Sweep;
 
+use super::Configure;
+use super::History;
+use super::StoredSettings;
 use super::history::{Entry, Place, Quest, Rewrites};
-use super::job::leading;
 use super::partitions::Week;
 use super::retention::Retention;
-use super::{Configure, Job};
-use crate::session::Session;
-use crate::tables::Tables;
-use crate::{Dialect, Error, SqlStore};
+use crate::database::Database;
+use crate::database::names::Tables;
+use crate::database::session::Session;
+use crate::job::Job;
+use crate::job::leading;
+use crate::migrate::check_schema;
+use crate::{Dialect, Error};
 
 /// Each step of an archiving cleanup makes a file.
 const ROWS_IN_A_STEP: i64 = 5000;
@@ -32,7 +36,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 #[must_use = "nothing is removed until it is run"]
 pub struct Cleanup {
-    store: SqlStore,
+    database: Database,
     mode: Mode,
     /// A relay is running it, and will sweep again before long.
     in_background: bool,
@@ -62,69 +66,73 @@ enum Mode {
     Archive(PathBuf),
 }
 
-impl SqlStore {
-    /// A cleanup that deletes. It fails if the settings call for an archive.
-    pub async fn cleanup(&self) -> Result<Cleanup, Error> {
-        self.check_schema().await?;
-        Ok(Cleanup::new(self, Mode::Delete))
+/// How far a relay's own cleanup has got.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PurgeProgress {
+    part: u32,
+    position: i64,
+    /// When the last pass ended, by the database's clock, unless another has begun.
+    finished_at: Option<Timestamp>,
+}
+
+impl History<'_> {
+    pub(crate) async fn cleanup(&self) -> Result<Cleanup, Error> {
+        check_schema(self.database).await?;
+        Ok(Cleanup::new(self.database, Mode::Delete))
     }
 
-    /// A cleanup that first writes each batch to a gzip JSON Lines file in `directory`, and syncs
-    /// it. That blocks the calling thread. An interrupted batch is archived again by the next run.
-    ///
-    /// It turns the `archive` setting on, so that relays stop deleting what should be archived.
-    pub async fn cleanup_to_archive(
+    pub(crate) async fn cleanup_to_archive(
         &self,
         directory: impl Into<PathBuf>,
     ) -> Result<Cleanup, Error> {
-        self.configure(&Configure { archive: Some(true), ..Configure::default() }).await?;
-        Ok(Cleanup::new(self, Mode::Archive(directory.into())))
+        StoredSettings::of(self.database)
+            .configure(&Configure { archive: Some(true), ..Configure::default() })
+            .await?;
+        Ok(Cleanup::new(self.database, Mode::Archive(directory.into())))
     }
 
-    /// A cleanup that removes nothing, and counts all that would go, in truncated weeks too.
-    pub async fn cleanup_dry_run(&self, archiving: bool) -> Result<Cleanup, Error> {
-        self.check_schema().await?;
-        Ok(Cleanup::new(self, Mode::Count { archiving }))
+    pub(crate) async fn cleanup_dry_run(&self, archiving: bool) -> Result<Cleanup, Error> {
+        check_schema(self.database).await?;
+        Ok(Cleanup::new(self.database, Mode::Count { archiving }))
     }
 
-    /// A cleanup that removes nothing, and counts the history that relays would delete after
-    /// `change`. It counts none if the change keeps history for as long as before, or archives it.
-    pub async fn history_lost_by(&self, change: &Configure) -> Result<Cleanup, Error> {
-        let old = self.settings().await?;
+    pub(crate) async fn history_lost_by(&self, change: &Configure) -> Result<Cleanup, Error> {
+        let old = StoredSettings::of(self.database).settings().await?;
         let new = change.applied_to(&old)?;
-        let mut count = Cleanup::new(self, Mode::CountPast(new.retention));
+        let mut count = Cleanup::new(self.database, Mode::CountPast(new.retention));
         count.next = count.next.filter(|_| new.keeps_less_than(&old));
         Ok(count)
     }
 
     /// One step of a relay's own cleanup.
-    pub(crate) async fn sweep_on(&self, sweep: &mut Sweep) -> Result<Duration, Error> {
+    pub(crate) async fn purge(&self, progress: &mut PurgeProgress) -> Result<Duration, Error> {
         let retention = self.retention().await?;
         let since =
             |time: Timestamp| Duration::from_micros(retention.now.abs_diff(time.as_micros()));
-        let idle = sweep.finished_at.map_or(Duration::MAX, since);
+        let idle = progress.finished_at.map_or(Duration::MAX, since);
         if retention.archiving {
             return Ok(LOOK_AGAIN);
         } else if idle < retention.interval() {
             return Ok((retention.interval() - idle).min(LOOK_AGAIN));
         }
-        let mut cleanup = Cleanup { in_background: true, ..Cleanup::new(self, Mode::Delete) };
-        let from = Place { part: sweep.part, position: sweep.position };
+        let mut cleanup =
+            Cleanup { in_background: true, ..Cleanup::new(self.database, Mode::Delete) };
+        let from = Place { part: progress.part, position: progress.position };
         let mut rest = cleanup.advance(from, &retention).await?;
         while let Some(again) = cleanup.next.filter(|_| cleanup.failed_tries > 0) {
             rest = cleanup.advance(again, &retention).await?;
         }
         let Place { part, position } = cleanup.next.unwrap_or_default();
         let finished_at = cleanup.next.is_none().then(|| Timestamp::from_micros(retention.now));
-        *sweep = Sweep { part, position, finished_at };
+        *progress = PurgeProgress { part, position, finished_at };
         cleanup.check_all_went().map(|()| rest)
     }
 }
 
 impl Cleanup {
-    fn new(store: &SqlStore, mode: Mode) -> Self {
+    fn new(database: &Database, mode: Mode) -> Self {
         Self {
-            store: store.clone(),
+            database: database.clone(),
             mode,
             in_background: false,
             next: Some(Place::default()),
@@ -151,7 +159,7 @@ impl Cleanup {
 
     /// Works on from `from`, and returns how long to rest.
     async fn advance(&mut self, from: Place, retention: &Retention) -> Result<Duration, Error> {
-        let (started, next_part) = (Instant::now(), self.store.tables.next_part(from));
+        let (started, next_part) = (Instant::now(), self.database.tables.next_part(from));
         if from.position == 0 && self.take_whole(from.part, retention).await? {
             self.next = next_part;
             return Ok(Duration::ZERO);
@@ -159,7 +167,7 @@ impl Cleanup {
         let (expired, recent) = retention.conditions(from.part);
         let wanted = if self.counting_whole { "1 = 1" } else { &expired };
         let quest = Quest { wanted, notable: &recent, details: &[], rows: ROWS_IN_A_STEP };
-        let stretch = self.store.stretch(from, quest).await?;
+        let stretch = History::of(&self.database).stretch(from, quest).await?;
         if let Some(start) = self.rewrites.restart(from, &stretch)? {
             if self.only_counts() {
                 self.done = self.counted_before_part;
@@ -197,7 +205,7 @@ impl Cleanup {
     /// A relay need not mind, because it will truncate that week in the end.
     fn trusts_order(&self, retention: &Retention) -> bool {
         retention.lies_in_order()
-            && (self.in_background || self.store.dialect() != Dialect::Postgres)
+            && (self.in_background || self.database.dialect() != Dialect::Postgres)
     }
 
     /// Accounts for a batch of `rows`, of which `removed` went.
@@ -222,7 +230,7 @@ impl Cleanup {
         Err(Error::Schema(format!(
             "{} expired rows stay in {}, because deleting them has no effect; drop the trigger or \
              rule that keeps them, or wait until the table is no longer being rewritten",
-            self.undeleted, self.store.tables.history
+            self.undeleted, self.database.tables.history
         )))
     }
 
@@ -231,7 +239,7 @@ impl Cleanup {
         self.counting_whole = false;
         self.counted_before_part = self.done;
         let truncate = self.mode == Mode::Delete;
-        match self.store.expire_week(part, retention, truncate).await? {
+        match History::of(&self.database).expire_week(part, retention, truncate).await? {
             Week::Kept => return Ok(false),
             Week::Busy => self.weeks_busy += 1,
             Week::Expired if truncate => self.weeks_truncated += 1,
@@ -255,7 +263,7 @@ impl Cleanup {
             Mode::Delete => {
                 // A range costs the database less than a list, and any expired row in it may go.
                 let end = Place { position: last.place.position + 1, ..last.place };
-                let range = self.store.tables.is_between(first.place, end);
+                let range = self.database.tables.is_between(first.place, end);
                 let mut session = self.begin(retention).await?;
                 let deleted = self.delete(&mut session, &format!("{range} AND {expired}")).await?;
                 session.commit().await.map(|()| deleted)
@@ -273,14 +281,16 @@ impl Cleanup {
         directory: &Path,
         retention: &Retention,
     ) -> Result<u64, Error> {
-        let (store, rows) = (&self.store, batch.len() as u64);
-        let Some(file) = store.stage_archive(batch, &retention.settings.source, directory).await?
+        let (database, rows) = (&self.database, batch.len() as u64);
+        let Some(file) = History::of(database)
+            .stage_archive(batch, &retention.settings.source, directory)
+            .await?
         else {
             return Ok(0);
         };
         let mut session = self.begin(retention).await?;
-        if store.still_there(&mut session, batch).await? != batch
-            || self.delete(&mut session, &store.tables.is_among(batch)).await? != rows
+        if History::of(database).still_there(&mut session, batch).await? != batch
+            || self.delete(&mut session, &database.tables.is_among(batch)).await? != rows
         {
             // Dropping the session rolls it back.
             return Ok(0);
@@ -290,14 +300,17 @@ impl Cleanup {
     }
 
     async fn begin(&self, retention: &Retention) -> Result<Session, Error> {
-        let (session, [settings]) =
-            Session::begin_with(&*self.store.pool, [self.store.settings_query()]).await?;
-        retention.confirm(&self.store.read_settings(&settings)?)?;
+        let (session, [settings]) = Session::begin_with(
+            &*self.database.pool,
+            [StoredSettings::of(&self.database).settings_query()],
+        )
+        .await?;
+        retention.confirm(&StoredSettings::of(&self.database).read_settings(&settings)?)?;
         Ok(session)
     }
 
     async fn delete(&self, session: &mut Session, rows: &str) -> Result<u64, Error> {
-        let Tables { dialect, history, .. } = &*self.store.tables;
+        let Tables { dialect, history, .. } = &*self.database.tables;
         let delete = dialect.pick("DELETE", "DELETE o", "DELETE");
         session.execute(format!("{delete} FROM {history} AS o WHERE {rows}"), vec![]).await
     }
@@ -321,7 +334,7 @@ fn rest(work: Duration, batch: &[Entry]) -> Duration {
 impl Job for Cleanup {
     async fn step(&mut self) -> Result<Option<Duration>, Error> {
         let Some(from) = self.next else { return Ok(None) };
-        let mut retention = self.store.retention().await?;
+        let mut retention = History::of(&self.database).retention().await?;
         match self.mode {
             Mode::Archive(_) | Mode::Count { archiving: true } => retention.archiving = true,
             // Counted row by row, as for an archive: a week that has partly expired goes soon too.

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::HeldEvents;
+use super::StatusReader;
+use crate::Error;
+use crate::database::Database;
+use crate::database::names::Tables;
+use crate::database::session::{scalar, snapshot};
 use crate::driver::Row;
-use crate::session::{scalar, snapshot};
-use crate::tables::Tables;
-use crate::{Error, SqlStore};
 
 /// With this many unusable destinations there may never be a moment when no head is due: some are
 /// always being probed, and those that a lane cannot keep track of retry on timers.
@@ -34,7 +37,7 @@ pub enum DrainState {
 /// Follows a drain. It only reads: a relay must be running for anything to change.
 #[derive(Debug)]
 pub struct DrainWatch {
-    store: SqlStore,
+    database: Database,
     standstill: Option<Standstill>,
 }
 
@@ -46,19 +49,18 @@ struct Standstill {
     events: u64,
 }
 
-impl SqlStore {
-    /// Starts to follow a drain.
-    pub fn watch_drain(&self) -> DrainWatch {
-        DrainWatch { store: self.clone(), standstill: None }
+impl StatusReader<'_> {
+    pub(crate) fn watch_drain(&self) -> DrainWatch {
+        DrainWatch { database: self.database.clone(), standstill: None }
     }
 }
 
 impl DrainWatch {
     /// Counts the pending and held events, which reads them all.
     pub async fn backlog(&self) -> Result<u64, Error> {
-        let Tables { pending, held, .. } = &*self.store.tables;
+        let Tables { pending, held, .. } = &*self.database.tables;
         let counts = [pending, held].map(|table| format!("SELECT count(*) FROM {table}"));
-        Ok(snapshot(&*self.store.pool, &[pending, held], counts)
+        Ok(snapshot(&*self.database.pool, &[pending, held], counts)
             .await?
             .iter()
             .map(|rows| count(rows))
@@ -67,10 +69,10 @@ impl DrainWatch {
 
     /// Looks once. Call it until the state is no longer [`DrainState::Working`].
     pub async fn look(&mut self) -> Result<DrainState, Error> {
-        let SqlStore { pool, tables, .. } = &self.store;
+        let Database { pool, tables, .. } = &self.database;
         let Tables { dialect, held, lanes, .. } = &**tables;
         // While there is work, this cheap question is the only one asked.
-        if let Some(state) = plain_state(&self.store.rows(tables.drain_glance()).await?) {
+        if let Some(state) = plain_state(&self.database.rows(tables.drain_glance()).await?) {
             return Ok(state);
         }
         // Events move between tables, so the verdict rests on one snapshot, which asks again.
@@ -101,7 +103,7 @@ impl DrainWatch {
         let all_failed_again = waits.iter().all(|row| row.int(2) > Some(since))
             && scalar(&retries).is_none_or(|failed_at| failed_at > since);
         // A relay is about to give stranded events a head.
-        if !all_failed_again || self.store.has_stranded_events().await? {
+        if !all_failed_again || HeldEvents::of(&self.database).has_stranded_events().await? {
             return Ok(DrainState::Working);
         }
         let unusable: BTreeSet<_> = waits.iter().filter_map(|row| row.text(0)).collect();

@@ -4,8 +4,8 @@ use std::fmt;
 
 use outbox_core::Timestamp;
 
-use super::query::text_literal;
 use crate::Dialect;
+use crate::database::query::text_literal;
 
 /// Picks events by their envelope. Every field that is set must match, byte for byte.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

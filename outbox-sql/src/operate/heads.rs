@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, HashMap};
 use outbox_core::Timestamp;
 
 use super::census::EXACT_ROWS;
-use super::query::{number, text};
 use super::{Count, EventFilter, HeldFilter, HeldState};
+use crate::database::Database;
+use crate::database::names::Tables;
+use crate::database::query::{number, text};
+use crate::database::selection::Selection;
+use crate::database::session::{first_column, snapshot};
 use crate::driver::Row;
-use crate::selection::Selection;
-use crate::session::{first_column, snapshot};
-use crate::tables::Tables;
-use crate::{Dialect, Error, SqlStore};
+use crate::migrate::check_schema;
+use crate::{Dialect, Error};
 
 /// How many waiting rows one listing counts, shared among its heads.
 const ROWS_TO_COUNT: usize = 100_000;
@@ -100,24 +102,39 @@ impl Shelf {
     }
 }
 
-impl SqlStore {
-    /// Up to `limit` heads of held aggregates: the dead first, then those that wait for a
-    /// destination, then the rest.
-    pub async fn held(&self, filter: &HeldFilter, limit: usize) -> Result<Vec<HeldEvent>, Error> {
+/// Lists and selects held events.
+pub(crate) struct HeldEvents<'a> {
+    pub(crate) database: &'a Database,
+}
+
+impl<'a> HeldEvents<'a> {
+    pub fn of(database: &'a Database) -> Self {
+        Self { database }
+    }
+}
+
+impl HeldEvents<'_> {
+    pub(crate) async fn held(
+        &self,
+        filter: &HeldFilter,
+        limit: usize,
+    ) -> Result<Vec<HeldEvent>, Error> {
         let ids = self.head_ids(filter, limit).await?;
         self.describe_held(&ids, ROWS_TO_COUNT / ids.len().max(1)).await
     }
 
-    /// The first `limit` held events of the aggregate that holds this event, head first. It is
-    /// empty if the event is not held. Finding an event that is no head reads the whole table.
-    pub async fn held_queue(&self, event_id: &str, limit: usize) -> Result<Vec<HeldEvent>, Error> {
-        let tables = &*self.tables;
+    pub(crate) async fn held_queue(
+        &self,
+        event_id: &str,
+        limit: usize,
+    ) -> Result<Vec<HeldEvent>, Error> {
+        let tables = &*self.database.tables;
         let Tables { dialect, held, .. } = tables;
         let mut found = self.head_ids(&HeldFilter::id(event_id), 1).await?;
         if found.is_empty() {
             let matches = EventFilter::id(event_id).condition(*dialect);
             let find = format!("SELECT o.id FROM {held} o WHERE {matches} ORDER BY o.id LIMIT 1");
-            found = first_column(&self.rows(find).await?);
+            found = first_column(&self.database.rows(find).await?);
         }
         let Some(id) = found.first() else { return Ok(Vec::new()) };
         let of_aggregate = |index| {
@@ -134,18 +151,18 @@ impl SqlStore {
             tables.held_order(),
             sql_limit(limit)
         );
-        let mut ids =
-            first_column(&snapshot(&*self.pool, &[held], [head, followers]).await?.concat());
+        let mut ids = first_column(
+            &snapshot(&*self.database.pool, &[held], [head, followers]).await?.concat(),
+        );
         ids.truncate(limit);
         self.describe_held(&ids, ROWS_TO_COUNT).await
     }
 
-    /// The heads that match, grouped by why they are held: the dead first, and then by number.
-    pub async fn held_causes(&self, filter: &HeldFilter) -> Result<Vec<HeldCause>, Error> {
-        self.check_schema().await?;
+    pub(crate) async fn held_causes(&self, filter: &HeldFilter) -> Result<Vec<HeldCause>, Error> {
+        check_schema(self.database).await?;
         let queries = Shelf::ALL.map(|shelf| {
             let columns = "o.state, o.awaits, substr(o.last_error, 1, 250) AS cause";
-            match shelf.query(&self.tables, filter, columns, EXACT_ROWS) {
+            match shelf.query(&self.database.tables, filter, columns, EXACT_ROWS) {
                 heads if heads.is_empty() => heads,
                 heads => format!(
                     "SELECT count(*), state, awaits, cause FROM ({heads}) s \
@@ -154,7 +171,7 @@ impl SqlStore {
             }
         });
         let mut causes = BTreeMap::new();
-        for shelf in snapshot(&*self.pool, &[&self.tables.held], queries).await? {
+        for shelf in snapshot(&*self.database.pool, &[&self.database.tables.held], queries).await? {
             let estimated = shelf.iter().map(|row| number(row, 0)).sum::<u64>() == EXACT_ROWS;
             for row in shelf {
                 let (state, awaits, error) =
@@ -175,24 +192,29 @@ impl SqlStore {
     }
 
     /// Whether some of the oldest waiting rows have no head before them.
-    pub(super) async fn has_stranded_events(&self) -> Result<bool, Error> {
+    pub(crate) async fn has_stranded_events(&self) -> Result<bool, Error> {
         let waiting = format!(
             "SELECT aggregate_type, aggregate_id FROM (SELECT state, aggregate_type, aggregate_id \
              FROM {} ORDER BY id LIMIT {EXACT_ROWS}) p WHERE state = 'waiting'",
-            self.tables.held
+            self.database.tables.held
         );
-        Ok(!self.rows(self.tables.stranded_query(&waiting) + " LIMIT 1").await?.is_empty())
+        Ok(!self
+            .database
+            .rows(self.database.tables.stranded_query(&waiting) + " LIMIT 1")
+            .await?
+            .is_empty())
     }
 
-    pub(super) async fn head_ids(
+    pub(crate) async fn head_ids(
         &self,
         filter: &HeldFilter,
         limit: usize,
     ) -> Result<Vec<i64>, Error> {
-        self.check_schema().await?;
-        let queries =
-            Shelf::ALL.map(|shelf| shelf.query(&self.tables, filter, "o.id", sql_limit(limit)));
-        let shelves = snapshot(&*self.pool, &[&self.tables.held], queries).await?;
+        check_schema(self.database).await?;
+        let queries = Shelf::ALL
+            .map(|shelf| shelf.query(&self.database.tables, filter, "o.id", sql_limit(limit)));
+        let shelves =
+            snapshot(&*self.database.pool, &[&self.database.tables.held], queries).await?;
         Ok(shelves.iter().flatten().filter_map(|row| row.int(0)).take(limit).collect())
     }
 
@@ -202,9 +224,10 @@ impl SqlStore {
         ids: &[i64],
         most_behind: usize,
     ) -> Result<Vec<HeldEvent>, Error> {
-        let Tables { dialect, held, .. } = &*self.tables;
-        let (rows, order) = (self.tables.held_rows_of_aggregate(), self.tables.held_order());
-        let position = self.tables.held_position();
+        let Tables { dialect, held, .. } = &*self.database.tables;
+        let (rows, order) =
+            (self.database.tables.held_rows_of_aggregate(), self.database.tables.held_order());
+        let position = self.database.tables.held_position();
         let most_behind = most_behind.max(100) as u64;
         let columns = format!(
             "o.id, o.event_id, o.event_type, o.aggregate_type, o.aggregate_id, o.state, \
@@ -215,7 +238,7 @@ impl SqlStore {
             dialect.micros("o.created_at")
         );
         let query = Selection::by_id(*dialect, held, ids).select_sql(&columns);
-        let mut found = self.rows(query).await?;
+        let mut found = self.database.rows(query).await?;
         let place: HashMap<i64, usize> = ids.iter().copied().zip(0..).collect();
         found.sort_by_cached_key(|row| place.get(&row.int(0)?).copied());
         let describe = |row: &Row| HeldEvent {

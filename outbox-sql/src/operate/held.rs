@@ -2,13 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use super::job::leading;
-use super::{HeldFilter, Job};
-use crate::selection::Selection;
-use crate::session::first_column;
-use crate::store::held::IS_HEAD;
-use crate::tables::Tables;
-use crate::{Error, SqlStore};
+use super::HeldEvents;
+use super::HeldFilter;
+use super::StoredSettings;
+use crate::Error;
+use crate::database::Database;
+use crate::database::names::Tables;
+use crate::database::selection::Selection;
+use crate::database::session::first_column;
+use crate::job::Job;
+use crate::job::leading;
+use crate::tables::HeldTable;
+use crate::tables::held::IS_HEAD;
 
 /// Every lane waits while an operator's transaction lasts, so each does only this much.
 const HEADS_IN_A_BATCH: usize = 200;
@@ -21,7 +26,7 @@ const BYTES_IN_A_BATCH: i64 = 4 << 20;
 #[derive(Debug)]
 #[must_use = "selecting heads changes nothing"]
 pub struct Heads {
-    store: SqlStore,
+    database: Database,
     condition: String,
     ids: Vec<i64>,
 }
@@ -35,21 +40,18 @@ pub struct Freeing {
     done: u64,
 }
 
-impl SqlStore {
-    /// Selects the heads that match.
-    pub async fn heads(&self, filter: &HeldFilter) -> Result<Heads, Error> {
+impl HeldEvents<'_> {
+    pub(crate) async fn heads(&self, filter: &HeldFilter) -> Result<Heads, Error> {
         let ids = self.head_ids(filter, usize::MAX).await?;
-        let condition = format!("{IS_HEAD} AND {}", filter.condition(self.dialect()));
-        Ok(Heads { store: self.clone(), condition, ids })
+        let condition = format!("{IS_HEAD} AND {}", filter.condition(self.database.dialect()));
+        Ok(Heads { database: self.database.clone(), condition, ids })
     }
 
-    /// [Retries](Heads::retry) the head with this event id, and returns how many there were.
-    pub async fn retry(&self, event_id: &str) -> Result<u64, Error> {
+    pub(crate) async fn retry(&self, event_id: &str) -> Result<u64, Error> {
         self.heads(&HeldFilter::id(event_id)).await?.retry().run(|_| async {}).await
     }
 
-    /// [Discards](Heads::discard) the head with this event id, and returns how many there were.
-    pub async fn discard(&self, event_id: &str, reason: &str) -> Result<u64, Error> {
+    pub(crate) async fn discard(&self, event_id: &str, reason: &str) -> Result<u64, Error> {
         self.heads(&HeldFilter::id(event_id)).await?.discard(reason)?.run(|_| async {}).await
     }
 }
@@ -79,12 +81,12 @@ impl Heads {
 
 impl Job for Freeing {
     async fn step(&mut self) -> Result<Option<Duration>, Error> {
-        let Heads { store, condition, ids } = &mut self.heads;
+        let Heads { database, condition, ids } = &mut self.heads;
         if ids.is_empty() {
             return Ok(None);
         }
-        let Tables { dialect, held, .. } = &*store.tables;
-        let (mut session, _) = store.lock_all_lanes().await?;
+        let Tables { dialect, held, .. } = &*database.tables;
+        let (mut session, _) = StoredSettings::of(database).lock_all_lanes().await?;
         let (locked_at, start) = (Instant::now(), ids.len().saturating_sub(HEADS_IN_A_BATCH));
         // Under the lock, no relay can settle a head between this check and our change.
         let matching = Selection::by_id(*dialect, held, &ids[start..]).and(condition);
@@ -93,8 +95,8 @@ impl Job for Freeing {
         let (batch, left) = rows.split_at(leading(sizes, BYTES_IN_A_BATCH));
         let (batch, retrying) = (first_column(batch), "state = 'retrying', rejections = 0");
         let freed = match self.discard_for.as_deref() {
-            None => store.make_due(&mut session, &batch, retrying).await?,
-            reason => store.discard_heads(&mut session, &batch, reason).await?,
+            None => HeldTable::of(database).make_due(&mut session, &batch, retrying).await?,
+            reason => HeldTable::of(database).discard_heads(&mut session, &batch, reason).await?,
         };
         session.commit().await?;
         self.done += freed;

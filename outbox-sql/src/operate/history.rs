@@ -3,16 +3,17 @@
 //! A row's place is only a hint of where to find it. On Postgres a rewrite of the table or an update
 //! moves rows, and both Postgres and SQLite give a deleted row's place to a new one. So a walk
 //! watches for [`Rewrites`], and what acts on rows first asks whether they are
-//! [`still_there`](SqlStore::still_there).
+//! [`still_there`](crate::SqlStore::still_there).
 
 use std::collections::{BTreeMap, HashSet};
 
 use sha2::{Digest, Sha256};
 
+use crate::database::Database;
+use crate::database::names::Tables;
+use crate::database::session::{Session, scalar, snapshot};
 use crate::driver::{Row, Value};
-use crate::session::{Session, scalar, snapshot};
-use crate::tables::Tables;
-use crate::{Dialect, Error, SqlStore};
+use crate::{Dialect, Error};
 
 /// On Postgres, history is a ring of this many weekly partitions.
 pub(super) const WEEKS: u32 = 8;
@@ -67,7 +68,7 @@ impl Entry {
     pub fn read(mut row: Row) -> Result<(Self, Row), Error> {
         let entry = || {
             let position = row.int(1).or_else(|| Place::position_of(&row.text(1)?))?;
-            let Value::Bytes(event_id) = row.0.get(3)? else { return None };
+            let Value::Bytes(event_id) = row.values.get(3)? else { return None };
             Some(Self {
                 place: Place { part: row.int(0)?.try_into().ok()?, position },
                 id: row.int(2)?,
@@ -79,7 +80,13 @@ impl Entry {
         let entry = entry().ok_or_else(|| {
             Error::Schema("a row of history has no valid id or event_id; mend or delete it".into())
         })?;
-        Ok((entry, Row(row.0.split_off(Self::COLUMNS))))
+        Ok((
+            entry,
+            Row {
+                names: row.names[Self::COLUMNS..].into(),
+                values: row.values.split_off(Self::COLUMNS),
+            },
+        ))
     }
 }
 
@@ -187,13 +194,24 @@ impl Tables {
     }
 }
 
-impl SqlStore {
+/// Reads history, and starts the jobs that work on it.
+pub(crate) struct History<'a> {
+    pub(crate) database: &'a Database,
+}
+
+impl<'a> History<'a> {
+    pub fn of(database: &'a Database) -> Self {
+        Self { database }
+    }
+}
+
+impl History<'_> {
     pub(super) async fn stretch(&self, from: Place, quest: Quest<'_>) -> Result<Stretch, Error> {
-        let Tables { dialect, history, .. } = &*self.tables;
+        let Tables { dialect, history, .. } = &*self.database.tables;
         let Place { part, position } = from;
         let (until, onward, extent);
         if *dialect == Dialect::Postgres {
-            let partition = self.tables.partition(part);
+            let partition = self.database.tables.partition(part);
             until = ((position >> OFFSET_BITS) + quest.rows / ROWS_IN_A_BLOCK) << OFFSET_BITS;
             onward = format!("SELECT {until}");
             extent = format!(
@@ -206,8 +224,9 @@ impl SqlStore {
             extent = format!("SELECT max(o.position) FROM {history} o");
         }
         let Quest { wanted, notable, details, .. } = quest;
-        let columns = [&[self.tables.entry_columns().as_str()], details].concat().join(", ");
-        let range = self.tables.is_between(from, Place { part, position: until });
+        let columns =
+            [&[self.database.tables.entry_columns().as_str()], details].concat().join(", ");
+        let range = self.database.tables.is_between(from, Place { part, position: until });
         let rows = format!("FROM {history} o WHERE {range}");
         let queries = [
             format!("SELECT {columns} {rows} AND {wanted}"),
@@ -215,7 +234,8 @@ impl SqlStore {
             onward,
             extent,
         ];
-        let [found, notable, onward, extent] = snapshot(&*self.pool, &[history], queries).await?;
+        let [found, notable, onward, extent] =
+            snapshot(&*self.database.pool, &[history], queries).await?;
         let mut found: Vec<_> = found.into_iter().map(Entry::read).collect::<Result<_, _>>()?;
         found.sort_unstable_by_key(|(entry, _)| entry.place);
         let end = scalar(&extent).unwrap_or(0);
@@ -232,8 +252,10 @@ impl SqlStore {
         session: &mut Session,
         entries: &[Entry],
     ) -> Result<Vec<Entry>, Error> {
-        let (columns, wanted) = (self.tables.entry_columns(), self.tables.is_among(entries));
-        let query = format!("SELECT {columns} FROM {} o WHERE {wanted}", self.tables.history);
+        let (columns, wanted) =
+            (self.database.tables.entry_columns(), self.database.tables.is_among(entries));
+        let query =
+            format!("SELECT {columns} FROM {} o WHERE {wanted}", self.database.tables.history);
         let mut there = HashSet::new();
         for row in session.query(query, vec![]).await? {
             there.insert(Entry::read(row)?.0);

@@ -11,7 +11,8 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{SqlStore, Status};
+use super::StatusReader;
+use crate::Status;
 
 const REFRESH: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -19,19 +20,14 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// The last reading and when it was begun, unless it failed.
 type Reading = Option<(Instant, Arc<Status>)>;
 
-impl SqlStore {
-    /// Adds the `outbox_backlog_*` gauges to the host's registry. Call it inside a tokio runtime.
-    ///
-    /// One task reads the [status](Self::status) every five seconds until the registry is dropped,
-    /// so a scrape never waits for the database. While that fails, `outbox_backlog_up` is 0 and
-    /// the other gauges are left out.
-    pub fn metrics(&self, registry: &mut Registry) {
-        let (store, (sender, latest)) = (self.clone(), watch::channel(None));
+impl StatusReader<'_> {
+    pub(crate) fn metrics(&self, registry: &mut Registry) {
+        let (database, (sender, latest)) = (self.database.clone(), watch::channel(None));
         tokio::spawn(async move {
             let mut failing = false;
             while !sender.is_closed() {
                 let begun = Instant::now();
-                let status = match timeout(DEADLINE, store.status()).await {
+                let status = match timeout(DEADLINE, StatusReader::of(&database).status()).await {
                     Ok(status) => status.map_err(|error| error.to_string()),
                     Err(_) => Err("the database did not answer in time".into()),
                 };

@@ -1,10 +1,12 @@
 //! Removing a week of history at once, which only Postgres can.
 
+use super::History;
+use super::StoredSettings;
 use super::retention::Retention;
+use crate::Error;
+use crate::database::names::Tables;
+use crate::database::session::{Session, scalar};
 use crate::driver::DbErrorKind;
-use crate::session::{Session, scalar};
-use crate::tables::Tables;
-use crate::{Error, SqlStore};
 
 pub(super) enum Week {
     Kept,
@@ -12,7 +14,7 @@ pub(super) enum Week {
     Busy,
 }
 
-impl SqlStore {
+impl History<'_> {
     /// Finds out whether all of a partition has expired, and if so may truncate it.
     pub(super) async fn expire_week(
         &self,
@@ -21,8 +23,8 @@ impl SqlStore {
         truncate: bool,
     ) -> Result<Week, Error> {
         let Some(cutoff) = retention.truncatable_before(part) else { return Ok(Week::Kept) };
-        let Tables { dialect, history, .. } = &*self.tables;
-        let partition = self.tables.partition(part);
+        let Tables { dialect, history, .. } = &*self.database.tables;
+        let partition = self.database.tables.partition(part);
         let recent = format!(
             "SELECT 1 FROM {history} WHERE week = {part} AND settled_at >= {} LIMIT 1",
             dialect.timestamp(&cutoff.to_string())
@@ -37,7 +39,8 @@ impl SqlStore {
             ),
             recent.clone(),
         ];
-        let (mut session, [_, size, found]) = Session::begin_with(&*self.pool, first).await?;
+        let (mut session, [_, size, found]) =
+            Session::begin_with(&*self.database.pool, first).await?;
         let mut expired = scalar(&size) > Some(0) && found.is_empty();
         if expired && truncate {
             // Queued behind a long reader, such as a dump, we would hold up every later reader.
@@ -53,8 +56,10 @@ impl SqlStore {
             // A row may have come in before we had the lock. TRUNCATE would take it unseen.
             expired = session.query(recent, vec![]).await?.is_empty();
             if expired {
-                let settings = session.query(self.settings_query(), vec![]).await?;
-                retention.confirm(&self.read_settings(&settings)?)?;
+                let settings = session
+                    .query(StoredSettings::of(self.database).settings_query(), vec![])
+                    .await?;
+                retention.confirm(&StoredSettings::of(self.database).read_settings(&settings)?)?;
                 session.script(&format!("TRUNCATE {partition}")).await?;
             }
         }

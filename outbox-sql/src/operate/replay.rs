@@ -7,13 +7,18 @@ use std::time::{Duration, Instant};
 use outbox_core::Timestamp;
 use outbox_core::limits::MAX_NAME_CHARS;
 
+use super::EventFilter;
+use super::History;
 use super::history::{Entry, Fingerprint, MOST_RESTARTS, Place, Quest, Rewrites, fingerprint};
-use super::job::leading;
-use super::query::{text, text_literal};
-use super::{EventFilter, Job};
-use crate::session::Session;
-use crate::tables::{EVENT_COLUMNS, Tables};
-use crate::{Dialect, Error, SqlStore};
+use crate::database::Database;
+use crate::database::names::{EVENT_COLUMNS, Tables};
+use crate::database::query::{text, text_literal};
+use crate::database::session::Session;
+use crate::job::Job;
+use crate::job::leading;
+use crate::migrate::check_schema;
+use crate::tables::PendingTable;
+use crate::{Dialect, Error};
 
 const ROWS_IN_A_STRETCH: i64 = 20_000;
 const EVENTS_IN_A_BATCH: usize = 1000;
@@ -37,7 +42,7 @@ pub struct ReplayRequest {
 #[derive(Debug)]
 #[must_use = "a search replays nothing"]
 pub struct ReplaySearch {
-    store: SqlStore,
+    database: Database,
     condition: String,
     destination: Option<String>,
     next: Option<Place>,
@@ -82,9 +87,8 @@ pub struct Replay {
     done: u64,
 }
 
-impl SqlStore {
-    /// Prepares to search history for the events to replay.
-    pub async fn replay(&self, request: &ReplayRequest) -> Result<ReplaySearch, Error> {
+impl History<'_> {
+    pub(crate) async fn replay(&self, request: &ReplayRequest) -> Result<ReplaySearch, Error> {
         let is_usable = |name: &&String| {
             (1..=MAX_NAME_CHARS).contains(&name.trim().chars().count())
                 && !name.contains(|c: char| c.is_control() || c == '{')
@@ -95,8 +99,8 @@ impl SqlStore {
                  in at most {MAX_NAME_CHARS} characters and with no placeholder"
             )));
         }
-        self.check_schema().await?;
-        let dialect = self.dialect();
+        check_schema(self.database).await?;
+        let dialect = self.database.dialect();
         let state = if request.discarded { "discarded" } else { "published" };
         let mut condition =
             format!("o.state = '{state}' AND {}", request.events.condition(dialect));
@@ -105,7 +109,7 @@ impl SqlStore {
                 &format!(" AND {} >= {}", dialect.micros("o.settled_at"), since.as_micros());
         }
         Ok(ReplaySearch {
-            store: self.clone(),
+            database: self.database.clone(),
             condition,
             destination: request.destination.as_ref().map(|name| name.trim().to_owned()),
             next: Some(Place::default()),
@@ -151,10 +155,10 @@ impl Job for ReplaySearch {
         let quest = Quest {
             wanted: &self.condition,
             notable: "1 = 0",
-            details: &["o.aggregate_id", &self.store.dialect().micros("o.created_at")],
+            details: &["o.aggregate_id", &self.database.dialect().micros("o.created_at")],
             rows: ROWS_IN_A_STRETCH,
         };
-        let stretch = self.store.stretch(from, quest).await?;
+        let stretch = History::of(&self.database).stretch(from, quest).await?;
         if let Some(start) = self.rewrites.restart(from, &stretch)? {
             self.next = Some(start);
             self.end = None;
@@ -172,7 +176,7 @@ impl Job for ReplaySearch {
         let end = *self.end.get_or_insert(stretch.end);
         self.next = stretch.next.filter(|next| next.position <= end).or_else(|| {
             self.end = None;
-            self.store.tables.next_part(from)
+            self.database.tables.next_part(from)
         });
         Ok(self.next.map(|_| Duration::ZERO))
     }
@@ -220,8 +224,8 @@ impl Replay {
 
     /// The rows `o` to enqueue, as what follows `FROM`.
     fn copies(&self, batch: &[Entry]) -> String {
-        let ReplaySearch { store, destination, .. } = &self.search;
-        let Tables { dialect, history, .. } = &*store.tables;
+        let ReplaySearch { database, destination, .. } = &self.search;
+        let Tables { dialect, history, .. } = &*database.tables;
         let columns = EVENT_COLUMNS.split(", ").map(|column| match (column, destination) {
             ("destination", Some(name)) => format!("{} AS {column}", text_literal(*dialect, name)),
             // The backlog's age counts from here, and not from `created_at`. Were the clock to
@@ -234,7 +238,7 @@ impl Replay {
             }
             _ => column.to_owned(),
         });
-        let (columns, rows) = (columns.collect::<Vec<_>>(), store.tables.is_among(batch));
+        let (columns, rows) = (columns.collect::<Vec<_>>(), database.tables.is_among(batch));
         format!("(SELECT id, settled_at, {} FROM {history} o WHERE {rows}) o", columns.join(", "))
     }
 }
@@ -253,24 +257,24 @@ impl Job for Replay {
         if batch.is_empty() {
             return Ok(None);
         }
-        let (store, started) = (&self.search.store, Instant::now());
+        let (database, started) = (&self.search.database, Instant::now());
         // This is one more writer, and needs no lane's lock.
-        let mut session = Session::begin(&*store.pool).await?;
-        let there = store.still_there(&mut session, batch).await?;
+        let mut session = Session::begin(&*database.pool).await?;
+        let there = History::of(database).still_there(&mut session, batch).await?;
         // Elsewhere rows never move, so cleanup has removed the others.
-        if there.len() < batch.len() && store.dialect() == Dialect::Postgres {
+        if there.len() < batch.len() && database.dialect() == Dialect::Postgres {
             session.commit().await?;
             return self.search_again().map(|()| Some(Duration::ZERO));
         }
         let (copies, order) = (self.copies(&there), self.order);
         let select = |columns: &str| format!("SELECT {columns} FROM {copies} ORDER BY {order}");
-        let copied = store.copy_to_pending(&mut session, select).await?;
+        let copied = PendingTable::of(database).copy_to_pending(&mut session, select).await?;
         if copied != there.len() as u64 {
             return Err(Error::Schema(format!(
                 "only {copied} of a batch of {} events could be enqueued, so none was; run this \
                  again, and if it recurs, drop the trigger or rule on {} that turns them away",
                 there.len(),
-                store.tables.pending
+                database.tables.pending
             )));
         }
         session.commit().await?;

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use super::History;
 use super::Settings;
+use super::StoredSettings;
 use super::history::WEEKS;
+use crate::database::session::{read, scalar};
 use crate::dialect::span_micros;
 use crate::driver::{DbError, DbErrorKind};
-use crate::session::{read, scalar};
-use crate::{Dialect, Error, SqlStore};
+use crate::{Dialect, Error};
 
 const HOUR: i64 = 3_600_000_000;
 const WEEK: i64 = 7 * 24 * HOUR;
@@ -21,12 +23,15 @@ pub(super) struct Retention {
     dialect: Dialect,
 }
 
-impl SqlStore {
+impl History<'_> {
     pub(super) async fn retention(&self) -> Result<Retention, Error> {
-        let dialect = self.dialect();
-        let queries = [self.settings_query(), format!("SELECT {}", dialect.now())];
-        let [settings, now] = read(&*self.pool, queries).await?;
-        let settings = self.read_settings(&settings)?;
+        let dialect = self.database.dialect();
+        let queries = [
+            StoredSettings::of(self.database).settings_query(),
+            format!("SELECT {}", dialect.now()),
+        ];
+        let [settings, now] = read(&*self.database.pool, queries).await?;
+        let settings = StoredSettings::of(self.database).read_settings(&settings)?;
         Ok(Retention {
             archiving: settings.archive,
             settings,

@@ -1,11 +1,14 @@
 use std::time::Duration;
 
-use super::query::text;
+use crate::Error;
+use crate::database::Database;
+use crate::database::names::Tables;
+use crate::database::query::text;
+use crate::database::session::Session;
 use crate::dialect::span_micros;
 use crate::driver::{Param, Row};
-use crate::session::Session;
-use crate::tables::Tables;
-use crate::{Error, SqlStore};
+use crate::migrate::check_schema;
+use crate::tables::Sequence;
 
 const MOST_LANES: u32 = 256;
 /// A relay takes its fence from the clock, in microseconds. `configure` alone only counts up from 0.
@@ -40,15 +43,25 @@ pub struct Configure {
     pub archive: Option<bool>,
 }
 
-impl SqlStore {
-    /// Reads the stored settings.
-    pub async fn settings(&self) -> Result<Settings, Error> {
-        self.check_schema().await?;
-        self.read_settings(&self.rows(self.settings_query()).await?)
+/// Reads and changes the stored settings.
+pub(crate) struct StoredSettings<'a> {
+    pub(crate) database: &'a Database,
+}
+
+impl<'a> StoredSettings<'a> {
+    pub fn of(database: &'a Database) -> Self {
+        Self { database }
+    }
+}
+
+impl StoredSettings<'_> {
+    pub(crate) async fn settings(&self) -> Result<Settings, Error> {
+        check_schema(self.database).await?;
+        self.read_settings(&self.database.rows(self.settings_query()).await?)
     }
 
-    pub(super) fn settings_query(&self) -> String {
-        let Tables { settings, lanes, .. } = &*self.tables;
+    pub(crate) fn settings_query(&self) -> String {
+        let Tables { settings, lanes, .. } = &*self.database.tables;
         format!(
             "SELECT source, retention_seconds, (SELECT count(*) FROM {lanes}), paused, archive \
              FROM {settings}"
@@ -56,8 +69,8 @@ impl SqlStore {
     }
 
     /// Reads the answer to [`Self::settings_query`]. A missing row must not pass for a retention of zero.
-    pub(super) fn read_settings(&self, rows: &[Row]) -> Result<Settings, Error> {
-        let lost = || format!("{} has lost its row; restore it", self.tables.settings);
+    pub(crate) fn read_settings(&self, rows: &[Row]) -> Result<Settings, Error> {
+        let lost = || format!("{} has lost its row; restore it", self.database.tables.settings);
         let row = rows.first().ok_or_else(|| Error::Schema(lost()))?;
         Ok(Settings {
             source: text(row, 0),
@@ -68,26 +81,20 @@ impl SqlStore {
         })
     }
 
-    /// Whether any event may have been published, so that consumers know the present source.
-    pub async fn has_published(&self) -> Result<bool, Error> {
-        let Tables { history, lanes, .. } = &*self.tables;
-        let any_row = |rows: String| self.rows(format!("SELECT 1 FROM {rows} LIMIT 1"));
+    pub(crate) async fn has_published(&self) -> Result<bool, Error> {
+        let Tables { history, lanes, .. } = &*self.database.tables;
+        let any_row = |rows: String| self.database.rows(format!("SELECT 1 FROM {rows} LIMIT 1"));
         if !any_row(history.clone()).await?.is_empty() {
             return Ok(true);
         }
         // History may have expired, or never be kept.
         let leased = any_row(format!("{lanes} WHERE fence >= {LOWEST_FENCE_OF_A_LEASE}")).await?;
-        Ok(!leased.is_empty() && self.last_row_id().await? > 0)
+        Ok(!leased.is_empty() && Sequence::of(self.database).last_row_id().await? > 0)
     }
 
-    /// Changes the stored settings, and returns them. A new source or number of lanes makes every
-    /// relay start over, so what was in flight is sent again.
-    ///
-    /// It asks nobody: see [`history_lost_by`](Self::history_lost_by) and
-    /// [`has_published`](Self::has_published).
-    pub async fn configure(&self, change: &Configure) -> Result<Settings, Error> {
-        self.check_schema().await?;
-        let lanes = &self.tables.lanes;
+    pub(crate) async fn configure(&self, change: &Configure) -> Result<Settings, Error> {
+        check_schema(self.database).await?;
+        let lanes = &self.database.tables.lanes;
         let (mut session, fences) = self.lock_all_lanes().await?;
         let old = self.read_settings(&session.query(self.settings_query(), vec![]).await?)?;
         let new = change.applied_to(&old)?;
@@ -113,13 +120,26 @@ impl SqlStore {
         Ok(new)
     }
 
-    /// Pauses or resumes publishing. Writers, settling and leases go on either way.
-    pub async fn set_paused(&self, paused: bool) -> Result<(), Error> {
+    pub(crate) async fn set_paused(&self, paused: bool) -> Result<(), Error> {
         self.settings().await?;
-        let mut session = Session::begin(&*self.pool).await?;
+        let mut session = Session::begin(&*self.database.pool).await?;
         self.update_settings(&mut session, &format!("paused = {}", u8::from(paused)), vec![])
             .await?;
         session.commit().await
+    }
+
+    /// Begins a write for an operator, which no step overlaps, and returns the lanes' fences.
+    pub(crate) async fn lock_all_lanes(&self) -> Result<(Session, Vec<i64>), Error> {
+        let Tables { dialect, lanes, settings, .. } = &*self.database.tables;
+        let lock = dialect.for_update();
+        // The settings come first: while another operator replaces the lanes, locking those alone
+        // would wait for the old rows and then miss the new ones.
+        let locks = [
+            format!("SELECT id FROM {settings} {lock}"),
+            format!("SELECT fence FROM {lanes} ORDER BY lane {lock}"),
+        ];
+        let (session, [_, fences]) = Session::begin_with(&*self.database.pool, locks).await?;
+        Ok((session, crate::database::session::first_column(&fences)))
     }
 
     async fn update_settings(
@@ -128,7 +148,7 @@ impl SqlStore {
         assignments: &str,
         params: Vec<Param<'_>>,
     ) -> Result<(), Error> {
-        let settings = &self.tables.settings;
+        let settings = &self.database.tables.settings;
         match session.execute(format!("UPDATE {settings} SET {assignments}"), params).await? {
             0 => Err(Error::Schema(format!(
                 "updating {settings} has no effect, so nothing was changed; drop the trigger or \

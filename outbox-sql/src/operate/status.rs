@@ -1,9 +1,12 @@
 use std::time::Duration;
 
+use super::StoredSettings;
 use super::{Count, Settings};
-use crate::session::read;
-use crate::tables::Tables;
-use crate::{Error, SqlStore};
+use crate::Error;
+use crate::database::Database;
+use crate::database::names::Tables;
+use crate::database::session::read;
+use crate::migrate::check_schema;
 
 /// The state of an outbox. Each undelivered event is in exactly one of the four counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,19 +30,28 @@ pub struct Status {
     pub settings: Settings,
 }
 
-impl SqlStore {
-    /// Reads the outbox's state. It takes no locks, and reads a bounded number of rows: a table
-    /// of more than 20,000 events is estimated from samples.
-    pub async fn status(&self) -> Result<Status, Error> {
-        self.check_schema().await?;
-        let Tables { dialect, lanes, relays, .. } = &*self.tables;
+/// Reads how delivery stands.
+pub(crate) struct StatusReader<'a> {
+    pub(crate) database: &'a Database,
+}
+
+impl<'a> StatusReader<'a> {
+    pub fn of(database: &'a Database) -> Self {
+        Self { database }
+    }
+}
+
+impl StatusReader<'_> {
+    pub(crate) async fn status(&self) -> Result<Status, Error> {
+        check_schema(self.database).await?;
+        let Tables { dialect, lanes, relays, .. } = &*self.database.tables;
         let live = format!("expires_at > {}", dialect.now());
         let queries = [
-            self.settings_query(),
+            StoredSettings::of(self.database).settings_query(),
             format!("SELECT name FROM {relays} WHERE {live} ORDER BY name"),
             format!("SELECT CASE WHEN {live} THEN owner END FROM {lanes} ORDER BY lane"),
         ];
-        let [settings, relays, owners] = read(&*self.pool, queries).await?;
+        let [settings, relays, owners] = read(&*self.database.pool, queries).await?;
         let census = self.census().await?;
         Ok(Status {
             pending: census.pending,
@@ -49,7 +61,7 @@ impl SqlStore {
             oldest_undelivered: census.oldest,
             relays: relays.iter().filter_map(|row| row.text(0)).collect(),
             owners: owners.iter().map(|row| row.text(0)).collect(),
-            settings: self.read_settings(&settings)?,
+            settings: StoredSettings::of(self.database).read_settings(&settings)?,
         })
     }
 }

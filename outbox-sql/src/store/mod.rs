@@ -1,170 +1,204 @@
-//! The [`Store`] port over SQL.
+//! [`SqlStore`]: every public call on an outbox's database, each handed to the room that does it.
 
-mod access;
-mod decode;
-mod fetch;
-mod floor;
-pub(crate) mod held;
-mod in_memory;
-mod lanes;
-mod misplaced;
-mod refused;
-mod runs;
-mod scheduled;
-mod sequence;
-mod settle;
-mod stranded;
-mod write;
+mod port;
 
 use std::fmt;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::{OptionFuture, join};
-use outbox_core::store::{Batch, Claim, Claimed, Step, StepError, Sweep};
-use outbox_core::{Store, StoreError};
+use outbox_core::Finding;
+use outbox_core::relay::Config;
 
-pub use self::lanes::Lease;
-use self::write::{Plan, Written};
-use crate::driver::Pool;
-use crate::migrate::OUTBOX_SCHEMA;
-use crate::sqlite_file::{SqliteFile, WatchedPool};
-use crate::tables::{TableName, Tables};
-use crate::{Dialect, Error, Migrated};
+use crate::adopt::{Adopt, Adopter, Adoption, BridgeRemoval};
+use crate::database::Database;
+use crate::doctor::{Checkup, Doctor};
+use crate::migrate::{Migrated, OUTBOX_SCHEMA};
+use crate::operate::{
+    BacklogSignal, Cleanup, Configure, DrainWatch, Heads, HeldCause, HeldEvent, HeldEvents,
+    HeldFilter, History, PurgeProgress, ReplayRequest, ReplaySearch, Settings, Status,
+    StatusReader, StoredSettings,
+};
+use crate::tables::Sequence;
+use crate::{Dialect, Error};
 
 /// An outbox in a database: what a relay drains, and what an operator inspects and configures.
 ///
 /// Make one with [`Outbox::store`](crate::Outbox::store). It is cheap to clone.
 #[derive(Clone)]
 pub struct SqlStore {
-    pub(crate) pool: Arc<dyn Pool>,
-    pub(crate) tables: Arc<Tables>,
-    file: Arc<SqliteFile>,
+    database: Database,
+    purge: Arc<Mutex<PurgeProgress>>,
 }
 
 impl SqlStore {
-    pub(crate) fn new(name: &TableName, pool: Arc<dyn Pool>) -> Self {
-        let tables = Arc::new(Tables::new(name, pool.dialect()));
-        let file = Arc::<SqliteFile>::default();
-        Self { tables, pool: Arc::new(WatchedPool { pool, file: file.clone() }), file }
+    pub(crate) fn new(database: Database) -> Self {
+        Self { database, purge: Arc::default() }
+    }
+
+    /// The kind of database it is in.
+    pub fn dialect(&self) -> Dialect {
+        self.database.dialect()
     }
 
     /// Fails if this store's SQLite file has been replaced or removed. Every other call then fails
     /// too, and only a new pool helps. It asks no database.
     pub fn check_file(&self) -> Result<(), Error> {
-        Ok(self.file.check()?)
-    }
-
-    /// The kind of database it is in.
-    pub fn dialect(&self) -> Dialect {
-        self.tables.dialect
+        Ok(self.database.file.check()?)
     }
 
     /// Creates the tables, or brings them up to date. Any number of instances may do so at once.
     pub async fn migrate(&self) -> Result<Migrated, Error> {
-        OUTBOX_SCHEMA.migrate(&*self.pool, &self.tables.name).await
+        OUTBOX_SCHEMA.migrate(&*self.database.pool, &self.database.tables.name).await
     }
 
-    /// Settling changes nothing for a fetch that skips the settled rows, so the two can run at
-    /// once. That fetch may miss the heads that the write makes due, which matters only if it has
-    /// room for them. On SQLite a reader can hold up a commit.
-    fn can_overlap(&self, lease: &Lease, step: &Step) -> bool {
-        let makes_heads_due = lease.settles_held || !step.wake.is_empty();
-        !step.settle.is_empty()
-            && step.hold.is_empty()
-            && step.room.rows > 0
-            && (lease.scan.heads_are_left || !makes_heads_due)
-            && self.dialect() != Dialect::Sqlite
+    /// Reads the outbox's state. It takes no locks, and reads a bounded number of rows: a table
+    /// of more than 20,000 events is estimated from samples.
+    pub async fn status(&self) -> Result<Status, Error> {
+        StatusReader::of(&self.database).status().await
     }
 
-    pub(crate) async fn check_schema(&self) -> Result<(), Error> {
-        OUTBOX_SCHEMA.check(&*self.pool, &self.tables.name).await
+    /// Reads the stored settings.
+    pub async fn settings(&self) -> Result<Settings, Error> {
+        StoredSettings::of(&self.database).settings().await
+    }
+
+    /// Changes the stored settings, and returns them. A new source or number of lanes makes every
+    /// relay start over, so what was in flight is sent again.
+    ///
+    /// It asks nobody: see [`history_lost_by`](Self::history_lost_by) and
+    /// [`has_published`](Self::has_published).
+    pub async fn configure(&self, change: &Configure) -> Result<Settings, Error> {
+        StoredSettings::of(&self.database).configure(change).await
+    }
+
+    /// Whether any event may have been published, so that consumers know the present source.
+    pub async fn has_published(&self) -> Result<bool, Error> {
+        StoredSettings::of(&self.database).has_published().await
+    }
+
+    /// Pauses or resumes publishing. Writers, settling and leases go on either way.
+    pub async fn set_paused(&self, paused: bool) -> Result<(), Error> {
+        StoredSettings::of(&self.database).set_paused(paused).await
+    }
+
+    /// Up to `limit` heads of held aggregates: the dead first, then those that wait for a
+    /// destination, then the rest.
+    pub async fn held(&self, filter: &HeldFilter, limit: usize) -> Result<Vec<HeldEvent>, Error> {
+        HeldEvents::of(&self.database).held(filter, limit).await
+    }
+
+    /// The first `limit` held events of the aggregate that holds this event, head first. It is
+    /// empty if the event is not held. Finding an event that is no head reads the whole table.
+    pub async fn held_queue(&self, event_id: &str, limit: usize) -> Result<Vec<HeldEvent>, Error> {
+        HeldEvents::of(&self.database).held_queue(event_id, limit).await
+    }
+
+    /// The heads that match, grouped by why they are held: the dead first, and then by number.
+    pub async fn held_causes(&self, filter: &HeldFilter) -> Result<Vec<HeldCause>, Error> {
+        HeldEvents::of(&self.database).held_causes(filter).await
+    }
+
+    /// Selects the heads that match.
+    pub async fn heads(&self, filter: &HeldFilter) -> Result<Heads, Error> {
+        HeldEvents::of(&self.database).heads(filter).await
+    }
+
+    /// [Retries](Heads::retry) the head with this event id, and returns how many there were.
+    pub async fn retry(&self, event_id: &str) -> Result<u64, Error> {
+        HeldEvents::of(&self.database).retry(event_id).await
+    }
+
+    /// [Discards](Heads::discard) the head with this event id, and returns how many there were.
+    pub async fn discard(&self, event_id: &str, reason: &str) -> Result<u64, Error> {
+        HeldEvents::of(&self.database).discard(event_id, reason).await
+    }
+
+    /// Prepares to search history for the events to replay.
+    pub async fn replay(&self, request: &ReplayRequest) -> Result<ReplaySearch, Error> {
+        History::of(&self.database).replay(request).await
+    }
+
+    /// A cleanup that deletes. It fails if the settings call for an archive.
+    pub async fn cleanup(&self) -> Result<Cleanup, Error> {
+        History::of(&self.database).cleanup().await
+    }
+
+    /// A cleanup that first writes each batch to a gzip JSON Lines file in `directory`, and syncs
+    /// it. That blocks the calling thread. An interrupted batch is archived again by the next run.
+    ///
+    /// It turns the `archive` setting on, so that relays stop deleting what should be archived.
+    pub async fn cleanup_to_archive(
+        &self,
+        directory: impl Into<PathBuf>,
+    ) -> Result<Cleanup, Error> {
+        History::of(&self.database).cleanup_to_archive(directory).await
+    }
+
+    /// A cleanup that removes nothing, and counts all that would go, in truncated weeks too.
+    pub async fn cleanup_dry_run(&self, archiving: bool) -> Result<Cleanup, Error> {
+        History::of(&self.database).cleanup_dry_run(archiving).await
+    }
+
+    /// A cleanup that removes nothing, and counts the history that relays would delete after
+    /// `change`. It counts none if the change keeps history for as long as before, or archives it.
+    pub async fn history_lost_by(&self, change: &Configure) -> Result<Cleanup, Error> {
+        History::of(&self.database).history_lost_by(change).await
+    }
+
+    /// Starts to follow a drain.
+    pub fn watch_drain(&self) -> DrainWatch {
+        StatusReader::of(&self.database).watch_drain()
+    }
+
+    /// A backlog signal that asks the database at most once in `every`.
+    pub fn backlog_signal(&self, every: Duration) -> BacklogSignal {
+        StatusReader::of(&self.database).backlog_signal(every)
+    }
+
+    /// Adds the `outbox_backlog_*` gauges to the host's registry. Call it inside a tokio runtime.
+    ///
+    /// One task reads the [status](Self::status) every five seconds until the registry is dropped,
+    /// so a scrape never waits for the database. While that fails, `outbox_backlog_up` is 0 and
+    /// the other gauges are left out.
+    #[cfg(feature = "metrics")]
+    pub fn metrics(&self, registry: &mut prometheus_client::registry::Registry) {
+        StatusReader::of(&self.database).metrics(registry)
+    }
+
+    /// The last row id handed out, or 0. It rises by one for each event that is written, rolled
+    /// back, replayed or comes due, and is cheap to read. MySQL may skip some in a bulk insert.
+    pub async fn last_row_id(&self) -> Result<i64, Error> {
+        Sequence::of(&self.database).last_row_id().await
+    }
+
+    /// Checks the schema, this role's grants, the id sequence, the database's durability, old open
+    /// transactions, marker retention and whether events are flowing. Run it as the relay's role.
+    ///
+    /// It fails only if the database cannot be read at all. A check that fails is a finding.
+    pub async fn doctor(&self, checkup: &Checkup) -> Result<Vec<Finding>, Error> {
+        Doctor::of(&self.database).doctor(checkup).await
+    }
+
+    /// Up to 100 destinations, for a broker's `diagnose`: where `config` sends a sample of the
+    /// events in each table.
+    pub async fn destinations(&self, config: &Config) -> Result<Vec<String>, Error> {
+        Doctor::of(&self.database).destinations(config).await
+    }
+
+    /// Looks at another outbox's table, and plans a bridge from it into this outbox.
+    pub async fn adoption(&self, adopt: &Adopt) -> Result<Adoption, Error> {
+        Adopter::of(&self.database).adoption(adopt).await
+    }
+
+    /// Plans to take the bridge off the old table `[SCHEMA.]NAME`.
+    pub async fn bridge_removal(&self, table: &str) -> Result<BridgeRemoval, Error> {
+        Adopter::of(&self.database).bridge_removal(table).await
     }
 }
 
 impl fmt::Debug for SqlStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SqlStore({} on {})", self.tables.name, self.dialect())
-    }
-}
-
-impl Store for SqlStore {
-    type Lease = Lease;
-
-    async fn check(&self) -> Result<(), StoreError> {
-        self.check_schema().await?;
-        self.check_access().await?;
-        self.check_setup().await?;
-        Ok(self.check_sequence().await?)
-    }
-
-    async fn claim(&self, claim: &Claim) -> Result<Claimed<Lease>, StoreError> {
-        Ok(self.claim_lanes(claim).await?)
-    }
-
-    async fn step(&self, lease: &mut Lease, mut step: Step) -> Result<Batch, StepError> {
-        // The fetch is never part of the write's transaction. A relay frozen halfway through
-        // receiving it is not idle to the server, and would keep the lease's lock.
-        let patrol = Some(lease.scan.patrol).filter(|patrol| step.renew && patrol.is_due());
-        // A patrol's finding that nothing is held must not race a fetch that holds rows.
-        let overlaps = patrol.is_none() && self.can_overlap(lease, &step);
-        let Lease { lane, scan, settles_held } = lease;
-        step.in_memory.sort_unstable();
-        scan.in_memory.update(&step);
-        if overlaps {
-            step.in_memory.extend(step.settle.iter().map(|key| key.row));
-            step.in_memory.sort();
-        }
-        if !step.writes() {
-            return self.fetch(lane, scan, &step).await;
-        }
-
-        let heads_were_left = scan.heads_are_left;
-        let early = overlaps.then(|| self.fetch(lane, scan, &step));
-        // A failed fetch must not cancel the write, or its events would be sent again.
-        let write = self.write(lane, &step, Plan { expects_held: *settles_held, patrol });
-        let (written, early) = join(write, OptionFuture::from(early)).await;
-        let Written { settled, not_skipped, unawaited, patrol } = written?;
-        // A fetch writes too, so one that failed cannot just be tried again.
-        let early = early.transpose()?;
-        if !step.settle.is_empty() {
-            *settles_held = settled.held > 0;
-        }
-        scan.patrol = patrol.unwrap_or(scan.patrol);
-        scan.patrol.nothing_is_held &= step.hold.is_empty() && settled.died.is_empty();
-        let all_settled = settled.is_all_of(&step.settle);
-        if let Some(floor) = &mut scan.floor {
-            floor.removed(step.hold.iter().flat_map(|hold| hold.rows.iter().copied()));
-            // If some were not there to settle, we cannot tell which are still pending.
-            if all_settled {
-                floor.removed(step.settle.iter().map(|key| key.row));
-            }
-        }
-        let mut batch = match early {
-            // It skipped ids that may now be other events', and has fetched their followers.
-            Some(_) if !all_settled && settled.died.is_empty() => return Err(StepError::Fenced),
-            Some(early) if heads_were_left => Batch { more: true, ..early },
-            Some(early) if settled.held == 0 => early,
-            // An early snapshot may be from before a head was promoted, or its aggregate set free.
-            Some(early) => {
-                let again = self.fetch(lane, scan, &step).await?;
-                Batch { died: [early.died, again.died].concat(), ..again }
-            }
-            None => self.fetch(lane, scan, &step).await?,
-        };
-        batch.died.extend(settled.died.into_iter().chain(not_skipped));
-        Ok(Batch { unawaited, ..batch })
-    }
-
-    async fn release(&self, lease: Lease) -> Result<(), StoreError> {
-        Ok(self.release_lane(&lease).await?)
-    }
-
-    async fn leave(&self, relay: &str) -> Result<(), StoreError> {
-        Ok(self.withdraw(relay).await?)
-    }
-
-    async fn tidy(&self, sweep: &mut Sweep) -> Result<Duration, StoreError> {
-        Ok(self.sweep_on(sweep).await?)
+        write!(f, "SqlStore({:?})", self.database)
     }
 }

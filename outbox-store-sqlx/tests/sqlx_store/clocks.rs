@@ -1,7 +1,7 @@
 //! A database whose clock is years from that of its writers and relays. MySQL lets a session set
 //! its own, and the store's logic is the same for every database.
 
-use outbox_core::store::{Claim, Failures, Hold, Room, Setback, Step, Until};
+use outbox_core::store::{Failures, Hold, LeaseRequest, Room, Setback, Step, Until};
 use outbox_core::{Message, Store};
 use sqlx::{AssertSqlSafe, MySqlPool};
 
@@ -15,9 +15,9 @@ async fn leases_retries_and_schedules_go_by_the_databases_clock_alone(db: &Datab
         let set = AssertSqlSafe(format!("SET timestamp = {seconds}"));
         sqlx::raw_sql(set).execute(&pool).await.unwrap();
     };
-    let claim = async |relay: &str| {
-        let claim = Claim { relay: relay.into(), ttl: MINUTE, working: Vec::new() };
-        store.claim(&claim).await.unwrap().acquired.pop().map(|acquired| acquired.lease)
+    let request = async |relay: &str| {
+        let request = LeaseRequest { relay: relay.into(), ttl: MINUTE, working: Vec::new() };
+        store.lease_lanes(&request).await.unwrap().acquired.pop().map(|acquired| acquired.lease)
     };
     let fetch = Step { room: Room { rows: 10, bytes: 1000, run: 10 }, ..Step::default() };
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{Claim, Fetched, Room, RowKey, Step, StepError};
+use outbox_core::store::{Fetched, LeaseRequest, Room, RowKey, Step, StepError};
 use outbox_core::{EventId, Message, Store};
 use outbox_sql::driver::{IntoPool, Row};
 use outbox_sql::{Configure, Lease};
@@ -127,8 +127,14 @@ impl Database {
 
     /// Takes the only lane.
     pub async fn lease(&self, relay: &str, ttl: Duration) -> Option<Lease> {
-        let claim = Claim { relay: relay.into(), ttl, working: Vec::new() };
-        self.store.claim(&claim).await.unwrap().acquired.pop().map(|acquired| acquired.lease)
+        let request = LeaseRequest { relay: relay.into(), ttl, working: Vec::new() };
+        self.store
+            .lease_lanes(&request)
+            .await
+            .unwrap()
+            .acquired
+            .pop()
+            .map(|acquired| acquired.lease)
     }
 
     /// Settles `done`, and fetches all there is.

@@ -11,6 +11,7 @@ mod operate;
 mod plain_sql;
 mod scaling;
 mod stalls;
+mod statements;
 mod surroundings;
 
 mod postgres {

@@ -121,8 +121,9 @@ async fn a_newer_schema_is_used_unless_it_is_breaking(db: &Database) {
     db.sql("INSERT INTO @outbox_migrations (version, breaking) VALUES (99, 1)").await;
     let why = refusal(db).await;
     assert!(why.contains("version 99") && why.contains("(version 2)"), "{why}");
-    let claim = outbox_core::store::Claim { relay: "old".into(), ttl: MINUTE, working: Vec::new() };
-    assert_eq!(db.store.claim(&claim).await.err(), Some(StoreError::Misconfigured(why)));
+    let request =
+        outbox_core::store::LeaseRequest { relay: "old".into(), ttl: MINUTE, working: Vec::new() };
+    assert_eq!(db.store.lease_lanes(&request).await.err(), Some(StoreError::Misconfigured(why)));
 }
 
 on!(postgres: a_sequence_that_caches_ids_is_refused);

@@ -1,7 +1,7 @@
 //! Cases in which the same call could fail, or stay unfinished, every time it was tried.
 
 use outbox_core::Store;
-use outbox_core::store::{Claim, Failures, Hold, RowKey, Setback, Step, Until};
+use outbox_core::store::{Failures, Hold, LeaseRequest, RowKey, Setback, Step, Until};
 use outbox_sql::DrainState;
 use outbox_testkit::conformance::store::StoreFixture;
 use sqlx::MySqlPool;
@@ -76,9 +76,9 @@ on!(mysql: a_claim_takes_no_round_trip_for_each_lane);
 async fn a_claim_takes_no_round_trip_for_each_lane(db: &Database) {
     db.set_lanes(256).await;
     let pool: MySqlPool = db.one_session().await;
-    let claim = Claim { relay: "relay".into(), ttl: MINUTE, working: Vec::new() };
-    let claimed = db.outbox.store(pool.clone()).claim(&claim).await.unwrap();
-    assert_eq!(claimed.acquired.len(), 256);
+    let request = LeaseRequest { relay: "relay".into(), ttl: MINUTE, working: Vec::new() };
+    let grant = db.outbox.store(pool.clone()).lease_lanes(&request).await.unwrap();
+    assert_eq!(grant.acquired.len(), 256);
     let asked = sqlx::query_as("SHOW SESSION STATUS LIKE 'Questions'").fetch_one(&pool).await;
     let (_, statements): (String, String) = asked.unwrap();
     assert!(statements.parse::<u32>().unwrap() < 50, "{statements}");

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use outbox_core::Timestamp;
-use outbox_core::store::{Claim, fair_share};
+use outbox_core::store::{LeaseRequest, fair_share};
 
 use super::later;
 use super::tables::Aggregate;
@@ -63,8 +63,12 @@ impl Lanes {
     }
 
     /// The new leases, and the relay's share.
-    pub fn claim(&mut self, claim: &Claim, now: Timestamp) -> (Vec<MemoryLease>, usize) {
-        let Claim { relay, ttl, working } = claim;
+    pub fn lease_lanes(
+        &mut self,
+        request: &LeaseRequest,
+        now: Timestamp,
+    ) -> (Vec<MemoryLease>, usize) {
+        let LeaseRequest { relay, ttl, working } = claim;
         let until = later(now, *ttl);
         self.relays.retain(|_, until| *until > now);
         self.relays.insert(relay.clone(), until);

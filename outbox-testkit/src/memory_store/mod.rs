@@ -9,7 +9,7 @@ use std::future::ready;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use outbox_core::store::{Acquired, Batch, Claim, Claimed, RowId, Step, StepError};
+use outbox_core::store::{Acquired, Batch, LeaseGrant, LeaseRequest, RowId, Step, StepError};
 use outbox_core::{
     Envelope, EventId, IntoMessage, InvalidEvent, Schedule, Store, StoreError, Timestamp,
 };
@@ -147,17 +147,20 @@ impl Store for MemoryStore {
         ready(Ok(()))
     }
 
-    async fn claim(&self, claim: &Claim) -> Result<Claimed<MemoryLease>, StoreError> {
+    async fn lease_lanes(
+        &self,
+        request: &LeaseRequest,
+    ) -> Result<LeaseGrant<MemoryLease>, StoreError> {
         let mut database = self.lock();
         let now = database.now();
-        let (leases, share) = database.lanes.claim(claim, now);
+        let (leases, share) = database.lanes.lease_lanes(request, now);
         let acquired = leases.into_iter().map(|lease| Acquired {
             lane: lease.lane.number,
             source: "urn:outbox:memory".into(),
             awaited: database.tables.awaited(lease.lane),
             lease,
         });
-        Ok(Claimed { acquired: acquired.collect(), share })
+        Ok(LeaseGrant { acquired: acquired.collect(), share })
     }
 
     async fn step(&self, lease: &mut MemoryLease, step: Step) -> Result<Batch, StepError> {

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use outbox_core::relay::{Config, Stuck};
-use outbox_core::store::{Acquired, Claim, Room, Step, StepError};
+use outbox_core::store::{Acquired, LeaseRequest, Room, Step, StepError};
 use outbox_core::{BrokerError, Envelope, Event, Store, StoreError};
 use serde::de::DeserializeOwned;
 
@@ -77,7 +77,7 @@ impl<S: Store> Rig<S> {
     pub async fn pending_envelopes(&mut self) -> Result<Vec<Envelope>, RigError> {
         let room = Room { rows: 1024, bytes: self.config.window_bytes, run: i32::MAX as usize };
         let mut rows = Vec::new();
-        for mut lane in self.claim().await? {
+        for mut lane in self.lease_lanes().await? {
             let mut step = Step { room, ..Step::default() };
             loop {
                 let batch = self.store.step(&mut lane.lease, step.clone()).await?;
@@ -108,14 +108,15 @@ impl<S: Store> Rig<S> {
         &self.dead
     }
 
-    async fn claim(&self) -> Result<Vec<Acquired<S::Lease>>, RigError> {
-        let claim = Claim { relay: RELAY.into(), ttl: self.config.lease, working: Vec::new() };
-        let claimed = self.store.claim(&claim).await?;
-        if claimed.acquired.len() < claimed.share {
+    async fn lease_lanes(&self) -> Result<Vec<Acquired<S::Lease>>, RigError> {
+        let request =
+            LeaseRequest { relay: RELAY.into(), ttl: self.config.lease, working: Vec::new() };
+        let grant = self.store.lease_lanes(&request).await?;
+        if grant.acquired.len() < grant.share {
             let why = "another relay is working on this outbox; stop it, or give the test its own";
             return Err(RigError(why.into()));
         }
-        Ok(claimed.acquired)
+        Ok(grant.acquired)
     }
 }
 

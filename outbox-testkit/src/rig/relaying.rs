@@ -46,7 +46,7 @@ impl<S: Store> Rig<S> {
 
     async fn relay(&mut self, crash: Option<Crash>) -> Result<Run, RigError> {
         let mut run = Run { crash, ..Run::default() };
-        for lane in self.claim().await? {
+        for lane in self.lease_lanes().await? {
             if !run.crashed {
                 self.work_on(lane, &mut run).await?;
             }

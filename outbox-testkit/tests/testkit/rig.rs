@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use outbox_core::relay::Config;
-use outbox_core::store::Claim;
+use outbox_core::store::LeaseRequest;
 use outbox_core::{Event, Message, Outcome, Store};
 use outbox_testkit::{Crash, MemoryStore, Rig};
 use serde::{Deserialize, Serialize};
@@ -144,8 +144,9 @@ async fn what_would_look_like_an_empty_outbox_is_an_error() {
     let error = rig.pending::<Paid>().await.unwrap_err().to_string();
     assert!(error.contains("missing field `order`"), "{error}");
 
-    let claim = Claim { relay: "other".into(), ttl: Duration::from_secs(5), working: Vec::new() };
-    store.claim(&claim).await.unwrap();
+    let request =
+        LeaseRequest { relay: "other".into(), ttl: Duration::from_secs(5), working: Vec::new() };
+    store.lease_lanes(&request).await.unwrap();
     assert!(rig.drain().await.unwrap_err().to_string().contains("another relay"));
 
     store.leave("other").await.unwrap();

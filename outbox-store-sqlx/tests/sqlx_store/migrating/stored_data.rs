@@ -1,7 +1,7 @@
 //! What schema version 1 held is whole after the migration, and is delivered.
 
 use outbox_core::Store;
-use outbox_core::store::{Claim, Fetched};
+use outbox_core::store::{Fetched, LeaseRequest};
 use outbox_sql::Migrated;
 use outbox_sql::driver::Row;
 use outbox_store_sqlx::Dialect;
@@ -102,8 +102,8 @@ async fn contents(db: &Database) -> Vec<Vec<Row>> {
 }
 
 async fn deliver(db: &Database, count: usize) -> Vec<Fetched> {
-    let claim = Claim { relay: "new".into(), ttl: 10 * MINUTE, working: Vec::new() };
-    let mut lanes = db.store.claim(&claim).await.unwrap().acquired;
+    let request = LeaseRequest { relay: "new".into(), ttl: 10 * MINUTE, working: Vec::new() };
+    let mut lanes = db.store.lease_lanes(&request).await.unwrap().acquired;
     assert_eq!(Vec::from_iter(lanes.iter().map(|lane| &*lane.source)), ["urn:shop"; 2]);
     let mut delivered = Vec::new();
     eventually("all that is due is delivered", async || {

@@ -1,7 +1,7 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use outbox_core::store::{Sweep, Until};
+use outbox_core::store::Until;
 use outbox_core::{Message, Payload, Store};
 use outbox_sql::{Configure, Dialect, Job};
 use serde_json::Value;
@@ -9,13 +9,15 @@ use serde_json::Value;
 use super::{Relay, age, count, days_ago, event, keep_for_hours, run};
 use crate::fixture::{Database, MINUTE, on};
 
-/// Sweeps once, as a relay does.
-async fn tidy(database: &Database) {
-    let mut sweep = Sweep::default();
+/// Purges history once through, as a newly started relay does, and counts the steps that failed.
+async fn purge(database: &Database) -> usize {
+    let (store, mut failures) = (database.outbox.store(database.pool.clone()), 0);
     loop {
-        database.store.tidy(&mut sweep).await.unwrap();
-        if (sweep.part, sweep.position) == (0, 0) {
-            return;
+        match store.purge_history().await {
+            // Only with nothing left to do does it rest for so long.
+            Ok(rest) if rest >= MINUTE => return failures,
+            Ok(_) => {}
+            Err(_) => failures += 1,
         }
     }
 }
@@ -37,7 +39,7 @@ async fn expired_history_goes_and_nothing_unsettled_does(database: &Database) {
 
     assert_eq!(run(database.store.cleanup_dry_run(false).await.unwrap()).await, 2500);
     assert_eq!(count(database, "@outbox_history").await, 2501);
-    tidy(database).await;
+    assert_eq!(purge(database).await, 0);
     assert_eq!(count(database, "@outbox_history").await, 1);
     assert_eq!(count(database, "@outbox_events WHERE state <> 'published'").await, 4);
 }
@@ -61,7 +63,7 @@ async fn retentions_that_are_short_or_long_are_kept_to(database: &Database) {
         ))
         .await;
     keep_for_hours(database, 12).await;
-    tidy(database).await;
+    assert_eq!(purge(database).await, 0);
     assert_eq!(count(database, "@outbox_history").await, 4);
 }
 
@@ -75,7 +77,7 @@ async fn a_retention_of_zero_keeps_discarded_events_for_a_week(database: &Databa
         age(database, days, &format!("event_id = '{id}'")).await;
     }
     keep_for_hours(database, 0).await;
-    tidy(database).await;
+    assert_eq!(purge(database).await, 0);
     let left = database.sql("SELECT event_id FROM @outbox_history").await;
     assert_eq!(left.iter().map(|row| row.text(0).unwrap()).collect::<Vec<_>>(), ["new-0"]);
 }
@@ -107,7 +109,7 @@ async fn what_must_be_archived_goes_only_once_it_is_on_disk(database: &Database)
     let mut failing = store.cleanup_to_archive(directory.path().join("file")).await.unwrap();
     let error = failing.run(|_| async {}).await.unwrap_err().to_string();
     assert!(error.starts_with("cannot write the archive"), "{error}");
-    tidy(database).await;
+    assert_eq!(purge(database).await, 0);
     let error = store.cleanup().await.unwrap().step().await.unwrap_err().to_string();
     assert!(error.contains("must be archived"), "{error}");
     let zero = Configure { retention: Some(std::time::Duration::ZERO), ..Configure::default() };
@@ -156,9 +158,5 @@ async fn a_delete_that_a_trigger_swallows_is_reported_and_archives_nothing(datab
 
     store.configure(&Configure { archive: Some(false), ..Configure::default() }).await.unwrap();
     assert_eq!(failure(store.cleanup().await.unwrap()).await, 1, "the others still go");
-    let (mut sweep, mut failures) = (Sweep::default(), 0);
-    while sweep.finished_at.is_none() {
-        failures += usize::from(store.tidy(&mut sweep).await.is_err());
-    }
-    assert_eq!(failures, 1, "a relay says so, and sweeps on");
+    assert_eq!(purge(database).await, 1, "a relay says so, and goes on");
 }

@@ -7,7 +7,7 @@ mod sessions;
 mod stranded;
 
 use outbox_core::store::{
-    Claim, Failures, Fetched, Hold, Room, RowKey, Setback, Step, StepError, Until,
+    Failures, Fetched, Hold, LeaseRequest, Room, RowKey, Setback, Step, StepError, Until,
 };
 use outbox_core::{Message, Store};
 use outbox_sql::Lease;
@@ -41,8 +41,8 @@ async fn states(db: &Database) -> String {
 }
 
 async fn lease(store: &SqlStore) -> Lease {
-    let claim = Claim { relay: "relay".into(), ttl: MINUTE, working: Vec::new() };
-    store.claim(&claim).await.unwrap().acquired.remove(0).lease
+    let request = LeaseRequest { relay: "relay".into(), ttl: MINUTE, working: Vec::new() };
+    store.lease_lanes(&request).await.unwrap().acquired.remove(0).lease
 }
 
 /// Takes the lane anew, and fetches and settles until nothing comes.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use outbox_core::store::{
-    Acquired, Batch, Claim, Claimed, Failures, Fetched, Hold, Room, RowId, RowKey, Setback, Step,
-    StepError, Until, Wake,
+    Acquired, Batch, Failures, Fetched, Hold, LeaseGrant, LeaseRequest, Room, RowId, RowKey,
+    Setback, Step, StepError, Until, Wake,
 };
 use outbox_core::{Message, Store};
 
@@ -57,14 +57,14 @@ pub fn awaiting(destination: &str) -> Option<Setback> {
     setback(Until::DestinationOpens(destination.into()))
 }
 
-pub async fn claim<F: StoreFixture>(
+pub async fn lease_lanes<F: StoreFixture>(
     fixture: &F,
     relay: &str,
     ttl: Duration,
     working: &[u32],
-) -> Claimed<Lease<F>> {
-    let claim = Claim { relay: relay.into(), ttl, working: working.into() };
-    fixture.store().claim(&claim).await.expect("the claim succeeds")
+) -> LeaseGrant<Lease<F>> {
+    let request = LeaseRequest { relay: relay.into(), ttl, working: working.into() };
+    fixture.store().lease_lanes(&request).await.expect("the claim succeeds")
 }
 
 /// Tries until there is an answer.
@@ -107,7 +107,7 @@ impl<'a, F: StoreFixture> Relay<'a, F> {
 
     /// Waits for the only lane.
     pub async fn named(fixture: &'a F, name: &str, ttl: Duration) -> Self {
-        let acquire = async || claim(fixture, name, ttl, &[]).await.acquired.pop();
+        let acquire = async || lease_lanes(fixture, name, ttl, &[]).await.acquired.pop();
         Self::new(fixture, eventually("the lane is free", acquire).await)
     }
 

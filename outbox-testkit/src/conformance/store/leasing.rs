@@ -9,7 +9,7 @@ use outbox_core::store::{Hold, Step, StepError, Until, Wake};
 
 use super::StoreFixture;
 use super::harness::{
-    LONG, ROOM, Relay, SHORT, awaiting, claim, events, eventually, setback, spread, states,
+    LONG, ROOM, Relay, SHORT, awaiting, events, eventually, lease_lanes, setback, spread, states,
 };
 use crate::EventState;
 
@@ -20,7 +20,7 @@ async fn acquire<'a, F: StoreFixture>(
     working: &[Relay<'a, F>],
 ) -> (Vec<Relay<'a, F>>, usize) {
     let working = Vec::from_iter(working.iter().map(|relay| relay.acquired.lane));
-    let claimed = claim(fixture, name, LONG, &working).await;
+    let claimed = lease_lanes(fixture, name, LONG, &working).await;
     (claimed.acquired.into_iter().map(|lane| Relay::new(fixture, lane)).collect(), claimed.share)
 }
 
@@ -28,15 +28,16 @@ pub async fn a_leased_lane_is_given_to_nobody_else(fixture: &impl StoreFixture) 
     let mut relay = Relay::start(fixture).await;
     assert_eq!(relay.acquired.lane, 0);
     assert!(!relay.acquired.source.is_empty());
-    assert!(claim(fixture, "Relay", LONG, &[]).await.acquired.is_empty());
-    let again = claim(fixture, "relay", LONG, &[0]).await;
+    assert!(lease_lanes(fixture, "Relay", LONG, &[]).await.acquired.is_empty());
+    let again = lease_lanes(fixture, "relay", LONG, &[0]).await;
     assert_eq!((again.acquired.len(), again.share), (0, 1));
     assert!(!relay.is_fenced().await);
 }
 
 pub async fn relays_that_claim_at_once_never_get_the_same_lane(fixture: &impl StoreFixture) {
     fixture.set_lanes(2).await;
-    let claims = join_all(["a", "b", "c", "d"].map(|name| claim(fixture, name, LONG, &[]))).await;
+    let claims =
+        join_all(["a", "b", "c", "d"].map(|name| lease_lanes(fixture, name, LONG, &[]))).await;
     let mut lanes = Vec::from_iter(claims.iter().flat_map(|c| &c.acquired).map(|lane| lane.lane));
     lanes.sort();
     assert!([&[0][..], &[1], &[0, 1]].contains(&&lanes[..]), "{lanes:?}");
@@ -68,7 +69,7 @@ pub async fn a_lease_that_is_renewed_does_not_lapse(fixture: &impl StoreFixture)
         if kept {
             renewed = before;
         }
-        if !kept || !claim(fixture, "rival", LONG, &[]).await.acquired.is_empty() {
+        if !kept || !lease_lanes(fixture, "rival", LONG, &[]).await.acquired.is_empty() {
             // Only a machine that stalled for the whole lease may get here.
             return assert!(renewed.elapsed() > ttl * 9 / 10, "the lane was lost early");
         }
@@ -125,7 +126,7 @@ pub async fn lanes_are_shared_evenly_and_return_when_a_relay_leaves(fixture: &im
 pub async fn a_silent_relay_stops_counting_towards_the_shares(fixture: &impl StoreFixture) {
     fixture.set_lanes(4).await;
     let (lanes, _) = acquire(fixture, "alive", &[]).await;
-    claim(fixture, "silent", SHORT, &[]).await;
+    lease_lanes(fixture, "silent", SHORT, &[]).await;
     let alone = async || (acquire(fixture, "alive", &lanes).await.1 == 4).then_some(());
     eventually("the live relay's share is every lane", alone).await;
 }

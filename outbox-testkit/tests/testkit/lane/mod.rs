@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use outbox_core::relay::{Command, Config, Lane, Notice, Ticket};
-use outbox_core::store::{Claim, Setback, Step};
+use outbox_core::store::{LeaseRequest, Setback, Step};
 use outbox_core::{Message, Outcome, Outgoing, Store};
 use outbox_testkit::{MemoryLease, MemoryStore};
 
@@ -62,8 +62,10 @@ impl Bench {
     }
 
     fn on(store: MemoryStore, config: Config) -> Self {
-        let claim = Claim { relay: "relay".into(), ttl: config.lease, working: Vec::new() };
-        let leased = store.claim(&claim).now_or_never().unwrap().unwrap().acquired.remove(0);
+        let request =
+            LeaseRequest { relay: "relay".into(), ttl: config.lease, working: Vec::new() };
+        let leased =
+            store.lease_lanes(&request).now_or_never().unwrap().unwrap().acquired.remove(0);
         let epoch = Instant::now();
         Self {
             store,

@@ -102,7 +102,7 @@ fn what_a_failed_step_leaves_unsettled_is_settled_by_the_next_lease_before_it_fe
     first.lane.handle_step(Err(failure.into()), first.instant());
 
     let mut next = Bench::on(first.store, rows(16));
-    next.lane = next.lane.owing(first.lane.unsettled());
+    next.lane = next.lane.with_unsettled(first.lane.unsettled());
     next.run(NOW);
     let (_, step) = &next.steps[0];
     assert_eq!((step.settle.len(), step.room.rows), (2, 0));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use outbox_core::relay::{Command, Lane, Notice, Ticket};
-use outbox_core::store::{Acquired, Batch, Claim, RowKey, Step, StepError, Until};
+use outbox_core::store::{Acquired, Batch, LeaseRequest, RowKey, Step, StepError, Until};
 use outbox_core::{Outcome, Store, StoreError};
 use outbox_testkit::MemoryLease;
 
@@ -97,25 +97,26 @@ impl World {
         }
         let workers = self.workers_of(relay);
         let working = workers.iter().map(|&worker| self.workers[worker].number).collect();
-        let claim = Claim { relay: relay.to_string(), ttl: self.config.lease, working };
-        let claimed = at_once(self.store.claim(&claim)).expect("claiming succeeds");
+        let request = LeaseRequest { relay: relay.to_string(), ttl: self.config.lease, working };
+        let grant = at_once(self.store.lease_lanes(&request)).expect("claiming succeeds");
         let answer_lost = self.mishap(self.plan.lost_steps);
-        for Acquired { lane: number, lease, source, awaited } in claimed.acquired {
+        for Acquired { lane: number, lease, source, awaited } in grant.acquired {
             for earlier in self.workers.iter_mut().filter(|worker| worker.number == number) {
                 earlier.watch.superseded(&mut self.ledger);
             }
             if !answer_lost {
                 let (config, seed) = (self.config.clone(), self.rng.u64(..));
                 let owed = self.relays[relay].owed.remove(&number).unwrap_or_default();
-                let watch = Watch::owing(&owed);
-                let mut lane = Lane::new(config, source, awaited, seed, self.instant()).owing(owed);
+                let watch = Watch::with_unsettled(&owed);
+                let mut lane =
+                    Lane::new(config, source, awaited, seed, self.instant()).with_unsettled(owed);
                 lane.rely_on_nudges(self.plan.relies_on_nudges);
                 let (lane, lease) = (Some(lane), Some(lease));
                 self.workers.push(Worker { relay, number, lane, lease, poll_at: None, watch });
                 self.poll_by(self.workers.len() - 1, self.now);
             }
         }
-        for surplus in workers.into_iter().skip(claimed.share) {
+        for surplus in workers.into_iter().skip(grant.share) {
             let grace = self.config.lease / 2;
             self.tell(surplus, Duration::ZERO, move |lane, _, now| lane.stop(now + grace));
         }

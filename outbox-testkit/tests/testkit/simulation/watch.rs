@@ -40,7 +40,7 @@ impl Streak {
 
 impl Watch {
     /// For a lane that starts with what an earlier lease left unsettled.
-    pub fn owing(owed: &[RowKey]) -> Self {
+    pub fn with_unsettled(owed: &[RowKey]) -> Self {
         Self {
             unsettled: owed.iter().map(|key| (key.row, (number(&key.event), 0))).collect(),
             acknowledged: owed.iter().map(|key| number(&key.event)).collect(),

@@ -1,0 +1,35 @@
+//! Writing and reading the small queries that an operator's calls are made of.
+
+use std::fmt::Write;
+
+use crate::Dialect;
+use crate::database::names::TableName;
+use crate::driver::Row;
+
+pub(crate) fn number(row: &Row, column: usize) -> u64 {
+    row.int(column).unwrap_or_default().unsigned_abs()
+}
+
+pub(crate) fn text(row: &Row, column: usize) -> String {
+    row.text(column).unwrap_or_default()
+}
+
+/// The table's schema, for a query of MySQL's catalogue.
+pub(crate) fn mysql_schema(table: &TableName) -> String {
+    table.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"))
+}
+
+/// Text for a statement that takes no parameters, as a snapshot's do not. It is spelled in hex, so
+/// nothing in it can be read as SQL under any server setting.
+pub(crate) fn text_literal(dialect: Dialect, text: &str) -> String {
+    let mut hex = String::with_capacity(2 * text.len());
+    for byte in text.bytes() {
+        let _ = write!(hex, "{byte:02x}");
+    }
+    match dialect {
+        // As a subquery it is decoded once, and not for each row.
+        Dialect::Postgres => format!("(SELECT convert_from(decode('{hex}', 'hex'), 'UTF8'))"),
+        Dialect::MySql => format!("_utf8mb4 x'{hex}'"),
+        Dialect::Sqlite => format!("CAST(x'{hex}' AS TEXT)"),
+    }
+}

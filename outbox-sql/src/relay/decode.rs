@@ -1,0 +1,144 @@
+//! From a row to an event. Plain SQL can write nearly anything, so each row stands or falls alone.
+
+use std::collections::BTreeMap;
+
+use outbox_core::limits::{MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES};
+use outbox_core::store::{Failures, Fetched};
+use outbox_core::{Envelope, InvalidEvent, Payload, Timestamp};
+
+use crate::Dialect;
+use crate::driver::{Row, Value};
+
+/// Larger rows are never read into memory. JSON may spell a header's byte with six.
+const MOST_BYTES: usize = MAX_PAYLOAD_BYTES + 6 * MAX_HEADER_BYTES;
+
+/// The columns of row `o` that [`decode`] reads. `wanted` is a condition for reading its body.
+pub(super) fn event_columns(dialect: Dialect, wanted: &str) -> String {
+    let body =
+        |column| format!("CASE WHEN {wanted} AND o.size_bytes <= {MOST_BYTES} THEN {column} END");
+    let text = dialect.pick("::text", "", "");
+    // Reading a `deliver_at` that is no time as "now" would send the event too early. SQLite holds
+    // any text, and a lenient MySQL writer stores a zero for a time that is out of range.
+    let (created_at, deliver_at) = (dialect.micros("o.created_at"), dialect.micros("o.deliver_at"));
+    let created_at = match dialect {
+        Dialect::Postgres => created_at,
+        Dialect::MySql => {
+            format!("CASE WHEN o.deliver_at IS NULL OR {deliver_at} > 0 THEN {created_at} END")
+        }
+        Dialect::Sqlite => format!(
+            "CASE WHEN o.deliver_at IS NULL OR {deliver_at} IS NOT NULL THEN {created_at} END"
+        ),
+    };
+    format!(
+        "o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event_type, \
+         o.content_type, o.correlation_id, o.causation_id, o.destination, o.message_key, \
+         o.schema_version, o.aggregate_version, {created_at}, {}, {}, {}",
+        body(format!("o.headers{text}")),
+        body(format!("o.payload{text}")),
+        body("o.payload_bytes".into()),
+    )
+}
+
+/// How many columns [`event_columns`] has.
+pub(super) const EVENT_WIDTH: usize = 17;
+
+/// Reads [`event_columns`], and for a held row the `attempts` and `rejections` after them.
+pub(super) fn decode(row: Row, held: bool) -> Fetched {
+    let mut columns = Columns { values: row.values.into_iter(), defect: None };
+    let row = columns.int("id").unwrap_or_default();
+    let size = columns.int("size_bytes").unwrap_or_default();
+    let mut envelope = Envelope {
+        id: columns.text("event_id").unwrap_or_default().into(),
+        aggregate_type: columns.text("aggregate_type").unwrap_or_default(),
+        aggregate_id: columns.text("aggregate_id").unwrap_or_default(),
+        event_type: columns.text("event_type").unwrap_or_default(),
+        content_type: columns.text("content_type"),
+        correlation_id: columns.text("correlation_id"),
+        causation_id: columns.text("causation_id"),
+        destination: columns.text("destination"),
+        key: columns.text("message_key"),
+        schema_version: columns.int("schema_version"),
+        aggregate_version: columns.int("aggregate_version"),
+        created_at: columns.time(),
+        headers: columns.headers(),
+        payload: Payload::None,
+    };
+    envelope.payload = columns.payload();
+    let mut failures = Failures::default();
+    if held {
+        failures.attempts = columns.int("attempts").unwrap_or_default();
+        failures.rejections = columns.int("rejections").unwrap_or_default();
+    }
+    let too_large = (size > MOST_BYTES).then(|| InvalidEvent::too_large(size));
+    let defect = too_large.or(columns.defect).or_else(|| envelope.validate().err());
+    Fetched { row, envelope, defect, size, failures, held }
+}
+
+struct Columns {
+    values: std::vec::IntoIter<Value>,
+    defect: Option<InvalidEvent>,
+}
+
+impl Columns {
+    fn fault(&mut self, problem: &str) {
+        let advice = "correct the row and retry it, or discard it";
+        self.defect.get_or_insert_with(|| InvalidEvent::new(format!("{problem}; {advice}")));
+    }
+
+    fn bytes(&mut self) -> Option<Vec<u8>> {
+        match self.values.next()? {
+            Value::Null => None,
+            Value::Int(value) => Some(value.to_string().into_bytes()),
+            Value::Bytes(bytes) => Some(bytes),
+        }
+    }
+
+    fn text(&mut self, column: &str) -> Option<String> {
+        Some(String::from_utf8(self.bytes()?).unwrap_or_else(|error| {
+            self.fault(&format!("{column} is not UTF-8"));
+            String::from_utf8_lossy(error.as_bytes()).into_owned()
+        }))
+    }
+
+    fn int<T: TryFrom<i64>>(&mut self, column: &str) -> Option<T> {
+        let value = match self.values.next()? {
+            Value::Null => return None,
+            Value::Int(value) => T::try_from(value).ok(),
+            Value::Bytes(_) => None,
+        };
+        if value.is_none() {
+            self.fault(&format!("{column} is not an integer in range"));
+        }
+        value
+    }
+
+    fn time(&mut self) -> Timestamp {
+        Timestamp::from_micros(self.int("created_at").unwrap_or_else(|| {
+            self.fault("created_at or deliver_at is not a time");
+            0
+        }))
+    }
+
+    fn headers(&mut self) -> Vec<(String, String)> {
+        let Some(json) = self.bytes() else { return Vec::new() };
+        // A null value is how `json_build_object` leaves a header out.
+        type Headers = Option<BTreeMap<String, Option<String>>>;
+        let headers = serde_json::from_slice::<Headers>(&json).unwrap_or_else(|_| {
+            self.fault("headers is not a JSON object of strings");
+            None
+        });
+        headers.into_iter().flatten().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    fn payload(&mut self) -> Payload {
+        match (self.text("payload"), self.bytes()) {
+            (None, None) => Payload::None,
+            (Some(json), None) => Payload::Json(json),
+            (None, Some(bytes)) => Payload::Bytes(bytes),
+            (Some(_), Some(_)) => {
+                self.fault("payload and payload_bytes are both set");
+                Payload::None
+            }
+        }
+    }
+}

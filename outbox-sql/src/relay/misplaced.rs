@@ -1,0 +1,88 @@
+//! Moving the rows that a fetch found in the wrong table.
+
+use outbox_core::store::{Batch, StepError};
+
+use super::RelayStore;
+use super::lanes::Lane;
+use super::refused::{Attempt, MOST_REFUSED, Search, is_refusal};
+use crate::Error;
+use crate::database::names::Tables;
+use crate::database::selection::Selection;
+use crate::tables::HeldTable;
+
+#[derive(Default)]
+pub(super) struct Misplaced {
+    /// Pending rows of held aggregates.
+    pub behind_head: Vec<i64>,
+    /// Pending rows whose `deliver_at` is ahead.
+    pub not_yet: Vec<i64>,
+    /// Scheduled rows whose time has come.
+    pub now_due: Vec<i64>,
+}
+
+impl RelayStore<'_> {
+    pub(super) async fn put_in_place(
+        &self,
+        lane: &Lane,
+        mut rows: Misplaced,
+        batch: &mut Batch,
+    ) -> Result<(), StepError> {
+        if rows.behind_head.is_empty() && rows.not_yet.is_empty() && rows.now_due.is_empty() {
+            return Ok(());
+        }
+        let moved = match self.try_to_place(lane, &rows, Attempt::First).await {
+            Err(error) if is_refusal(&error) => {
+                // The next fetch finds the rest again.
+                rows.not_yet.truncate(MOST_REFUSED);
+                rows.now_due.truncate(MOST_REFUSED);
+                batch.more = true;
+                self.try_to_place(lane, &rows, Attempt::Searching).await
+            }
+            moved => moved,
+        };
+        let moved = moved?.ok_or(StepError::Fenced)?;
+        batch.more |= moved.more;
+        batch.died.extend(moved.died);
+        Ok(())
+    }
+
+    /// Returns `None` if the lease is lost.
+    async fn try_to_place(
+        &self,
+        lane: &Lane,
+        rows: &Misplaced,
+        attempt: Attempt,
+    ) -> Result<Option<Batch>, Error> {
+        let Tables { dialect, scheduled, .. } = &*self.database.tables;
+        let Some(locked) = self.lock_lane(lane).await? else { return Ok(None) };
+        let mut session = locked.session;
+        // Should an operator have discarded the head since the fetch, these get one of their own.
+        let more =
+            HeldTable::of(self.database).move_to_held(&mut session, &rows.behind_head).await? > 0;
+
+        let mut refused = Vec::new();
+        let mut search = Search::new(&rows.not_yet, attempt);
+        while let Some(ids) = search.next(&mut session).await? {
+            let moved = self.move_to_scheduled(&mut session, ids).await;
+            search.record(&mut session, moved).await?;
+        }
+        for (id, error) in search.refused {
+            refused.push((*id, format!("it cannot be scheduled, because {error}")));
+        }
+
+        let mut search = Search::new(&rows.now_due, attempt);
+        while let Some(ids) = search.next(&mut session).await? {
+            let moved = self.release_scheduled(&mut session, ids).await;
+            search.record(&mut session, moved).await?;
+        }
+        for (id, error) in search.refused {
+            let row = Selection::by_id(*dialect, scheduled, &[*id]);
+            row.move_to(&mut session, self.database.tables.as_waiting()).await?;
+            refused.push((*id, format!("it is due, but cannot be enqueued, because {error}")));
+        }
+
+        let died = self.hold_as_dead(&mut session, refused).await?;
+        session.commit().await?;
+        Ok(Some(Batch { more, died, ..Batch::default() }))
+    }
+}

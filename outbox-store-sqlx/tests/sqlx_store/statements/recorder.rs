@@ -1,0 +1,145 @@
+//! A pool that writes down what is sent through it.
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use outbox_sql::Dialect;
+use outbox_sql::driver::{Connection, DbError, Executor, IntoPool, Pool, Row, Statement};
+
+use crate::fixture::Database;
+
+/// Give a clone to a store or an inbox, name each call before it is made, and then check.
+#[derive(Clone)]
+pub struct Recorder {
+    pool: Arc<dyn Pool>,
+    schema: String,
+    calls: Arc<Mutex<Vec<Call>>>,
+}
+
+struct Call {
+    name: &'static str,
+    /// Each distinct statement, in the order in which it was first sent.
+    statements: Vec<String>,
+}
+
+impl Recorder {
+    pub fn new(db: &Database) -> Self {
+        let pool = db.pool.clone().into_pool().into();
+        Self { pool, schema: db.schema.clone(), calls: Arc::default() }
+    }
+
+    /// Starts the record of a call. Nothing is recorded before the first.
+    pub fn call(&self, name: &'static str) {
+        self.calls.lock().unwrap().push(Call { name, statements: Vec::new() });
+    }
+
+    pub fn assert_matches_snapshot(&self, subject: &str) {
+        let mut recorded = String::new();
+        for Call { name, statements } in &*self.calls.lock().unwrap() {
+            recorded += &format!("-- {name}\n\n{}\n", statements.concat());
+        }
+        let directory =
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sqlx_store/statements/snapshots");
+        let path = format!("{directory}/{subject}.{}.sql", self.pool.dialect());
+        if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+            std::fs::create_dir_all(directory).unwrap();
+            std::fs::write(&path, &recorded).unwrap();
+        }
+        let pinned = std::fs::read_to_string(&path).unwrap_or_default();
+        let differing = recorded.lines().zip(pinned.lines()).find(|(now, before)| now != before);
+        assert!(
+            recorded == pinned,
+            "{path} no longer matches; first (now, before): {differing:#?}"
+        );
+    }
+
+    fn record(&self, sql: &str) {
+        // Every transaction of ours starts and ends alike, as `database/session` shows.
+        let is_frame = ["BEGIN", "COMMIT", "SET @outbox_character", "SET character_set_client"];
+        if is_frame.iter().any(|start| sql.starts_with(start)) {
+            return;
+        }
+        let statement = normalised(&sql.replace(&self.schema, "shop")) + ";\n";
+        if let Some(call) = self.calls.lock().unwrap().last_mut()
+            && !call.statements.contains(&statement)
+        {
+            call.statements.push(statement);
+        }
+    }
+}
+
+/// On one line, and with `N` for each number or list of numbers, since ids and times vary.
+fn normalised(sql: &str) -> String {
+    let words =
+        Vec::from_iter(sql.split_whitespace()).join(" ").replace("( ", "(").replace(" )", ")");
+    let (mut text, mut in_word, mut in_number) = (String::new(), false, false);
+    for c in words.chars() {
+        let is_number = c.is_ascii_digit() && !in_word;
+        match (is_number, in_number) {
+            (true, true) => {}
+            (true, false) => text.push('N'),
+            (false, _) => text.push(c),
+        }
+        in_word = c.is_alphanumeric() && !is_number;
+        in_number = is_number;
+    }
+    while text.contains("N,N") {
+        text = text.replace("N,N", "N");
+    }
+    text
+}
+
+impl IntoPool<Self> for Recorder {
+    fn into_pool(self) -> Box<dyn Pool> {
+        Box::new(self)
+    }
+}
+
+#[async_trait]
+impl Pool for Recorder {
+    fn dialect(&self) -> Dialect {
+        self.pool.dialect()
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Connection>, DbError> {
+        Ok(Box::new(Recorded { connection: self.pool.connect().await?, recorder: self.clone() }))
+    }
+}
+
+struct Recorded {
+    connection: Box<dyn Connection>,
+    recorder: Recorder,
+}
+
+impl Connection for Recorded {
+    fn recycle(self: Box<Self>) {
+        self.connection.recycle();
+    }
+}
+
+#[async_trait]
+impl Executor for Recorded {
+    fn dialect(&self) -> Dialect {
+        self.connection.dialect()
+    }
+
+    async fn execute(&mut self, statement: &Statement<'_>) -> Result<u64, DbError> {
+        self.recorder.record(&statement.sql);
+        self.connection.execute(statement).await
+    }
+
+    async fn query(&mut self, statement: &Statement<'_>) -> Result<Vec<Row>, DbError> {
+        self.recorder.record(&statement.sql);
+        self.connection.query(statement).await
+    }
+
+    async fn script(&mut self, sql: &str) -> Result<(), DbError> {
+        self.recorder.record(sql);
+        self.connection.script(sql).await
+    }
+
+    async fn batch(&mut self, statements: &[String]) -> Result<Vec<Vec<Row>>, DbError> {
+        statements.iter().for_each(|sql| self.recorder.record(sql));
+        self.connection.batch(statements).await
+    }
+}

@@ -1,0 +1,1 @@
+//! The statements of `outbox-sql/src/relay`.
