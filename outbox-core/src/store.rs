@@ -20,7 +20,7 @@ pub trait Store: Send + Sync {
     type Lease: Send + 'static;
 
     /// Checks that a relay could work: the schema is right and the grants are there. A relay calls
-    /// it before its first claim, and again after a step has failed as misconfigured.
+    /// it before it first asks for lanes, and again after a step has failed as misconfigured.
     fn check(&self) -> impl Future<Output = Result<(), StoreError>> + Send;
 
     /// Reports a relay alive, and leases it free lanes up to its [`fair_share`].

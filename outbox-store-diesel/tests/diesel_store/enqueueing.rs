@@ -121,7 +121,7 @@ async fn text_is_kept_whatever_the_connections_encoding() {
             let rows = db.sql(stored).await.unwrap();
             let texts = [0, 1, 2].map(|column| rows[0].text(column).unwrap());
             assert_eq!(texts, ["😀", "\"😀\"", r#"{"é":"😀"}"#], "{setting}");
-            assert!(rows[1].0[3] == Value::Bytes(bytes), "{setting}");
+            assert!(rows[1].values[3] == Value::Bytes(bytes), "{setting}");
         })
         .await;
     }

@@ -29,7 +29,7 @@ async fn leases_retries_and_schedules_go_by_the_databases_clock_alone(db: &Datab
         let events = [event("retried"), event("scheduled").deliver_after(MINUTE)];
         db.outbox.enqueue_all(&mut tx, events).await.unwrap();
         tx.commit().await.unwrap();
-        let mut lease = claim("first").await.unwrap();
+        let mut lease = lease_as("first").await.unwrap();
         let rows = store.step(&mut lease, fetch.clone()).await.unwrap().rows;
         assert_eq!((rows.len(), rows[0].envelope.created_at.as_micros()), (1, start * 1_000_000));
         let (failures, error) = (Failures::default(), "failed".into());
@@ -38,12 +38,12 @@ async fn leases_retries_and_schedules_go_by_the_databases_clock_alone(db: &Datab
         store.step(&mut lease, Step { hold, ..Step::default() }).await.unwrap();
 
         set_clock(start + 59).await;
-        assert!(claim("second").await.is_none());
+        assert!(lease_as("second").await.is_none());
         let early = store.step(&mut lease, fetch.clone()).await.unwrap();
         assert_eq!((early.rows.len(), early.more), (0, false));
 
         set_clock(start + 61).await;
-        let mut lease = claim("second").await.expect("the lease has lapsed");
+        let mut lease = lease_as("second").await.expect("the lease has lapsed");
         store.step(&mut lease, fetch.clone()).await.unwrap();
         assert_eq!(store.step(&mut lease, fetch.clone()).await.unwrap().rows.len(), 2);
         db.sql("DELETE FROM @outbox").await;

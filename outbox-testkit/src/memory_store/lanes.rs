@@ -68,7 +68,7 @@ impl Lanes {
         request: &LeaseRequest,
         now: Timestamp,
     ) -> (Vec<MemoryLease>, usize) {
-        let LeaseRequest { relay, ttl, working } = claim;
+        let LeaseRequest { relay, ttl, working } = request;
         let until = later(now, *ttl);
         self.relays.retain(|_, until| *until > now);
         self.relays.insert(relay.clone(), until);

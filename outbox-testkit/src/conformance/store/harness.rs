@@ -64,7 +64,7 @@ pub async fn lease_lanes<F: StoreFixture>(
     working: &[u32],
 ) -> LeaseGrant<Lease<F>> {
     let request = LeaseRequest { relay: relay.into(), ttl, working: working.into() };
-    fixture.store().lease_lanes(&request).await.expect("the claim succeeds")
+    fixture.store().lease_lanes(&request).await.expect("the request succeeds")
 }
 
 /// Tries until there is an answer.

@@ -13,15 +13,15 @@ use super::harness::{
 };
 use crate::EventState;
 
-/// The lanes that a claim gives `name`.
+/// The lanes that a request gives `name`.
 async fn acquire<'a, F: StoreFixture>(
     fixture: &'a F,
     name: &str,
     working: &[Relay<'a, F>],
 ) -> (Vec<Relay<'a, F>>, usize) {
     let working = Vec::from_iter(working.iter().map(|relay| relay.acquired.lane));
-    let claimed = lease_lanes(fixture, name, LONG, &working).await;
-    (claimed.acquired.into_iter().map(|lane| Relay::new(fixture, lane)).collect(), claimed.share)
+    let grant = lease_lanes(fixture, name, LONG, &working).await;
+    (grant.acquired.into_iter().map(|lane| Relay::new(fixture, lane)).collect(), grant.share)
 }
 
 pub async fn a_leased_lane_is_given_to_nobody_else(fixture: &impl StoreFixture) {
@@ -36,9 +36,9 @@ pub async fn a_leased_lane_is_given_to_nobody_else(fixture: &impl StoreFixture) 
 
 pub async fn relays_that_claim_at_once_never_get_the_same_lane(fixture: &impl StoreFixture) {
     fixture.set_lanes(2).await;
-    let claims =
+    let grants =
         join_all(["a", "b", "c", "d"].map(|name| lease_lanes(fixture, name, LONG, &[]))).await;
-    let mut lanes = Vec::from_iter(claims.iter().flat_map(|c| &c.acquired).map(|lane| lane.lane));
+    let mut lanes = Vec::from_iter(grants.iter().flat_map(|c| &c.acquired).map(|lane| lane.lane));
     lanes.sort();
     assert!([&[0][..], &[1], &[0, 1]].contains(&&lanes[..]), "{lanes:?}");
 }

@@ -1,4 +1,4 @@
-//! The driver: it claims lanes and carries out their commands, over a network that fails.
+//! The driver: it leases lanes and carries out their commands, over a network that fails.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -98,7 +98,7 @@ impl World {
         let workers = self.workers_of(relay);
         let working = workers.iter().map(|&worker| self.workers[worker].number).collect();
         let request = LeaseRequest { relay: relay.to_string(), ttl: self.config.lease, working };
-        let grant = at_once(self.store.lease_lanes(&request)).expect("claiming succeeds");
+        let grant = at_once(self.store.lease_lanes(&request)).expect("leasing succeeds");
         let answer_lost = self.mishap(self.plan.lost_steps);
         for Acquired { lane: number, lease, source, awaited } in grant.acquired {
             for earlier in self.workers.iter_mut().filter(|worker| worker.number == number) {
