@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use outbox_core::inbox::{
-    AggregateKey, Begun, Cause, InboxError, InboxStore, InboxTransaction, Parked, Parking, Setback,
-    Version,
+    AggregateKey, Begun, Cause, Deferral, InboxError, InboxStore, InboxTransaction, Parked,
+    Parking, Version,
 };
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
@@ -44,13 +44,13 @@ impl<S: InboxStore> Consumer<S> {
             return self.park(delivery, Cause::Unhandled).await;
         }
         let (route, stored_at) = (self.route(delivery)?, delivery.message.stored_at);
-        let begin = self.store.begin(key, stored_at, &delivery.aggregate, self.patience());
+        let begin = self.store.begin(key, stored_at, &delivery.aggregate, self.idle_timeout());
         match self.in_time(begin).await.map_err(Failure::outage)? {
             Begun::First(transaction) => {
                 self.apply(transaction, route, delivery, ending).await.map(Some)
             }
             Begun::Duplicate => Ok(Some(Outcome::Duplicate)),
-            Begun::Held | Begun::TooOld => self.park(delivery, Cause::NotBegun).await,
+            Begun::BehindParked | Begun::TooOld => self.park(delivery, Cause::NotBegun).await,
         }
     }
 
@@ -63,7 +63,7 @@ impl<S: InboxStore> Consumer<S> {
     ) -> Result<Option<Outcome>, Failure> {
         let mut timed_out = None;
         let (row, attempts, failure, span) = loop {
-            let resume = self.in_time(self.store.resume(aggregate, self.patience())).await;
+            let resume = self.in_time(self.store.resume(aggregate, self.idle_timeout())).await;
             let Some((transaction, head)) = resume.map_err(Failure::outage)? else {
                 return Ok(None);
             };
@@ -77,7 +77,7 @@ impl<S: InboxStore> Consumer<S> {
                 }
             };
             if head.was_kept && self.passes_over(&delivery) {
-                return self.put_back(transaction, aggregate, head.row).await.map(Some);
+                return self.keep_again(transaction, aggregate, head.row).await.map(Some);
             }
             let span = self.span(&delivery);
             let applied = self.apply_head(transaction, &delivery).instrument(span.clone()).await;
@@ -94,8 +94,8 @@ impl<S: InboxStore> Consumer<S> {
             }
         };
         let retry_in = (!self.is_spent(&failure, attempts)).then(|| backoff(attempts));
-        let setback = Setback { why: &failure.why, attempts, retry_in };
-        let recorded = self.in_time(self.store.set_back(aggregate, row, setback)).await;
+        let deferral = Deferral { why: &failure.why, attempts, retry_in };
+        let recorded = self.in_time(self.store.defer_head(aggregate, row, deferral)).await;
         recorded.map_err(Failure::outage)?;
         match retry_in {
             Some(_) => Err(failure),
@@ -107,14 +107,14 @@ impl<S: InboxStore> Consumer<S> {
     }
 
     /// A kept message that was retried too early must not start to hold its aggregate.
-    async fn put_back(
+    async fn keep_again(
         &self,
         transaction: S::Transaction,
         aggregate: &AggregateKey,
         row: i64,
     ) -> Result<Outcome, Failure> {
         self.in_time(transaction.roll_back()).await.map_err(Failure::outage)?;
-        self.in_time(self.store.put_back(aggregate, row)).await.map_err(Failure::outage)?;
+        self.in_time(self.store.keep_again(aggregate, row)).await.map_err(Failure::outage)?;
         Ok(self.meter.finished(Outcome::Unhandled))
     }
 
@@ -241,18 +241,18 @@ impl<S: InboxStore> Consumer<S> {
         Ok(match self.in_time(self.store.park(parking)).await.map_err(Failure::of_parking)? {
             Parked::Stored => Some(match cause {
                 Cause::Unhandled => Outcome::Unhandled,
-                Cause::Setback(Setback { why, retry_in: None, .. }) => {
+                Cause::Deferred(Deferral { why, retry_in: None, .. }) => {
                     report_parked(why);
                     Outcome::Parked
                 }
-                Cause::Setback(_) | Cause::NotBegun => Outcome::Parked,
+                Cause::Deferred(_) | Cause::NotBegun => Outcome::Parked,
             }),
             Parked::TooOld => {
                 self.meter.too_old();
                 Some(Outcome::Parked)
             }
             Parked::Duplicate => Some(Outcome::Duplicate),
-            Parked::Released => None,
+            Parked::NothingAhead => None,
         })
     }
 

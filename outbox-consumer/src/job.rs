@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::inbox::{AggregateKey, Cause, InboxStore, Setback};
+use outbox_core::inbox::{AggregateKey, Cause, Deferral, InboxStore};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -71,16 +71,16 @@ impl<S: InboxStore> Consumer<S> {
         } else {
             return Err(failure);
         };
-        let setback = Setback { why: &failure.why, attempts: tries.attempts, retry_in };
-        self.set_aside(delivery, setback).await
+        let deferral = Deferral { why: &failure.why, attempts: tries.attempts, retry_in };
+        self.set_aside(delivery, deferral).await
     }
 
     async fn set_aside(
         &self,
         delivery: &Delivery,
-        setback: Setback<'_>,
+        deferral: Deferral<'_>,
     ) -> Result<Outcome, Failure> {
-        let parked = self.park(delivery, Cause::Setback(setback)).await;
+        let parked = self.park(delivery, Cause::Deferred(deferral)).await;
         let outcome = parked.inspect_err(|failure| self.note(failure))?;
         let outcome = outcome.ok_or_else(|| Failure::unavailable("the inbox did not store it"))?;
         Ok(self.meter.finished(outcome))
@@ -107,7 +107,7 @@ impl<S: InboxStore> Crew<S> {
                 let why = "its aggregate is slow, and was set aside to let others pass";
                 let retry_in = Some(Duration::ZERO);
                 consumer
-                    .set_aside(delivery, Setback { why, attempts: tries.attempts, retry_in })
+                    .set_aside(delivery, Deferral { why, attempts: tries.attempts, retry_in })
                     .await
             } else {
                 consumer.try_once(delivery, &mut tries, Ending::Commit).await

@@ -78,7 +78,7 @@ impl<S: InboxStore> Consumer<S> {
 
     /// How long the server keeps the locks of an instance that is frozen or cut off. It is longer
     /// than a handler may take, so that the server never ends a transaction before we do.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn idle_timeout(&self) -> Duration {
         self.settings.handler_timeout.saturating_add(Duration::from_secs(3))
     }
 }

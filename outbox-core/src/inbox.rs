@@ -81,8 +81,9 @@ impl Version {
 
 /// One consumer's markers and parked messages, in the database where its effects happen.
 ///
-/// An aggregate with parked messages is *held*. Its oldest is the *head*, and only the head is ever
-/// resumed. A *kept* message is stored too, but holds nothing up until an operator retries it.
+/// An aggregate's *parked* messages wait in order, and later ones are parked behind them. The oldest
+/// is the *head*, and only the head is ever resumed. A *kept* message is stored too, but nothing
+/// waits for it until an operator retries it.
 /// Dropping any of these futures, or a transaction, rolls it back.
 ///
 /// A message is *too old* if it has no marker, and the consumer has deleted markers from after the
@@ -114,21 +115,21 @@ pub trait InboxStore: Send + Sync + 'static {
     fn prepare(&self) -> impl Future<Output = Result<(), InboxError>> + Send;
 
     /// Opens a transaction and writes the marker, waiting for any other that has written it. The
-    /// server ends the transaction if it hears nothing for `patience`.
+    /// server ends the transaction if it hears nothing for `idle_timeout`.
     fn begin(
         &self,
         key: Key<'_>,
         stored_at: Option<Timestamp>,
         aggregate: &AggregateKey,
-        patience: Duration,
+        idle_timeout: Duration,
     ) -> impl Future<Output = Result<Begun<Self::Transaction>, InboxError>> + Send;
 
-    /// Stores a message at the end of its aggregate's line, under the aggregate's lock. One that is
+    /// Stores a message behind its aggregate's parked ones, under the aggregate's lock. One that is
     /// unhandled or too old is kept instead.
     fn park(&self, parking: Parking<'_>)
     -> impl Future<Output = Result<Parked, InboxError>> + Send;
 
-    /// Looks at the held aggregates, and names at most `limit` whose head is due.
+    /// Looks at the aggregates with parked messages, and names at most `limit` whose head is due.
     fn survey(&self, limit: usize) -> impl Future<Output = Result<Survey, InboxError>> + Send;
 
     /// If the aggregate's head is due, opens a transaction that has locked the aggregate, removed
@@ -136,19 +137,19 @@ pub trait InboxStore: Send + Sync + 'static {
     fn resume(
         &self,
         aggregate: &AggregateKey,
-        patience: Duration,
+        idle_timeout: Duration,
     ) -> impl Future<Output = Result<Option<(Self::Transaction, Head)>, InboxError>> + Send;
 
     /// Records that resuming failed, if `row` is still the head.
-    fn set_back(
+    fn defer_head(
         &self,
         aggregate: &AggregateKey,
         row: i64,
-        setback: Setback<'_>,
+        deferral: Deferral<'_>,
     ) -> impl Future<Output = Result<(), InboxError>> + Send;
 
     /// Makes `row`, which was kept and then retried, a kept message again.
-    fn put_back(
+    fn keep_again(
         &self,
         aggregate: &AggregateKey,
         row: i64,
@@ -159,7 +160,7 @@ pub trait InboxStore: Send + Sync + 'static {
     fn clean_up_some(&self) -> impl Future<Output = Result<bool, InboxError>> + Send;
 }
 
-/// The transaction that holds a marker, an effect and its follow-up events.
+/// The transaction that writes a marker, an effect and its follow-up events.
 pub trait InboxTransaction: Send + 'static {
     /// As for [`InboxStore`].
     type Connection;
@@ -208,9 +209,9 @@ pub enum Begun<T> {
     First(T),
     /// It has had its effect.
     Duplicate,
-    /// Its aggregate is held.
-    Held,
-    /// It is too old to tell.
+    /// Its aggregate has parked messages, which must be applied first.
+    BehindParked,
+    /// It is older than the markers, so nothing tells whether it has had its effect.
     TooOld,
 }
 
@@ -223,7 +224,7 @@ pub struct Parking<'a> {
     pub id: Option<&'a str>,
     /// Its type, if it has one.
     pub event_type: Option<&'a str>,
-    /// What it holds up.
+    /// Its aggregate.
     pub aggregate: Aggregate<'a>,
     /// Why.
     pub cause: Cause<'a>,
@@ -232,17 +233,18 @@ pub struct Parking<'a> {
 /// Why a message is to be parked.
 #[derive(Clone, Copy, Debug)]
 pub enum Cause<'a> {
-    /// It could not begin. It is stored only if its aggregate is still held, or it is too old.
+    /// [`InboxStore::begin`] found it behind a parked message, or too old. It is stored only if
+    /// that is still so.
     NotBegun,
     /// It was not applied.
-    Setback(Setback<'a>),
+    Deferred(Deferral<'a>),
     /// Its type has no handler.
     Unhandled,
 }
 
 /// Why a message was not applied, and what comes next.
 #[derive(Clone, Copy, Debug)]
-pub struct Setback<'a> {
+pub struct Deferral<'a> {
     /// The cause, for an operator.
     pub why: &'a str,
     /// The attempts it has spent.
@@ -258,13 +260,13 @@ pub enum Parked {
     Stored,
     /// It is too old, and is kept, whatever the cause was.
     TooOld,
-    /// Nothing: another copy has had its effect.
+    /// It is not stored, because another copy has had its effect.
     Duplicate,
-    /// Nothing: the aggregate is no longer held.
-    Released,
+    /// It is not stored, because the parked messages ahead of it have gone. Try it again.
+    NothingAhead,
 }
 
-/// The state of one consumer's held aggregates.
+/// The state of the aggregates for which one consumer has parked messages.
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
     /// Those whose head is due.
@@ -274,7 +276,7 @@ pub struct Survey {
     pub stuck: u64,
 }
 
-/// A held aggregate's oldest message.
+/// An aggregate's oldest parked message.
 #[derive(Clone, Debug)]
 pub struct Head {
     /// Its row.

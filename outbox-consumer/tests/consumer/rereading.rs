@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use outbox_consumer::{Consumer, Outcome};
-use outbox_core::inbox::{Aggregate, Cause, InboxStore, Parked, Parking, Setback};
+use outbox_core::inbox::{Aggregate, Cause, Deferral, InboxStore, Parked, Parking};
 use outbox_core::{Incoming, Timestamp};
 use outbox_sql::inbox::{Inbox, ParkedFilter, ParkedState};
 
@@ -43,7 +43,11 @@ pub async fn a_message_older_than_the_markers_is_parked_and_holds_nothing_up<V: 
         id: Some("1-1"),
         event_type: Some("counted"),
         aggregate: Aggregate { source: &site.prefix, kind: "counter", id: "1" },
-        cause: Cause::Setback(Setback { why: "slow", attempts: 0, retry_in: Some(Duration::ZERO) }),
+        cause: Cause::Deferred(Deferral {
+            why: "slow",
+            attempts: 0,
+            retry_in: Some(Duration::ZERO),
+        }),
     };
     assert_eq!(store.park(parking).await.unwrap(), Parked::TooOld);
     assert_eq!(site.parked_line().await, "0-1 too-old, 0-2 too-old, 1-1 too-old");

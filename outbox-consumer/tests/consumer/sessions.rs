@@ -97,12 +97,12 @@ pub async fn row_security_is_refused_and_lets_no_message_pass_its_head<V: Varian
     site.sql("ALTER TABLE @inbox_holds ENABLE ROW LEVEL SECURITY").await;
     site.with_user(&GRANTS, async |url| {
         // What a loop that was already running would meet.
-        let (store, patience) = (site.inbox.store(V::pool(url)), Duration::from_secs(60));
+        let (store, idle_timeout) = (site.inbox.store(V::pool(url)), Duration::from_secs(60));
         let held =
             store.aggregate_key(Aggregate { source: &site.prefix, kind: "counter", id: "0" });
         let begun =
-            store.begin(Key::new(&site.prefix, "0-2").unwrap(), None, &held, patience).await;
-        let resumed = store.resume(&held, patience).await;
+            store.begin(Key::new(&site.prefix, "0-2").unwrap(), None, &held, idle_timeout).await;
+        let resumed = store.resume(&held, idle_timeout).await;
         for error in [begun.err(), resumed.err()] {
             let error = error.expect("it went ahead").to_string();
             assert!(error.contains("row-level security"), "{error}");

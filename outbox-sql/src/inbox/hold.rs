@@ -1,6 +1,6 @@
 //! One aggregate's line of parked messages, changed only under its lock.
 
-use outbox_core::inbox::{Cause, Parked, Parking, Setback};
+use outbox_core::inbox::{Cause, Deferral, Parked, Parking};
 
 use super::expiry::is_too_old;
 use super::kept::Kept;
@@ -88,12 +88,12 @@ impl<'a> Hold<'a> {
         }
         let starts_the_line = self.head.is_none() && kept.is_none();
         if starts_the_line && matches!(parking.cause, Cause::NotBegun) {
-            return Ok(Parked::Released);
+            return Ok(Parked::NothingAhead);
         }
         self.scope.insert_message(self.sql, self.aggregate, parking, kept).await?;
-        if starts_the_line && let Cause::Setback(setback) = parking.cause {
+        if starts_the_line && let Cause::Deferred(deferral) = parking.cause {
             self.promote().await?;
-            self.set_back(setback).await?;
+            self.defer_head(deferral).await?;
         }
         Ok(stored_as(kept))
     }
@@ -108,15 +108,15 @@ impl<'a> Hold<'a> {
     }
 
     /// Notes why the head was not applied, and when it is due.
-    pub async fn set_back(&mut self, setback: Setback<'_>) -> Result<(), Error> {
+    pub async fn defer_head(&mut self, deferral: Deferral<'_>) -> Result<(), Error> {
         let Some(head) = self.head else { return Ok(()) };
-        let why = &setback.why[..setback.why.floor_char_boundary(LONGEST_REASON)];
+        let why = &deferral.why[..deferral.why.floor_char_boundary(LONGEST_REASON)];
         let note = format!("UPDATE {} SET reason = ? WHERE id = {head}", self.parked);
         let note = Statement::new(self.dialect(), note, vec![Param::Bytes(Some(why.as_bytes()))]);
         self.sql.execute(&note).await?;
         let now = self.dialect().now();
-        let due = setback.retry_in.map(|wait| format!("{now} + {}", span_micros(wait)));
-        self.set(head, due.as_deref().unwrap_or("NULL"), setback.attempts).await
+        let due = deferral.retry_in.map(|wait| format!("{now} + {}", span_micros(wait)));
+        self.set(head, due.as_deref().unwrap_or("NULL"), deferral.attempts).await
     }
 
     /// Deletes a message, and says whether it was there.
@@ -135,7 +135,7 @@ impl<'a> Hold<'a> {
     }
 
     /// Undoes [`take_in`](Self::take_in).
-    pub async fn put_back(&mut self, row: i64) -> Result<bool, Error> {
+    pub async fn keep_again(&mut self, row: i64) -> Result<bool, Error> {
         let update = format!(
             "UPDATE {} SET aggregate_key = kept_under WHERE id = {row} AND aggregate_key = kept_from",
             self.parked

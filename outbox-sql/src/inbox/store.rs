@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outbox_core::inbox::{
-    Aggregate, AggregateKey, Begun, Head, InboxError, InboxStore, InboxTransaction, Key, Parked,
-    Parking, Setback, Survey, Version,
+    Aggregate, AggregateKey, Begun, Deferral, Head, InboxError, InboxStore, InboxTransaction, Key,
+    Parked, Parking, Survey, Version,
 };
 use outbox_core::{EventId, Message, Timestamp};
 
@@ -65,7 +65,7 @@ impl<C: 'static> SqlInbox<C> {
         scope.refuse_row_security(row.int(0))?;
         Ok(match is_too_old(stored_at, row.int(1)) {
             true => Some(Begun::TooOld),
-            false => row.int(2).map(|_| Begun::Held),
+            false => row.int(2).map(|_| Begun::BehindParked),
         })
     }
 }
@@ -207,27 +207,27 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         Ok(Some((self.handling(first), Head { row, attempts, was_kept, message })))
     }
 
-    async fn set_back(
+    async fn defer_head(
         &self,
         aggregate: &AggregateKey,
         row: i64,
-        setback: Setback<'_>,
+        deferral: Deferral<'_>,
     ) -> Result<(), InboxError> {
         let aggregate = Name::stored(&aggregate.0);
         let mut session = Session::begin(&*self.pool).await?;
         let mut hold = Hold::lock(session.executor(), self.scope(), &aggregate).await?;
         match hold.head {
-            Some(head) if head == row => hold.set_back(setback).await?,
+            Some(head) if head == row => hold.defer_head(deferral).await?,
             Some(_) => {}
             None => hold.promote().await?,
         }
         Ok(session.commit().await?)
     }
 
-    async fn put_back(&self, aggregate: &AggregateKey, row: i64) -> Result<(), InboxError> {
+    async fn keep_again(&self, aggregate: &AggregateKey, row: i64) -> Result<(), InboxError> {
         let aggregate = Name::stored(&aggregate.0);
         let mut session = Session::begin(&*self.pool).await?;
-        Hold::lock(session.executor(), self.scope(), &aggregate).await?.put_back(row).await?;
+        Hold::lock(session.executor(), self.scope(), &aggregate).await?.keep_again(row).await?;
         Ok(session.commit().await?)
     }
 

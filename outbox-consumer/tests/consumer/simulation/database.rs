@@ -36,7 +36,7 @@ pub enum Write {
 struct Session {
     instance: usize,
     /// How long it may be idle in its transaction, and since when it is.
-    patience: Option<(Duration, Instant)>,
+    idle_timeout: Option<(Duration, Instant)>,
     writes: Vec<Write>,
 }
 
@@ -78,7 +78,7 @@ impl Database {
     fn release(&mut self, id: u64) -> Vec<Write> {
         self.locks.retain(|_, holder| *holder != id);
         let Some(session) = self.sessions.get_mut(&id) else { return Vec::new() };
-        session.patience = None;
+        session.idle_timeout = None;
         std::mem::take(&mut session.writes)
     }
 
@@ -92,7 +92,7 @@ impl World {
     pub fn expire_sessions(&mut self) {
         let sessions = &self.database.sessions;
         let is_over =
-            |id: &u64| sessions[id].patience.is_some_and(|(most, at)| at.elapsed() > most);
+            |id: &u64| sessions[id].idle_timeout.is_some_and(|(most, at)| at.elapsed() > most);
         for id in BTreeSet::from_iter(self.database.locks.values().copied().filter(is_over)) {
             self.database.close(id);
             self.tell("session expired", usize::MAX);
@@ -172,7 +172,7 @@ impl Connection {
         }
         let session = world.database.sessions.get_mut(&self.id);
         let session = session.ok_or_else(|| InboxError::Unavailable("connection lost".into()))?;
-        session.patience = session.patience.map(|(most, _)| (most, Instant::now()));
+        session.idle_timeout = session.idle_timeout.map(|(most, _)| (most, Instant::now()));
         Ok(())
     }
 
@@ -187,10 +187,10 @@ impl Connection {
         world.database.sessions.get_mut(&self.id).unwrap()
     }
 
-    /// Waits for a lock, which lasts until the transaction ends or is idle for `patience`.
-    pub async fn lock(&self, lock: Lock, patience: Duration) -> Result<(), InboxError> {
+    /// Waits for a lock, which lasts until the transaction ends or is idle for `idle_timeout`.
+    pub async fn lock(&self, lock: Lock, idle_timeout: Duration) -> Result<(), InboxError> {
         let take = |world: &mut World| {
-            self.session(world).patience = Some((patience, Instant::now()));
+            self.session(world).idle_timeout = Some((idle_timeout, Instant::now()));
             *world.database.locks.entry(lock.clone()).or_insert(self.id) == self.id
         };
         while !self.call(take).await? {

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use outbox_core::inbox::{
-    Aggregate, AggregateKey, Begun, Cause, Head, InboxError, InboxStore, InboxTransaction, Key,
-    Parked, Parking, Setback, Survey, Version,
+    Aggregate, AggregateKey, Begun, Cause, Deferral, Head, InboxError, InboxStore,
+    InboxTransaction, Key, Parked, Parking, Survey, Version,
 };
 use outbox_core::{EventId, Message, Timestamp};
 use tokio::time::Instant;
@@ -14,7 +14,7 @@ use super::database::{Connection, Line, Lock, Pool, Write};
 use super::handler::Ailment;
 use super::world::World;
 
-const SHORT_PATIENCE: Duration = Duration::from_secs(5);
+const SHORT_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Line {
     fn is_due(&self) -> bool {
@@ -22,8 +22,8 @@ impl Line {
     }
 }
 
-fn due(setback: Setback<'_>) -> Option<Instant> {
-    setback.retry_in.map(|wait| Instant::now() + wait)
+fn due(deferral: Deferral<'_>) -> Option<Instant> {
+    deferral.retry_in.map(|wait| Instant::now() + wait)
 }
 
 impl World {
@@ -33,18 +33,18 @@ impl World {
         event: usize,
         cause: Cause<'_>,
     ) -> Result<Parked, InboxError> {
-        let setback = match cause {
+        let deferral = match cause {
             Cause::NotBegun => None,
-            Cause::Setback(setback) => Some(setback),
+            Cause::Deferred(deferral) => Some(deferral),
             Cause::Unhandled => {
                 self.events[event].is_kept = true;
                 self.tell("kept", event);
                 return Ok(Parked::Stored);
             }
         };
-        if setback.is_none() && !self.database.lines.contains_key(aggregate) {
+        if deferral.is_none() && !self.database.lines.contains_key(aggregate) {
             self.tell("released meanwhile", event);
-            return Ok(Parked::Released);
+            return Ok(Parked::NothingAhead);
         } else if self.database.is_parked(event) {
             return Ok(Parked::Stored);
         } else if self.database.markers.contains(&event.to_string()) {
@@ -53,18 +53,21 @@ impl World {
             self.tell("too large to park", event);
             return Err(InboxError::Refused("too large".into()));
         }
-        match (self.database.lines.get_mut(aggregate), setback) {
+        match (self.database.lines.get_mut(aggregate), deferral) {
             (Some(line), _) => {
                 line.events.push_back(event);
                 self.tell("parked behind", event);
             }
-            (None, setback) => {
-                let setback = setback.unwrap();
-                let line =
-                    Line { events: [event].into(), attempts: setback.attempts, due: due(setback) };
+            (None, deferral) => {
+                let deferral = deferral.unwrap();
+                let line = Line {
+                    events: [event].into(),
+                    attempts: deferral.attempts,
+                    due: due(deferral),
+                };
                 self.database.lines.insert(aggregate.into(), line);
-                self.tell(if setback.retry_in.is_some() { "set aside" } else { "parked" }, event);
-                self.check_setback(event, setback);
+                self.tell(if deferral.retry_in.is_some() { "set aside" } else { "parked" }, event);
+                self.check_deferral(event, deferral);
             }
         }
         Ok(Parked::Stored)
@@ -101,15 +104,15 @@ impl InboxStore for Pool {
         key: Key<'_>,
         stored_at: Option<Timestamp>,
         aggregate: &AggregateKey,
-        patience: Duration,
+        idle_timeout: Duration,
     ) -> Result<Begun<Transaction>, InboxError> {
         let mut transaction =
-            Transaction { connection: self.connect().await, patience, is_ruined: false };
+            Transaction { connection: self.connect().await, idle_timeout, is_ruined: false };
         let is_held = |world: &mut World| world.database.lines.contains_key(&aggregate.0);
         let found = if !transaction.claim(key, stored_at).await? {
             Begun::Duplicate
         } else if transaction.connection.call(is_held).await? {
-            Begun::Held
+            Begun::BehindParked
         } else {
             return Ok(Begun::First(transaction));
         };
@@ -119,8 +122,8 @@ impl InboxStore for Pool {
     async fn park(&self, parking: Parking<'_>) -> Result<Parked, InboxError> {
         let (connection, aggregate, id) =
             (self.connect().await, parking.aggregate.id, parking.id.unwrap());
-        connection.lock(Lock::Line(aggregate.into()), SHORT_PATIENCE).await?;
-        connection.lock(Lock::Marker(id.into()), SHORT_PATIENCE).await?;
+        connection.lock(Lock::Line(aggregate.into()), SHORT_IDLE_TIMEOUT).await?;
+        connection.lock(Lock::Marker(id.into()), SHORT_IDLE_TIMEOUT).await?;
         connection.end(|world, _| world.park(aggregate, id.parse().unwrap(), parking.cause)).await?
     }
 
@@ -139,10 +142,10 @@ impl InboxStore for Pool {
     async fn resume(
         &self,
         AggregateKey(aggregate): &AggregateKey,
-        patience: Duration,
+        idle_timeout: Duration,
     ) -> Result<Option<(Transaction, Head)>, InboxError> {
         let connection = self.connect().await;
-        connection.lock(Lock::Line(aggregate.clone()), patience).await?;
+        connection.lock(Lock::Line(aggregate.clone()), idle_timeout).await?;
         let read = |world: &mut World| {
             let line = world.database.lines.get(aggregate).filter(|line| line.is_due())?;
             let event = line.events[0];
@@ -153,28 +156,29 @@ impl InboxStore for Pool {
             return connection.end(|_, _| None).await;
         };
         connection.write(Write::Unpark(aggregate.clone(), head.row as usize)).await?;
-        Ok(Some((Transaction { connection, patience, is_ruined: false }, head)))
+        Ok(Some((Transaction { connection, idle_timeout, is_ruined: false }, head)))
     }
 
-    async fn set_back(
+    async fn defer_head(
         &self,
         AggregateKey(aggregate): &AggregateKey,
         row: i64,
-        setback: Setback<'_>,
+        deferral: Deferral<'_>,
     ) -> Result<(), InboxError> {
         let (connection, event) = (self.connect().await, row as usize);
-        connection.lock(Lock::Line(aggregate.clone()), SHORT_PATIENCE).await?;
+        connection.lock(Lock::Line(aggregate.clone()), SHORT_IDLE_TIMEOUT).await?;
         let record = |world: &mut World, _| {
             let line = world.database.lines.get_mut(aggregate);
             let Some(line) = line.filter(|line| line.events[0] == event) else { return };
-            (line.attempts, line.due) = (setback.attempts, due(setback));
-            world.tell(if setback.retry_in.is_some() { "set back" } else { "parked again" }, event);
-            world.check_setback(event, setback);
+            (line.attempts, line.due) = (deferral.attempts, due(deferral));
+            world
+                .tell(if deferral.retry_in.is_some() { "set back" } else { "parked again" }, event);
+            world.check_deferral(event, deferral);
         };
         connection.end(record).await
     }
 
-    async fn put_back(&self, _: &AggregateKey, _: i64) -> Result<(), InboxError> {
+    async fn keep_again(&self, _: &AggregateKey, _: i64) -> Result<(), InboxError> {
         unreachable!("no simulated operator retries a kept message")
     }
 
@@ -185,7 +189,7 @@ impl InboxStore for Pool {
 
 pub struct Transaction {
     pub connection: Connection,
-    patience: Duration,
+    idle_timeout: Duration,
     /// A handler has ignored an error that ended it.
     pub is_ruined: bool,
 }
@@ -199,7 +203,7 @@ impl InboxTransaction for Transaction {
     }
 
     async fn claim(&mut self, key: Key<'_>, _: Option<Timestamp>) -> Result<bool, InboxError> {
-        self.connection.lock(Lock::Marker(key.id().into()), self.patience).await?;
+        self.connection.lock(Lock::Marker(key.id().into()), self.idle_timeout).await?;
         let is_new = !self.connection.shared.lock().database.markers.contains(key.id());
         self.connection.write(Write::Marker(key.id().into())).await.map(|()| is_new)
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use fastrand::Rng;
-use outbox_core::inbox::Setback;
+use outbox_core::inbox::Deferral;
 use tokio::time::{Instant, sleep};
 
 use super::broker::Broker;
@@ -82,10 +82,10 @@ impl World {
         self.require(is_safe, event, "is acknowledged, but neither applied nor parked");
     }
 
-    pub fn check_setback(
+    pub fn check_deferral(
         &mut self,
         event: usize,
-        Setback { attempts, retry_in, why }: Setback<'_>,
+        Deferral { attempts, retry_in, why }: Deferral<'_>,
     ) {
         let Record { failed, unfinished, .. } = self.events[event];
         // A run that does not return may hang or be on a silent connection. The first is free.
