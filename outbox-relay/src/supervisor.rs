@@ -43,6 +43,9 @@ pub(crate) struct Supervisor<S, B> {
     lanes: BTreeMap<u32, Running>,
     /// How each lane's last lease ended.
     ended: BTreeMap<u32, Ended>,
+    /// A lane ended with events unsettled, and the store has not answered since. Once it answers,
+    /// the lane is this relay's again or another's.
+    has_unsettled: bool,
     /// The store has passed its check, and no step has failed as misconfigured since.
     is_checked: bool,
     purging: Option<AbortOnDropHandle<()>>,
@@ -67,6 +70,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             nudger,
             lanes: BTreeMap::new(),
             ended: BTreeMap::new(),
+            has_unsettled: false,
             is_checked,
             purging: None,
             joined: false,
@@ -88,7 +92,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         };
         self.purging = None;
         self.lanes.values().for_each(|lane| lane.stop(deadline));
-        let mut clean = true;
+        let mut clean = !self.has_unsettled;
         while let Some((_, lane)) = self.lanes.pop_first() {
             clean &= lane.task.await.unwrap_or_default().clean;
         }
@@ -132,6 +136,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
                         self.health.note_failure(error);
                         self.is_checked = false;
                     }
+                    self.has_unsettled |= !ended.unsettled.is_empty();
                     self.ended.insert(number, ended);
                 }
                 Err(error) => error!(lane = number, %error, "a lane crashed, and starts over"),
@@ -162,6 +167,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             self.health.note_failure(error);
         }
         let Some((asked_at, grant)) = self.database.note(answer, repeats) else { return };
+        self.has_unsettled = false;
         for acquired in grant.acquired {
             self.start(acquired, asked_at);
         }

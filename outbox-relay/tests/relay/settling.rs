@@ -1,46 +1,66 @@
 //! A store that serves events but cannot settle them, as when its disk is full.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use outbox_core::store::{Batch, LeaseGrant, LeaseRequest, Step, StepError};
 use outbox_core::{Store, StoreError};
-use outbox_relay::Relay;
+use outbox_relay::{Error, Relay};
 use outbox_testkit::{MemoryLease, MemoryStore};
 
-use crate::{World, until};
+use crate::{MINUTE, World, until};
 
-/// It refuses this many more settles.
-struct Full(MemoryStore, Arc<AtomicUsize>);
+struct Refusing {
+    store: MemoryStore,
+    /// How many more settles it refuses.
+    refusals: Arc<AtomicUsize>,
+    error: StoreError,
+    /// Once it has refused a settle, it fails its check too.
+    has_refused: AtomicBool,
+}
 
-impl Store for Full {
+impl Refusing {
+    fn new(world: &World, refusals: Arc<AtomicUsize>, error: StoreError) -> Self {
+        Self { store: world.store.clone(), refusals, error, has_refused: AtomicBool::new(false) }
+    }
+}
+
+fn disk_full() -> StoreError {
+    StoreError::Unavailable("no space left".into())
+}
+
+impl Store for Refusing {
     type Lease = MemoryLease;
 
     async fn check(&self) -> Result<(), StoreError> {
-        self.0.check().await
+        match self.has_refused.load(Relaxed) {
+            true => Err(self.error.clone()),
+            false => self.store.check().await,
+        }
     }
 
     async fn lease_lanes(
         &self,
         request: &LeaseRequest,
     ) -> Result<LeaseGrant<MemoryLease>, StoreError> {
-        self.0.lease_lanes(request).await
+        self.store.lease_lanes(request).await
     }
 
     async fn step(&self, lease: &mut MemoryLease, step: Step) -> Result<Batch, StepError> {
-        if !step.settle.is_empty() && self.1.load(Relaxed) > 0 {
-            self.1.fetch_sub(1, Relaxed);
-            return Err(StoreError::Unavailable("no space left".into()).into());
+        if !step.settle.is_empty() && self.refusals.load(Relaxed) > 0 {
+            self.refusals.fetch_sub(1, Relaxed);
+            self.has_refused.store(true, Relaxed);
+            return Err(self.error.clone().into());
         }
-        self.0.step(lease, step).await
+        self.store.step(lease, step).await
     }
 
     async fn release(&self, lease: MemoryLease) -> Result<(), StoreError> {
-        self.0.release(lease).await
+        self.store.release(lease).await
     }
 
     async fn leave(&self, relay: &str) -> Result<(), StoreError> {
-        self.0.leave(relay).await
+        self.store.leave(relay).await
     }
 }
 
@@ -48,7 +68,7 @@ impl Store for Full {
 async fn events_that_cannot_be_settled_are_not_sent_again() {
     let (world, refusals) = (World::default(), Arc::new(AtomicUsize::new(20)));
     world.write("1", "paid");
-    let store = Full(world.store.clone(), refusals.clone());
+    let store = Refusing::new(&world, refusals.clone(), disk_full());
     let _relay = Relay::builder(store, world.broker.clone()).start().await.unwrap();
     until(|| refusals.load(Relaxed) == 10).await;
     world.write("1", "shipped");
@@ -60,9 +80,21 @@ async fn events_that_cannot_be_settled_are_not_sent_again() {
 async fn a_relay_that_cannot_settle_lets_another_take_over() {
     let world = World::default();
     world.write("1", "paid");
-    let store = Full(world.store.clone(), Arc::new(AtomicUsize::new(usize::MAX)));
+    let store = Refusing::new(&world, Arc::new(AtomicUsize::new(usize::MAX)), disk_full());
     let _relay = Relay::builder(store, world.broker.clone()).start().await.unwrap();
     until(|| !world.broker.messages().is_empty()).await;
     let _other = world.relay().start().await.unwrap();
     world.all_published().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_relay_that_stopped_itself_with_events_unsettled_does_not_shut_down_cleanly() {
+    let world = World::default();
+    world.write("1", "paid");
+    let revoked = StoreError::Misconfigured("permission denied".into());
+    let store = Refusing::new(&world, Arc::new(AtomicUsize::new(1)), revoked);
+    let relay = Relay::builder(store, world.broker.clone()).start().await.unwrap();
+    until(|| relay.health().blocked_by().is_some() && relay.health().lanes() == 0).await;
+    assert_eq!(world.broker.messages().len(), 1);
+    assert!(matches!(relay.shutdown(MINUTE).await, Err(Error::Unsettled)));
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use outbox_core::relay::RetryPolicy;
-use outbox_core::store::Until;
+use outbox_core::Envelope;
+use outbox_core::relay::{RetryPolicy, Stuck};
+use outbox_core::store::{Batch, Died, Failures, Until};
 use outbox_testkit::EventState::{Dead, Published};
 
 use super::*;
@@ -61,4 +62,44 @@ fn a_destination_over_the_limit_kills_its_event_unsent() {
     assert_eq!(Vec::from_iter(bench.store.events().iter().map(|e| e.state)), [Published, Dead]);
     assert_eq!(bench.sent[0].1.destination, format!("{id}{id}.."));
     assert!(bench.setbacks()[0].error.contains("longer than 512 characters"));
+}
+
+#[test]
+fn each_event_that_the_store_held_as_dead_is_reported_once_and_others_go_on() {
+    let routes = [("routed".into(), "elsewhere".parse().unwrap())].into();
+    let mut bench = Bench::new(Config { routes, ..Config::default() });
+    bench.verdict = Some(Outcome::Acked);
+    let failures = Failures { attempts: 1, rejections: 1 };
+    let setback = Setback { until: Until::OperatorActs, failures, error: "a constraint".into() };
+    let died = |id: &str, event_type: &str| Died {
+        event: Envelope {
+            id: id.into(),
+            event_type: event_type.into(),
+            aggregate_type: "thing".into(),
+            aggregate_id: format!("of {id}"),
+            ..Envelope::default()
+        },
+        setback: setback.clone(),
+    };
+    bench.run_until(SECOND, |_| true).expect("a new lane steps");
+    let died = vec![died("1", "happened"), died("2", "routed")];
+    bench.lane.handle_step(Ok(Batch { died, ..Batch::default() }), bench.instant());
+    bench.enqueue(["other"]);
+    bench.run(SECOND);
+
+    let stuck = |id: &str, event_type: &str, destination: &str| {
+        Notice::Stuck(Box::new(Stuck {
+            id: id.into(),
+            event_type: event_type.into(),
+            aggregate_type: "thing".into(),
+            aggregate_id: format!("of {id}"),
+            destination: destination.into(),
+            setback: setback.clone(),
+        }))
+    };
+    let expected =
+        [stuck("1", "happened", "outbox.event.thing"), stuck("2", "routed", "elsewhere")];
+    assert_eq!(bench.notices, expected);
+    assert_eq!(bench.sent(), ["other"]);
+    assert!(bench.setbacks().is_empty(), "the store has held them already");
 }
