@@ -1,11 +1,8 @@
-#[path = "../../outbox-relay/src/debezium/mod.rs"]
-mod router;
-
 use outbox_core::Payload;
+use outbox_core::wire::{Debezium, Wire};
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
-use self::router::Debezium;
 use crate::Parser;
 use crate::support::{EVENTS, accepted, outgoing, parts};
 
@@ -15,7 +12,7 @@ fn expanded(text: &str) -> Vec<u8> {
     let router = router.set("table.expand.json.payload", "true").unwrap();
     let mut message = outgoing(EVENTS[0]).unwrap();
     message.envelope.payload = Payload::Json(text.into());
-    router.reshape(&message).body().to_vec()
+    Wire::Debezium(router).reshape(&message).unwrap().body().to_vec()
 }
 
 /// Whether nothing has changed, but that nulls and empty arrays come and go in objects.
@@ -83,7 +80,8 @@ pub const SETTINGS: Parser = Parser {
         }
         let mut message = outgoing(EVENTS[0]).unwrap();
         message.envelope.key = Some(key.into());
-        let sent = router.set("key.converter", "JsonConverter").unwrap().reshape(&message);
+        let router = router.set("key.converter", "JsonConverter").unwrap();
+        let sent = Wire::Debezium(router).reshape(&message).unwrap();
         let json: Value = serde_json::from_str(sent.key()).unwrap();
         match json.get("payload").unwrap_or(&json) {
             Value::String(text) => assert_eq!(text, key),

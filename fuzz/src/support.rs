@@ -63,7 +63,7 @@ pub fn outgoing(input: &str) -> Option<Outgoing> {
     };
     accepted(envelope.validate())?;
     let (source, destination) = ("urn:shop".into(), destination.into());
-    Some(Outgoing { source, row: 1, destination, envelope, bare: false })
+    Some(Outgoing::new(source, 1, destination, envelope))
 }
 
 /// All that was sent has arrived, and a writer's `ce-` header as an attribute.

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use outbox_core::backoff::Backoff;
 use outbox_core::inbox::{AggregateKey, InboxStore};
 use outbox_core::{Event, Incoming};
 use prometheus_client::registry::Registry;
@@ -32,7 +33,7 @@ pub struct Consumer<S: InboxStore> {
 #[derive(Debug)]
 pub(crate) struct Settings {
     pub attempts: u32,
-    pub backoff: (Duration, Duration),
+    backoff: Backoff,
     pub handler_timeout: Duration,
     pub shutdown_timeout: Duration,
     pub concurrency: usize,
@@ -61,7 +62,10 @@ impl<S: InboxStore> Consumer<S> {
     pub fn new(store: S) -> Self {
         let settings = Settings {
             attempts: 10,
-            backoff: (Duration::from_millis(100), Duration::from_secs(30)),
+            backoff: Backoff {
+                first: Duration::from_millis(100),
+                longest: Duration::from_secs(30),
+            },
             handler_timeout: Duration::from_secs(15),
             shutdown_timeout: Duration::from_secs(10),
             concurrency: store.concurrency(),
@@ -137,7 +141,7 @@ impl<S: InboxStore> Consumer<S> {
     /// Waits up to `first` after a failure, and twice as long after each further one, up to
     /// `longest`. The defaults are 100 ms and 30 s.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        self.settings.backoff = (first, longest);
+        self.settings.backoff = Backoff { first, longest };
         self
     }
 
@@ -203,6 +207,11 @@ impl<S: InboxStore> Consumer<S> {
     pub fn metrics(mut self, metrics: &Metrics) -> Self {
         self.meter = metrics.of(self.store.consumer());
         self
+    }
+
+    /// The wait before the next try of a message that has spent this many attempts.
+    pub(crate) fn retry_delay(&self, attempts: u32) -> Duration {
+        self.settings.backoff.delay(attempts, fastrand::u64(..))
     }
 
     /// `None` if the message has a handler, or no type at all.

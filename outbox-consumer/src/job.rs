@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::attempt::Ending;
 use crate::consumer::Delivery;
 use crate::failure::Kind;
-use crate::outage::{delay, outage_delay};
+use crate::outage::outage_delay;
 use crate::{Consumer, Failure, Outcome};
 
 /// How long a lane works on its parked messages before those in memory get a turn.
@@ -119,7 +119,7 @@ impl<S: InboxStore> Crew<S> {
             };
             (failures, is_unparkable) = (failures.saturating_add(1), kind == Kind::Unparkable);
             let wait = match kind.is_blamed() {
-                true => delay(consumer.settings.backoff, tries.attempts),
+                true => consumer.retry_delay(tries.attempts),
                 false => outage_delay(failures),
             };
             tokio::select! {
@@ -138,7 +138,7 @@ impl<S: InboxStore> Crew<S> {
             return false;
         };
         let (consumer, started) = (&self.consumer, Instant::now());
-        let backoff = |attempts| delay(consumer.settings.backoff, attempts);
+        let backoff = |attempts| consumer.retry_delay(attempts);
         while started.elapsed() < RESUMING_TURN && !self.stopping.is_cancelled() {
             match consumer.attempt_head(aggregate, backoff).await {
                 Ok(None | Some(Outcome::Parked)) => return false,

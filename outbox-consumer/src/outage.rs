@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
+use outbox_core::backoff::Backoff;
 use outbox_core::inbox::{InboxError, InboxStore};
 use tokio::time::{Instant, timeout};
 
@@ -16,14 +17,10 @@ const SHORTEST_DEADLINE: Duration = Duration::from_secs(10);
 const SUSPICIOUSLY_LONG: Duration = Duration::from_secs(2);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Exponential backoff: from half to all of `first`, doubled for each failure after the first.
-pub(crate) fn delay((first, longest): (Duration, Duration), failures: u32) -> Duration {
-    let full = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(longest);
-    full / 1000 * fastrand::u32(500..=1000)
-}
-
+/// The wait after a failure that is not the message's fault.
 pub(crate) fn outage_delay(failures: u32) -> Duration {
-    delay((Duration::from_millis(100), Duration::from_secs(5)), failures)
+    let backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
+    backoff.delay(failures, fastrand::u64(..))
 }
 
 /// When the database last failed, and when that was last logged.

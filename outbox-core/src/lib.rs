@@ -5,6 +5,7 @@
 //! through [`Event`] and [`Message`]; the author of an adapter through [`Store`], [`Broker`] and
 //! [`Subscriber`].
 
+pub mod backoff;
 mod broker;
 mod commit_listener;
 mod envelope;
@@ -12,7 +13,6 @@ mod finding;
 pub mod inbox;
 pub mod limits;
 mod message;
-mod outgoing;
 pub mod relay;
 pub mod store;
 mod subscriber;
@@ -20,14 +20,15 @@ mod template;
 mod timestamp;
 #[cfg(feature = "otel")]
 pub mod trace;
+pub mod wire;
 
 pub use broker::{Broker, BrokerError, Outcome};
 pub use commit_listener::CommitListener;
 pub use envelope::{Envelope, EventId, InvalidEvent, Payload};
 pub use finding::{Finding, Severity};
 pub use message::{Event, IntoMessage, Message, Schedule};
-pub use outgoing::Outgoing;
 pub use store::{Store, StoreError};
 pub use subscriber::{Incoming, Subscriber};
 pub use template::{InvalidTemplate, Template};
 pub use timestamp::Timestamp;
+pub use wire::Outgoing;

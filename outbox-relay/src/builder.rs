@@ -2,13 +2,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outbox_core::relay::{Config, RetryPolicy, Stuck};
+use outbox_core::wire::Wire;
 use outbox_core::{Broker, BrokerError, InvalidTemplate, Store, StoreError};
 use prometheus_client::registry::Registry;
 
 use crate::metrics::Metrics;
 use crate::repeats::Repeats;
 use crate::shared::{OnDead, Shared};
-use crate::{Error, Relay, Wire, deadline};
+use crate::{Error, Relay, deadline};
 
 /// Sets up a [`Relay`]. The defaults suit production.
 #[must_use = "a relay does nothing until it is started"]
@@ -22,16 +23,49 @@ pub struct Builder<S, B> {
     on_dead: Option<OnDead>,
 }
 
-impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
-    pub(crate) fn new(store: S, broker: B) -> Self {
-        let (config, metrics) = (Config::default(), Metrics::default());
-        let wire = Wire::default();
-        Self { store, broker, config, wire, name: "relay".into(), metrics, on_dead: None }
+impl Relay {
+    /// Sets up a relay from `store` to `broker`.
+    pub fn builder<S: Store + 'static, B: Broker + 'static>(store: S, broker: B) -> Builder<S, B> {
+        Builder {
+            store,
+            broker,
+            config: Config::default(),
+            wire: Wire::default(),
+            name: "relay".into(),
+            metrics: Metrics::default(),
+            on_dead: None,
+        }
     }
+}
 
-    /// Replaces the whole configuration, including what other methods have set so far.
+impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
+    /// Applies each field of `config` that is not at its default, and adds its routes and retry
+    /// policies. All else stays as earlier calls have set it.
     pub fn config(mut self, config: Config) -> Self {
-        self.config = config;
+        fn set<T: PartialEq>(field: &mut T, given: T, default: T) {
+            if given != default {
+                *field = given;
+            }
+        }
+        let Config {
+            destination,
+            routes,
+            retry,
+            retries,
+            window_rows,
+            window_bytes,
+            lease,
+            idle_poll,
+        } = config;
+        let defaults = Config::default();
+        set(&mut self.config.destination, destination, defaults.destination);
+        set(&mut self.config.retry, retry, defaults.retry);
+        set(&mut self.config.window_rows, window_rows, defaults.window_rows);
+        set(&mut self.config.window_bytes, window_bytes, defaults.window_bytes);
+        set(&mut self.config.lease, lease, defaults.lease);
+        set(&mut self.config.idle_poll, idle_poll, defaults.idle_poll);
+        self.config.routes.extend(routes);
+        self.config.retries.extend(retries);
         self
     }
 

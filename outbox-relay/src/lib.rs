@@ -16,11 +16,11 @@
 
 mod builder;
 mod deadline;
-mod debezium;
 mod health;
 mod lane;
 mod metrics;
 mod notices;
+mod nudger;
 mod purge;
 mod relay;
 mod repeats;
@@ -28,11 +28,10 @@ mod shared;
 mod supervisor;
 #[cfg(feature = "otel")]
 mod trace;
-mod wire;
 
 pub use builder::Builder;
-pub use debezium::{Debezium, InvalidWireOption};
 pub use health::Health;
+pub use nudger::Nudger;
 pub use outbox_core::relay::{Config, RetryPolicy, Stuck};
-pub use relay::{Error, Nudger, Relay};
-pub use wire::Wire;
+pub use outbox_core::wire::{Debezium, InvalidWireOption, Wire};
+pub use relay::{Error, Relay};

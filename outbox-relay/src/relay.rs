@@ -1,14 +1,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::{Broker, BrokerError, CommitListener, Store, StoreError};
-use tokio::sync::{oneshot, watch};
+use outbox_core::{Broker, BrokerError, Store, StoreError};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::health::Health;
+use crate::nudger::Nudger;
 use crate::shared::Shared;
 use crate::supervisor::Supervisor;
-use crate::{Builder, Health};
 
 /// Why a relay did not start, or did not stop cleanly. No event is lost either way.
 #[derive(Debug, thiserror::Error)]
@@ -43,17 +44,12 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Sets up a relay from `store` to `broker`.
-    pub fn builder<S: Store + 'static, B: Broker + 'static>(store: S, broker: B) -> Builder<S, B> {
-        Builder::new(store, broker)
-    }
-
     pub(crate) fn spawn<S: Store + 'static, B: Broker + 'static>(
         shared: Shared<S, B>,
         is_checked: bool,
     ) -> Self {
         let (stop, stopped) = oneshot::channel();
-        let nudger = Nudger(watch::Sender::new(false));
+        let nudger = Nudger::new();
         let health = Health::new(shared.metrics.clone());
         let supervisor =
             Supervisor::new(Arc::new(shared), health.clone(), nudger.clone(), is_checked);
@@ -81,39 +77,5 @@ impl Relay {
             Ok(Ok(true)) => Ok(()),
             _ => Err(Error::Unsettled),
         }
-    }
-}
-
-/// Wakes a relay, so that an event does not wait for the next poll. It is cheap to clone and call.
-///
-/// It reaches only the lanes that this relay owns. Their owners find other events by polling.
-#[derive(Clone, Debug)]
-pub struct Nudger(watch::Sender<bool>);
-
-impl Nudger {
-    /// Says that an event has just been committed.
-    pub fn nudge(&self) {
-        self.0.send_modify(|_| ());
-    }
-
-    /// Awaits a commit, such as `tx.commit()`, and then wakes the relay.
-    pub async fn after<T>(&self, commit: impl Future<Output = T>) -> T {
-        let committed = commit.await;
-        self.nudge();
-        committed
-    }
-
-    pub(crate) fn subscribe(&self) -> watch::Receiver<bool> {
-        self.0.subscribe()
-    }
-}
-
-impl CommitListener for Nudger {
-    fn committed(&self) {
-        self.nudge();
-    }
-
-    fn hears_every_commit(&self, every: bool) {
-        self.0.send_replace(every);
     }
 }

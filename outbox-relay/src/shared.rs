@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use outbox_core::relay::{Config, Stuck};
+use outbox_core::wire::Wire;
 
-use crate::Wire;
 use crate::metrics::Metrics;
 use crate::repeats::Repeats;
 

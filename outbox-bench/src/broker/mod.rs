@@ -61,12 +61,8 @@ impl Batch {
 
     /// What the headers of event `n` are made from, if it has any.
     fn outgoing(&self, n: usize) -> Option<Outgoing> {
-        (self.headers == Headers::Ours).then(|| Outgoing {
-            source: self.source.clone(),
-            row: n as i64,
-            bare: false,
-            destination: String::new(),
-            envelope: self.events.envelope(n),
+        (self.headers == Headers::Ours).then(|| {
+            Outgoing::new(self.source.clone(), n as i64, String::new(), self.events.envelope(n))
         })
     }
 }

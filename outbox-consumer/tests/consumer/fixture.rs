@@ -193,7 +193,7 @@ impl Site {
     pub fn outgoing(&self, message: Message) -> Outgoing {
         let (envelope, _) = message.seal(|| uuid::Uuid::new_v4().to_string().into()).unwrap();
         let (source, row) = (self.prefix.as_str().into(), Default::default());
-        Outgoing { source, row, destination: "counters".into(), envelope, bare: false }
+        Outgoing::new(source, row, "counters".into(), envelope)
     }
 
     pub fn incoming(&self, message: Message) -> Incoming {

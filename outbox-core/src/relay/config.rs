@@ -1,7 +1,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::backoff::Backoff;
 use crate::{Envelope, Template};
+
+/// The wait after a failure that is not the event's fault.
+pub(super) const OUTAGE_BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
 
 /// How a relay behaves.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +70,12 @@ pub struct RetryPolicy {
     /// Discards a dead event to history, so that its aggregate goes on **with a gap**. By default
     /// it holds its aggregate until an operator retries or discards it.
     pub skip_dead: bool,
+}
+
+impl RetryPolicy {
+    pub(super) fn backoff(&self) -> Backoff {
+        Backoff { first: self.first_delay, longest: self.max_delay }
+    }
 }
 
 impl Default for RetryPolicy {

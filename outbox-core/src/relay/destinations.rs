@@ -1,7 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::backoff::Backoff;
+use super::config::OUTAGE_BACKOFF;
+use super::jitter::Jitter;
 use crate::store::{Until, Wake};
 
 /// A template with `{aggregate_id}` can make any number of destinations. Past this many closed
@@ -44,7 +45,7 @@ pub(super) struct Destinations {
     /// Usable as far as we know, with heads that may still be waiting for them.
     awaited: BTreeSet<String>,
     silences: BTreeMap<String, u32>,
-    backoff: Backoff,
+    jitter: Jitter,
 }
 
 impl Destinations {
@@ -53,7 +54,7 @@ impl Destinations {
             closed: BTreeMap::new(),
             awaited: awaited.into_iter().collect(),
             silences: BTreeMap::new(),
-            backoff: Backoff::new(seed),
+            jitter: Jitter::new(seed),
         }
     }
 
@@ -64,13 +65,13 @@ impl Destinations {
         let suspect = closed.silent && has_failed;
         if now < closed.probe_at + if suspect { REWAKE } else { Duration::ZERO } {
             let until = match suspect {
-                true => Until::After(self.backoff.outage_delay(u32::MAX)),
+                true => Until::After(OUTAGE_BACKOFF.longest_delay(self.jitter.draw())),
                 false => Until::DestinationOpens(destination.to_owned()),
             };
             return Admission::Closed(until, closed.why.clone());
         }
         closed.probes = closed.probes.saturating_add(1);
-        closed.probe_at = now + self.backoff.outage_delay(closed.probes);
+        closed.probe_at = now + OUTAGE_BACKOFF.delay(closed.probes, self.jitter.draw());
         closed.wake_at = closed.probe_at;
         Admission::Probe
     }
@@ -89,7 +90,7 @@ impl Destinations {
         if self.closed.len() >= MOST_TRACKED {
             return false;
         }
-        let probe_at = now + self.backoff.outage_delay(1);
+        let probe_at = now + OUTAGE_BACKOFF.delay(1, self.jitter.draw());
         let why = why.to_owned();
         let closed = Closed { why, silent, woken: false, probes: 1, probe_at, wake_at: probe_at };
         self.closed.insert(destination.to_owned(), closed);

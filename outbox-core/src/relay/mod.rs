@@ -3,9 +3,9 @@
 //! One [`Lane`] runs for each leased lane. It does no I/O. A driver calls [`Lane::poll`], carries
 //! out each [`Command`], and hands the results back, with the time as an argument.
 
-mod backoff;
 mod config;
 mod destinations;
+mod jitter;
 mod lane;
 mod notice;
 mod pace;

@@ -2,8 +2,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::backoff::Backoff;
+use super::config::OUTAGE_BACKOFF;
 use super::destinations::{Admission, Destinations};
+use super::jitter::Jitter;
 use super::window::{Row, Ticket, Window};
 use super::{Config, Notice};
 use crate::limits::MAX_DESTINATION_CHARS;
@@ -22,7 +23,7 @@ const MOST_IN_FLIGHT: usize = 2048;
 pub(super) struct Publisher {
     config: Arc<Config>,
     source: Arc<str>,
-    backoff: Backoff,
+    jitter: Jitter,
     ready: VecDeque<Ticket>,
     /// Stuck aggregates stay in the window until a step holds them. The step under way may still
     /// bring more of their rows, which must queue behind them and not start afresh.
@@ -43,7 +44,7 @@ impl Publisher {
         Self {
             config,
             source,
-            backoff: Backoff::new(seed),
+            jitter: Jitter::new(seed),
             ready: VecDeque::new(),
             stuck: Vec::new(),
             hot: Vec::new(),
@@ -62,7 +63,7 @@ impl Publisher {
             let destination = self.config.route(&envelope);
             let defect = defect.or_else(|| too_long(&destination));
             let source = self.source.clone();
-            let message = Outgoing { source, row, destination, envelope, bare: false };
+            let message = Outgoing::new(source, row, destination, envelope);
             self.ready.extend(self.window.push(Row {
                 message: Arc::new(message),
                 defect,
@@ -146,8 +147,7 @@ impl Publisher {
         failures.rejections = failures.rejections.saturating_add(1);
         let policy = self.config.retry_policy(&row.message.envelope);
         let until = if !permanent && failures.rejections < policy.max_attempts {
-            let (first, max) = (policy.first_delay, policy.max_delay);
-            Until::After(self.backoff.delay(first, max, failures.rejections))
+            Until::After(policy.backoff().delay(failures.rejections, self.jitter.draw()))
         } else if policy.skip_dead {
             Until::Skipped
         } else {
@@ -163,7 +163,7 @@ impl Publisher {
         self.close(&destination, &error, false, now);
         let until = match self.destinations.is_closed(&destination) {
             true => Until::DestinationOpens(destination),
-            false => Until::After(self.backoff.outage_delay(u32::MAX)),
+            false => Until::After(OUTAGE_BACKOFF.longest_delay(self.jitter.draw())),
         };
         self.stuck.push((ticket, Setback { until, failures, error }));
     }
@@ -191,7 +191,7 @@ impl Publisher {
         if first_failure && self.destinations.silent_too_often(&destination) {
             self.close(&destination, &error, true, now);
         }
-        let until = Until::After(self.backoff.outage_delay(failures.attempts / 2));
+        let until = Until::After(OUTAGE_BACKOFF.delay(failures.attempts / 2, self.jitter.draw()));
         self.stuck.push((ticket, Setback { until, failures, error }));
     }
 

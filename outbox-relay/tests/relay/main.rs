@@ -232,3 +232,35 @@ async fn each_event_type_has_its_route_and_policy_and_the_dead_are_reported() {
         assert!(text.lines().any(|found| found == line), "{line} is not in\n{text}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn config_changes_what_it_sets_and_keeps_what_earlier_calls_have_set() {
+    let world = World::default();
+    world.broker.decide_with(|message| {
+        let is_rejected = matches!(message.envelope.event_type.as_str(), "paid" | "viewed");
+        is_rejected.then(|| Outcome::Rejected { permanent: false, why: "no".into() })
+    });
+    for event_type in ["made", "audited", "moved", "paid", "viewed"] {
+        world.write(event_type, event_type);
+    }
+    let once = RetryPolicy { max_attempts: 1, ..RetryPolicy::default() };
+    let routes = [("moved".into(), "new".parse().unwrap())].into();
+    let relay = world.relay().destination("shop").unwrap();
+    let relay = relay.route("audited", "audit").unwrap().route("moved", "old").unwrap();
+    let _relay = relay
+        .retry(once)
+        .retry_for("viewed", RetryPolicy { skip_dead: true, ..once })
+        .config(Config { routes, ..Config::default() })
+        .start()
+        .await
+        .unwrap();
+
+    use EventState::{Dead, Discarded, Published};
+    until(|| world.states() == [Published, Published, Published, Dead, Discarded]).await;
+    let destinations = world.broker.messages().into_iter().map(|sent| sent.destination);
+    assert_eq!(Vec::from_iter(destinations), ["shop", "audit", "new"]);
+
+    let no_window = Config { window_rows: 0, ..Config::default() };
+    let refused = world.relay().config(no_window).config(Config::default()).start().await;
+    assert!(matches!(refused, Err(Error::Config(_))), "{refused:?}");
+}

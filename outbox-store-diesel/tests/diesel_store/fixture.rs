@@ -81,7 +81,7 @@ impl StoreFixture for Database {
 
     fn capabilities(&self) -> Capabilities {
         let is_server = self.store.dialect() != Dialect::Sqlite;
-        Capabilities { concurrent_writers: is_server, reuses_row_ids: true }
+        Capabilities { concurrent_writers: is_server }
     }
 
     async fn begin(&self, messages: Vec<Message>) -> Self::Writer {

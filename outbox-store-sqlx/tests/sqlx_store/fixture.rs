@@ -175,7 +175,7 @@ impl StoreFixture for Database {
 
     fn capabilities(&self) -> Capabilities {
         let concurrent_writers = self.store.dialect() != Dialect::Sqlite;
-        Capabilities { concurrent_writers, reuses_row_ids: true }
+        Capabilities { concurrent_writers }
     }
 
     async fn begin(&self, messages: Vec<Message>) -> Writer {

@@ -94,21 +94,16 @@ pub async fn run<F: Fixture>(case: impl AsyncFnOnce(&F)) {
 
 /// A small valid message. Its row is `number`, its id `e{number}`, and its aggregate its own.
 pub fn message(destination: &str, number: i64) -> Outgoing {
-    Outgoing {
-        source: "urn:outbox:conformance".into(),
-        row: number,
-        bare: false,
-        destination: destination.to_owned(),
-        envelope: Envelope {
-            id: format!("e{number}").into(),
-            aggregate_type: "order".into(),
-            aggregate_id: number.to_string(),
-            event_type: "order.paid".into(),
-            payload: Payload::Json(format!(r#"{{"n":{number}}}"#)),
-            created_at: Timestamp::from_micros(1_700_000_000_123_456),
-            ..Envelope::default()
-        },
-    }
+    let envelope = Envelope {
+        id: format!("e{number}").into(),
+        aggregate_type: "order".into(),
+        aggregate_id: number.to_string(),
+        event_type: "order.paid".into(),
+        payload: Payload::Json(format!(r#"{{"n":{number}}}"#)),
+        created_at: Timestamp::from_micros(1_700_000_000_123_456),
+        ..Envelope::default()
+    };
+    Outgoing::new("urn:outbox:conformance".into(), number, destination.to_owned(), envelope)
 }
 
 /// Waits for `future`, and panics with `what` if that takes over a minute.

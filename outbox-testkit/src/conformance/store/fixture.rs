@@ -57,8 +57,6 @@ pub trait StoreFixture: Sized {
 pub struct Capabilities {
     /// Others can write while a transaction is open. SQLite has one writer at a time.
     pub concurrent_writers: bool,
-    /// A failover can give a row id to another event, so settling has to compare event ids.
-    pub reuses_row_ids: bool,
 }
 
 impl StoreFixture for MemoryStore {
@@ -70,7 +68,7 @@ impl StoreFixture for MemoryStore {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { concurrent_writers: true, reuses_row_ids: true }
+        Capabilities { concurrent_writers: true }
     }
 
     async fn begin(&self, messages: Vec<Message>) -> MemoryTransaction {

@@ -6,7 +6,7 @@ use std::task::Poll;
 use outbox_core::store::{Room, RowKey, Step, Until};
 
 use super::StoreFixture;
-use super::harness::{ROOM, Relay, events, ids, lacks, setback, spread, states};
+use super::harness::{ROOM, Relay, events, ids, setback, spread, states};
 use crate::EventState;
 
 pub async fn a_settled_row_is_not_fetched_by_that_step_or_any_other(fixture: &impl StoreFixture) {
@@ -69,10 +69,8 @@ pub async fn a_held_backlog_that_is_settled_while_it_is_fetched_keeps_its_order(
     );
 }
 
+/// A failover can give a row id to another event, so settling has to compare event ids.
 pub async fn settling_under_another_event_id_settles_nothing(fixture: &impl StoreFixture) {
-    if lacks(fixture.capabilities().reuses_row_ids, "the database never reuses a row id") {
-        return;
-    }
     let mut relay = Relay::having(fixture, "a1 b1 c1 d1").await;
     relay.hold("d1", None).await;
     relay.fetch().await;

@@ -1,14 +1,23 @@
 //! Reading a connector's properties.
 
+use std::fmt;
+
 use super::{Column, Converter, Debezium, Field};
 
 /// A property of the Debezium wire format that cannot be used.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the wire option {key:?} {problem}")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InvalidWireOption {
     key: String,
     problem: &'static str,
 }
+
+impl fmt::Display for InvalidWireOption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the wire option {:?} {}", self.key, self.problem)
+    }
+}
+
+impl std::error::Error for InvalidWireOption {}
 
 const UNKNOWN: &str = "is not known; use key.converter, value.converter, either's .schemas.enable, \
     table.expand.json.payload, route.tombstone.on.empty.payload, table.fields.additional.placement, \

@@ -7,7 +7,8 @@ use std::fmt;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::quoted;
+use super::json::quoted;
+use crate::limits::MAX_PAYLOAD_BYTES;
 
 /// Each level reads its text again, and takes a stack frame.
 const DEEPEST: usize = 64;
@@ -143,7 +144,7 @@ impl Node {
 
     fn write(&self, shape: &Shape, out: &mut String) -> Option<()> {
         // Objects in an array are filled up with each other's fields, which can square the size.
-        if out.len() > outbox_core::limits::MAX_PAYLOAD_BYTES {
+        if out.len() > MAX_PAYLOAD_BYTES {
             return None;
         }
         match (self, shape) {
@@ -197,7 +198,7 @@ impl Shape {
     /// Writes Kafka Connect's schema. A structure is named after its `path`.
     fn describe(&self, path: &str, field: Option<&str>, out: &mut String) -> Option<()> {
         // Each structure repeats the names above it, which can square the size.
-        if out.len() > outbox_core::limits::MAX_PAYLOAD_BYTES {
+        if out.len() > MAX_PAYLOAD_BYTES {
             return None;
         }
         match self {

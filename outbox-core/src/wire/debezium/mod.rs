@@ -1,12 +1,18 @@
 //! The messages of Debezium's outbox event router, for consumers that were written against it.
 
 mod expand;
-mod settings;
+mod json;
+pub(super) mod settings;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use outbox_core::{Envelope, Outgoing, Payload};
 
-pub use self::settings::InvalidWireOption;
+use self::json::quoted;
+use super::format::Format;
+use super::outgoing::Outgoing;
+use crate::envelope::{Envelope, Payload};
+
+/// The router sends the key, the headers and the body, and nothing else.
+static FORMAT: Format = Format { name: "Debezium", content_type: |_| None, attributes: &[] };
 
 /// Makes a relay send what Debezium's outbox event router would: the aggregate id as the key, the
 /// event id in the header `id`, and no CloudEvents attributes.
@@ -60,8 +66,8 @@ impl Default for Debezium {
 }
 
 impl Debezium {
-    pub(crate) fn reshape(&self, message: &Outgoing) -> Outgoing {
-        let mut message = Outgoing { bare: true, ..message.clone() };
+    pub(super) fn reshape(&self, message: &Outgoing) -> Outgoing {
+        let mut message = Outgoing { format: &FORMAT, ..message.clone() };
         if self.key.json {
             let key = message.key();
             let is_number = matches!(self.key.column, Column::Int | Column::BigInt);
@@ -140,26 +146,4 @@ impl Field {
 
 fn with_schema(schema: &str, json: &str) -> String {
     format!(r#"{{"schema":{schema},"payload":{json}}}"#)
-}
-
-/// A JSON string as Java's Jackson spells it. One byte's difference in a key would move its
-/// aggregate to another partition.
-fn quoted(text: &str) -> String {
-    let mut json = String::with_capacity(text.len() + 2);
-    json.push('"');
-    for c in text.chars() {
-        match c {
-            '"' | '\\' => json.extend(['\\', c]),
-            '\u{8}' => json.push_str(r"\b"),
-            '\u{c}' => json.push_str(r"\f"),
-            '\n' | '\r' | '\t' => json.extend(c.escape_default()),
-            ' '..='\u{ffff}' => json.push(c),
-            _ => c
-                .encode_utf16(&mut [0; 2])
-                .iter()
-                .for_each(|unit| json += &format!(r"\u{unit:04X}")),
-        }
-    }
-    json.push('"');
-    json
 }
