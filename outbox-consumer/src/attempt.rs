@@ -11,10 +11,12 @@ use outbox_core::inbox::{
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span};
 
-use crate::consumer::{Delivery, Unhandled};
+use crate::consumer::Unhandled;
+use crate::delivery::Delivery;
 use crate::failure::Kind;
 use crate::handler::Route;
 use crate::metadata::version;
+use crate::trace::handling_span;
 use crate::{Consumer, Context, Failure, Outcome};
 
 /// Whether a test stops the attempt just short of its commit.
@@ -25,16 +27,16 @@ pub(crate) enum Ending {
 }
 
 impl<S: InboxStore> Consumer<S> {
-    /// Tries a message from the broker. `None` means that its aggregate was held a moment ago and
-    /// is free now.
+    /// Tries a message from the broker. `None` means that it must be tried again, because the
+    /// parked messages that were ahead of it have just gone.
     pub(crate) async fn attempt(
         &self,
         delivery: &Delivery,
         ending: Ending,
     ) -> Result<Option<Outcome>, Failure> {
         let unhandled = self.unhandled(delivery);
-        if let (Some(fate), Some(event_type)) = (unhandled, &delivery.metadata.event_type) {
-            self.meter.unhandled(event_type, fate);
+        if let (Some(policy), Some(event_type)) = (unhandled, &delivery.metadata.event_type) {
+            self.meter.unhandled(event_type, policy == Unhandled::Keep);
         }
         if unhandled == Some(Unhandled::Ignore) {
             return Ok(Some(Outcome::Ignored));
@@ -43,9 +45,10 @@ impl<S: InboxStore> Consumer<S> {
         if unhandled == Some(Unhandled::Keep) {
             return self.park(delivery, Cause::Unhandled).await;
         }
-        let (route, stored_at) = (self.route(delivery)?, delivery.message.stored_at);
+        let route = self.route(delivery)?;
+        let stored_at = delivery.message.stored_at;
         let begin = self.store.begin(key, stored_at, &delivery.aggregate, self.idle_timeout());
-        match self.in_time(begin).await.map_err(Failure::outage)? {
+        match self.with_deadline(begin).await.map_err(Failure::outage)? {
             Begun::First(transaction) => {
                 self.apply(transaction, route, delivery, ending).await.map(Some)
             }
@@ -54,7 +57,7 @@ impl<S: InboxStore> Consumer<S> {
         }
     }
 
-    /// Tries a held aggregate's head, and records a failure with it. `None` means that no head is
+    /// Tries an aggregate's parked head, and records a failure with it. `None` means that no head is
     /// due.
     pub(crate) async fn attempt_head(
         &self,
@@ -63,39 +66,43 @@ impl<S: InboxStore> Consumer<S> {
     ) -> Result<Option<Outcome>, Failure> {
         let mut timed_out = None;
         let (row, attempts, failure, span) = loop {
-            let resume = self.in_time(self.store.resume(aggregate, self.idle_timeout())).await;
+            let resume =
+                self.with_deadline(self.store.resume(aggregate, self.idle_timeout())).await;
             let Some((transaction, head)) = resume.map_err(Failure::outage)? else {
                 return Ok(None);
             };
             let delivery = match head.message {
-                Ok(message) => self.examine(message),
+                Ok(message) => self.identify_message(message),
                 Err(error) => {
-                    let _ = self.in_time(transaction.roll_back()).await;
+                    let _ = self.with_deadline(transaction.roll_back()).await;
                     let failure = Failure::of_reading(error);
-                    self.note(&failure);
+                    self.report_failure(&failure);
                     break (head.row, head.attempts, failure, Span::current());
                 }
             };
-            if head.was_kept && self.passes_over(&delivery) {
+            if head.was_kept && self.is_skipped(&delivery) {
                 return self.keep_again(transaction, aggregate, head.row).await.map(Some);
             }
-            let span = self.span(&delivery);
+            let span = handling_span(self.name(), &delivery);
             let applied = self.apply_head(transaction, &delivery).instrument(span.clone()).await;
             let failure = match applied {
                 Ok(outcome) => return Ok(Some(self.meter.finished(outcome))),
                 Err(failure) if failure.kind == Kind::Outage => return Err(failure),
                 Err(failure) => failure,
             };
-            span.in_scope(|| self.note(&failure));
-            // As for a message from the broker, the first timeout is free.
-            if failure.kind != Kind::TimedOut || timed_out.replace(head.row) == Some(head.row) {
-                let attempts = head.attempts.saturating_add(failure.kind.is_blamed().into());
+            span.in_scope(|| self.report_failure(&failure));
+            // As for a message from the broker, the first timeout spends no attempt.
+            let is_first_timeout = failure.kind == Kind::TimedOut && timed_out != Some(head.row);
+            if !is_first_timeout {
+                let attempts =
+                    head.attempts.saturating_add(failure.kind.spends_an_attempt().into());
                 break (head.row, attempts, failure, span);
             }
+            timed_out = Some(head.row);
         };
-        let retry_in = (!self.is_spent(&failure, attempts)).then(|| backoff(attempts));
+        let retry_in = (!self.is_out_of_attempts(&failure, attempts)).then(|| backoff(attempts));
         let deferral = Deferral { why: &failure.why, attempts, retry_in };
-        let recorded = self.in_time(self.store.defer_head(aggregate, row, deferral)).await;
+        let recorded = self.with_deadline(self.store.defer_head(aggregate, row, deferral)).await;
         recorded.map_err(Failure::outage)?;
         match retry_in {
             Some(_) => Err(failure),
@@ -106,15 +113,16 @@ impl<S: InboxStore> Consumer<S> {
         }
     }
 
-    /// A kept message that was retried too early must not start to hold its aggregate.
+    /// A kept message that was retried before it had a handler is kept again. Parking it would make
+    /// its aggregate wait.
     async fn keep_again(
         &self,
         transaction: S::Transaction,
         aggregate: &AggregateKey,
         row: i64,
     ) -> Result<Outcome, Failure> {
-        self.in_time(transaction.roll_back()).await.map_err(Failure::outage)?;
-        self.in_time(self.store.keep_again(aggregate, row)).await.map_err(Failure::outage)?;
+        self.with_deadline(transaction.roll_back()).await.map_err(Failure::outage)?;
+        self.with_deadline(self.store.keep_again(aggregate, row)).await.map_err(Failure::outage)?;
         Ok(self.meter.finished(Outcome::Unhandled))
     }
 
@@ -131,7 +139,7 @@ impl<S: InboxStore> Consumer<S> {
             }
         };
         let claim = transaction.claim(key, delivery.message.stored_at);
-        match self.in_time(claim).await.map_err(Failure::outage)? {
+        match self.with_deadline(claim).await.map_err(Failure::outage)? {
             true => self.apply(transaction, route, delivery, Ending::Commit).await,
             false => self.commit(transaction).await.map(|()| Outcome::Duplicate),
         }
@@ -167,7 +175,8 @@ impl<S: InboxStore> Consumer<S> {
         let mut work = (&mut transaction, self.outbox.as_ref());
         let mut cx =
             Context { work: &mut work, message, metadata, gap: gap.clone(), failed_emit: None };
-        let (limit, started) = (self.settings.handler_timeout, Instant::now());
+        let limit = self.settings.handler_timeout;
+        let started = Instant::now();
         let ran = timeout(limit, AssertUnwindSafe(route.run(&mut cx)).catch_unwind()).await;
         self.meter.seconds.observe(started.elapsed().as_secs_f64());
         let failure = match ran {
@@ -204,20 +213,20 @@ impl<S: InboxStore> Consumer<S> {
         match version("aggregate version", text.filter(|_| self.settings.version_guard))? {
             Some(version) => {
                 let advance = transaction.advance(&delivery.aggregate, version);
-                self.in_time(advance).await.map_err(Failure::outage)
+                self.with_deadline(advance).await.map_err(Failure::outage)
             }
             None => Ok(Version::Next),
         }
     }
 
-    /// After an unknown outcome the next try finds the marker, or does not.
+    /// If the commit gets no answer, the next try learns from the marker whether it happened.
     async fn commit(&self, transaction: S::Transaction) -> Result<(), Failure> {
-        self.in_time(transaction.commit()).await.map_err(Failure::of_step)
+        self.with_deadline(transaction.commit()).await.map_err(Failure::of_step)
     }
 
     /// Rolls back. If even that cannot reach the database, the handler was not to blame.
     async fn abandon(&self, transaction: S::Transaction, failure: Failure) -> Failure {
-        match self.in_time(transaction.roll_back()).await {
+        match self.with_deadline(transaction.roll_back()).await {
             Err(error @ InboxError::Unavailable(_)) if failure.kind != Kind::Outage => {
                 Failure::of_step(error)
             }
@@ -238,31 +247,33 @@ impl<S: InboxStore> Consumer<S> {
             aggregate: metadata.aggregate(),
             cause,
         };
-        Ok(match self.in_time(self.store.park(parking)).await.map_err(Failure::of_parking)? {
-            Parked::Stored => Some(match cause {
-                Cause::Unhandled => Outcome::Unhandled,
-                Cause::Deferred(Deferral { why, retry_in: None, .. }) => {
-                    report_parked(why);
-                    Outcome::Parked
+        Ok(
+            match self.with_deadline(self.store.park(parking)).await.map_err(Failure::of_parking)? {
+                Parked::Stored => Some(match cause {
+                    Cause::Unhandled => Outcome::Unhandled,
+                    Cause::Deferred(Deferral { why, retry_in: None, .. }) => {
+                        report_parked(why);
+                        Outcome::Parked
+                    }
+                    Cause::Deferred(_) | Cause::NotBegun => Outcome::Parked,
+                }),
+                Parked::TooOld => {
+                    self.meter.too_old();
+                    Some(Outcome::Parked)
                 }
-                Cause::Deferred(_) | Cause::NotBegun => Outcome::Parked,
-            }),
-            Parked::TooOld => {
-                self.meter.too_old();
-                Some(Outcome::Parked)
-            }
-            Parked::Duplicate => Some(Outcome::Duplicate),
-            Parked::NothingAhead => None,
-        })
+                Parked::Duplicate => Some(Outcome::Duplicate),
+                Parked::NothingAhead => None,
+            },
+        )
     }
 
-    pub(crate) fn is_spent(&self, failure: &Failure, attempts: u32) -> bool {
+    pub(crate) fn is_out_of_attempts(&self, failure: &Failure, attempts: u32) -> bool {
         failure.kind == Kind::Permanent
-            || (failure.kind.is_blamed() && attempts >= self.settings.attempts)
+            || (failure.kind.spends_an_attempt() && attempts >= self.settings.attempts)
     }
 
     /// Counts and logs a failure.
-    pub(crate) fn note(&self, Failure { kind, why }: &Failure) {
+    pub(crate) fn report_failure(&self, Failure { kind, why }: &Failure) {
         match kind {
             Kind::Outage | Kind::Interrupted | Kind::Unparkable => &self.meter.database_failures,
             _ => &self.meter.handler_failures,

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use outbox_core::backoff::Backoff;
-use outbox_core::inbox::{AggregateKey, InboxStore};
+use outbox_core::inbox::InboxStore;
 use outbox_core::{Event, Incoming};
 use prometheus_client::registry::Registry;
 use serde::de::DeserializeOwned;
 
+use crate::delivery::Delivery;
 use crate::handler::{Closure, Route};
 use crate::metrics::Meter;
 use crate::outage::Outages;
+use crate::queues::MOST_MESSAGES;
 use crate::{Context, Decoders, Failure, Handler, Metadata, Metrics};
 
 type Extractor = Box<dyn Fn(&Incoming, &mut Metadata) + Send + Sync>;
@@ -50,13 +52,6 @@ pub(crate) enum Unhandled {
     Ignore,
 }
 
-/// A message, and what it has been found to be.
-pub(crate) struct Delivery {
-    pub message: Incoming,
-    pub metadata: Metadata,
-    pub aggregate: AggregateKey,
-}
-
 impl<S: InboxStore> Consumer<S> {
     /// A consumer with no handlers yet. `store` comes from `Inbox::named("billing").store(pool)`.
     pub fn new(store: S) -> Self {
@@ -74,8 +69,16 @@ impl<S: InboxStore> Consumer<S> {
             version_guard: false,
         };
         let meter = Metrics::register(&mut Registry::default()).of(store.consumer());
-        let (routes, ignored, outages) = Default::default();
-        Self { store, outbox: None, routes, ignored, extractor: None, settings, meter, outages }
+        Self {
+            store,
+            outbox: None,
+            routes: HashMap::new(),
+            ignored: HashSet::new(),
+            extractor: None,
+            settings,
+            meter,
+            outages: Outages::default(),
+        }
     }
 
     /// The name of its inbox.
@@ -163,7 +166,7 @@ impl<S: InboxStore> Consumer<S> {
     /// Works on this many aggregates at once, each on a connection. The default is four fifths of
     /// the pool, up to 32, and 1 on SQLite.
     pub fn concurrency(mut self, aggregates: usize) -> Self {
-        self.settings.concurrency = aggregates.clamp(1, crate::lanes::MOST_MESSAGES);
+        self.settings.concurrency = aggregates.clamp(1, MOST_MESSAGES);
         self
     }
 
@@ -224,16 +227,17 @@ impl<S: InboxStore> Consumer<S> {
     }
 
     /// Whether its aggregate goes on without it, for want of a handler.
-    pub(crate) fn passes_over(&self, delivery: &Delivery) -> bool {
+    pub(crate) fn is_skipped(&self, delivery: &Delivery) -> bool {
         matches!(self.unhandled(delivery), Some(Unhandled::Keep | Unhandled::Ignore))
     }
 
-    pub(crate) fn examine(&self, message: Incoming) -> Delivery {
+    pub(crate) fn identify_message(&self, message: Incoming) -> Delivery {
         let mut metadata = Metadata::of(&message);
         if let Some(extractor) = &self.extractor
             && catch_unwind(AssertUnwindSafe(|| extractor(&message, &mut metadata))).is_err()
         {
-            // Half an identity could be taken for another event's. With no id it is parked.
+            // The extractor stopped halfway, so the id and source may be another event's. Without
+            // an id the message is parked, and not dropped as a duplicate.
             metadata.id = None;
         }
         Delivery { aggregate: self.store.aggregate_key(metadata.aggregate()), message, metadata }

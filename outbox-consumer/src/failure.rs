@@ -31,8 +31,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// Whether it can spend an attempt.
-    pub fn is_blamed(self) -> bool {
+    pub fn spends_an_attempt(self) -> bool {
         matches!(self, Self::Transient | Self::Permanent | Self::TimedOut)
     }
 }

@@ -7,18 +7,20 @@
 mod attempt;
 mod consumer;
 mod context;
+mod deadline;
 mod decoders;
+mod delivery;
 mod failure;
 mod handler;
-mod job;
-mod lanes;
 mod metadata;
 mod metrics;
 mod outage;
+mod queues;
 mod run;
 mod testing;
 mod trace;
 mod upkeep;
+mod workers;
 
 pub use async_trait::async_trait;
 pub use consumer::Consumer;

@@ -8,11 +8,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::consumer::Unhandled;
-
 /// Producers choose event types, so only this many get a series each.
 const MOST_UNHANDLED_TYPES: usize = 50;
-/// A topic that is read again has any number of old messages, and one line speaks for many.
+/// A topic that is read again has any number of old messages, so they are not logged one by one.
 const TOO_OLD_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What became of a message. After any of these it is acknowledged.
@@ -168,11 +166,11 @@ impl Meter {
         }
     }
 
-    pub fn unhandled(&self, event_type: &str, fate: Unhandled) {
+    pub fn unhandled(&self, event_type: &str, is_kept: bool) {
         let mut event_type = label(event_type);
         let mut seen = self.unhandled_types.lock().unwrap_or_else(PoisonError::into_inner);
         if seen.len() < MOST_UNHANDLED_TYPES && seen.insert(event_type.clone()) {
-            if fate == Unhandled::Keep {
+            if is_kept {
                 tracing::warn!(
                     event_type,
                     "keeping events whose type has no handler; add one and run `outbox inbox \

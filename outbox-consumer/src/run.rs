@@ -1,4 +1,4 @@
-//! The loop: receiving, starting each aggregate's next job, and acknowledging.
+//! The loop: receiving, starting each aggregate's next task, and acknowledging.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,9 +11,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::job::Crew;
-use crate::lanes::{Job, LONGEST_STALL, Lanes, Turn};
 use crate::outage::outage_delay;
+use crate::queues::{LONGEST_STALL, Queues, ReadyTask, Task};
+use crate::trace::handling_span;
+use crate::workers::Workers;
 use crate::{Consumer, Error};
 
 impl<S: InboxStore> Consumer<S> {
@@ -33,16 +34,18 @@ impl<S: InboxStore> Consumer<S> {
             checked = self.wait_for_inbox() => checked?,
             _ = &mut shutdown => return Ok(()),
         }
-        let (lanes, seats) = (Lanes::new(self.settings.max_bytes), self.settings.concurrency);
-        let (seats, stopping) = (Semaphore::new(seats), CancellationToken::new());
-        let crew = Arc::new(Crew { consumer: self, seats, stopping });
-        let mut running = Running { crew: crew.clone(), subscriber, lanes, jobs: JoinSet::new() };
+        let queues = Queues::new(self.settings.max_bytes);
+        let permits = Semaphore::new(self.settings.concurrency);
+        let stopping = CancellationToken::new();
+        let workers = Arc::new(Workers { consumer: self, permits, stopping });
+        let mut running =
+            Running { workers: workers.clone(), subscriber, queues, tasks: JoinSet::new() };
         let (found, due) = mpsc::channel(1);
         let result = tokio::select! {
             biased;
             _ = shutdown => Ok(()),
-            never = crew.consumer.survey(found) => match never {},
-            never = crew.consumer.clean_up() => match never {},
+            never = workers.consumer.survey(found) => match never {},
+            never = workers.consumer.clean_up() => match never {},
             error = running.work(due) => Err(error),
         };
         running.stop().await;
@@ -51,10 +54,10 @@ impl<S: InboxStore> Consumer<S> {
 }
 
 struct Running<S: InboxStore, B: Subscriber> {
-    crew: Arc<Crew<S>>,
+    workers: Arc<Workers<S>>,
     subscriber: B,
-    lanes: Lanes<B::Receipt>,
-    jobs: JoinSet<(AggregateKey, Ended)>,
+    queues: Queues<B::Receipt>,
+    tasks: JoinSet<(AggregateKey, Ended)>,
 }
 
 enum Ended {
@@ -67,29 +70,32 @@ enum Ended {
 
 impl<S: InboxStore, B: Subscriber> Running<S, B> {
     async fn work(&mut self, mut due: mpsc::Receiver<Vec<AggregateKey>>) -> Error {
-        let (mut failures, mut not_before) = (0_u32, None);
+        let mut failures = 0_u32;
+        let mut not_before = None;
         loop {
-            self.crew.consumer.meter.unacknowledged.set(self.lanes.messages as i64);
+            self.workers.consumer.meter.unacknowledged.set(self.queues.messages as i64);
             tokio::select! {
                 biased;
                 Some(aggregates) = due.recv() => {
                     self.relieve_crowding();
                     aggregates.into_iter().for_each(|aggregate| self.resume(aggregate));
                 }
-                Some(joined) = self.jobs.join_next() => match joined {
-                    Ok((aggregate, ended)) => self.settle(aggregate, ended),
+                Some(joined) = self.tasks.join_next() => match joined {
+                    Ok((aggregate, ended)) => self.finish_task(aggregate, ended),
                     Err(_) => return Error::Aborted,
                 },
-                received = receive(&mut self.subscriber, not_before), if !self.lanes.is_full() => {
+                received = receive(&mut self.subscriber, not_before), if !self.queues.is_full() => {
                     match received {
                         Ok((receipt, message)) => {
-                            (failures, not_before) = (0, None);
-                            let turn = self.lanes.deliver(receipt, self.crew.consumer.examine(message));
-                            self.start(turn);
+                            failures = 0;
+                            not_before = None;
+                            let delivery = self.workers.consumer.identify_message(message);
+                            let ready = self.queues.deliver(receipt, delivery);
+                            self.start(ready);
                         }
                         Err(BrokerError::Unavailable(error)) => {
                             tracing::warn!(error, "cannot receive; trying again");
-                            self.crew.consumer.meter.broker_failures.inc();
+                            self.workers.consumer.meter.broker_failures.inc();
                             failures = failures.saturating_add(1);
                             not_before = Some(Instant::now() + outage_delay(failures));
                         }
@@ -100,62 +106,63 @@ impl<S: InboxStore, B: Subscriber> Running<S, B> {
         }
     }
 
-    fn start(&mut self, turn: Option<Turn>) {
-        let Some(Turn { aggregate, job, crowding }) = turn else { return };
-        let crew = self.crew.clone();
-        let job = async move {
-            let ended = match job {
-                Job::Deliver(delivery) => {
-                    let span = crew.consumer.span(&delivery);
+    fn start(&mut self, ready: Option<ReadyTask>) {
+        let Some(ReadyTask { aggregate, task, crowding }) = ready else { return };
+        let workers = self.workers.clone();
+        let task = async move {
+            let ended = match task {
+                Task::Deliver(delivery) => {
+                    let span = handling_span(workers.consumer.name(), &delivery);
                     span.record("messaging.system", B::SYSTEM);
-                    let outcome = crew.finish(&delivery, &crowding).instrument(span).await;
+                    let outcome = workers.finish(&delivery, &crowding).instrument(span).await;
                     outcome.map_or(Ended::Unfinished, |_| Ended::Done)
                 }
-                Job::Resume if crew.resume(&aggregate).await => Ended::MoreToResume,
-                Job::Resume => Ended::Done,
+                Task::Resume if workers.resume(&aggregate).await => Ended::MoreToResume,
+                Task::Resume => Ended::Done,
             };
             (aggregate, ended)
         };
-        self.jobs.spawn(job.in_current_span());
+        self.tasks.spawn(task.in_current_span());
     }
 
     fn resume(&mut self, aggregate: AggregateKey) {
-        let turn = self.lanes.resume(aggregate);
-        self.start(turn);
+        let ready = self.queues.resume(aggregate);
+        self.start(ready);
     }
 
-    fn settle(&mut self, aggregate: AggregateKey, ended: Ended) {
+    fn finish_task(&mut self, aggregate: AggregateKey, ended: Ended) {
         let again = match ended {
             Ended::Unfinished => return,
             Ended::Done => None,
             Ended::MoreToResume => Some(aggregate.clone()),
         };
-        let (receipt, next) = self.lanes.finish(aggregate);
+        let (receipt, next) = self.queues.finish(aggregate);
         if let Some(receipt) = receipt {
             self.subscriber.acknowledge(receipt);
         }
-        if !self.crew.stopping.is_cancelled() {
+        if !self.workers.stopping.is_cancelled() {
             self.start(next);
             again.into_iter().for_each(|aggregate| self.resume(aggregate));
         }
     }
 
-    /// With memory full, moves slow aggregates to the inbox. Every aggregate is slow in an outage,
-    /// and while all seats are busy only a dominant one keeps anybody waiting.
+    /// With memory full, moves slow aggregates to the inbox, except after an outage, which makes
+    /// every aggregate slow. If workers are idle, one that has a sixteenth of the memory moves. If
+    /// all are busy, little is gained, so only one that has half of it does.
     fn relieve_crowding(&self) {
-        if self.lanes.is_full() && !self.crew.consumer.outages.any_within(3 * LONGEST_STALL) {
-            let has_idle_seats = self.crew.seats.available_permits() > 0;
-            self.lanes.signal_crowders(if has_idle_seats { 16 } else { 2 });
+        if self.queues.is_full() && !self.workers.consumer.outages.any_within(3 * LONGEST_STALL) {
+            let has_free_permits = self.workers.permits.available_permits() > 0;
+            self.queues.signal_crowding(if has_free_permits { 16 } else { 2 });
         }
     }
 
     async fn stop(mut self) {
-        self.crew.stopping.cancel();
-        let grace = self.crew.consumer.settings.shutdown_timeout;
+        self.workers.stopping.cancel();
+        let grace = self.workers.consumer.settings.shutdown_timeout;
         let finishing = async {
-            while let Some(joined) = self.jobs.join_next().await {
+            while let Some(joined) = self.tasks.join_next().await {
                 if let Ok((aggregate, ended)) = joined {
-                    self.settle(aggregate, ended);
+                    self.finish_task(aggregate, ended);
                 }
             }
         };
@@ -165,8 +172,8 @@ impl<S: InboxStore, B: Subscriber> Running<S, B> {
             );
         }
         // Not awaited: a handler that blocks its thread would hold up the handover.
-        self.jobs.abort_all();
-        self.crew.consumer.meter.unacknowledged.set(0);
+        self.tasks.abort_all();
+        self.workers.consumer.meter.unacknowledged.set(0);
         self.subscriber.close().await;
     }
 }

@@ -8,8 +8,9 @@ use tracing::Instrument;
 
 use crate::attempt::Ending;
 use crate::failure::Kind;
-use crate::job::Tries;
-use crate::lanes::MOST_MESSAGES;
+use crate::queues::MOST_MESSAGES;
+use crate::trace::handling_span;
+use crate::workers::Tries;
 use crate::{Consumer, Counts, Error, Failure, Outcome};
 
 /// Where a test stops a consumer.
@@ -48,7 +49,7 @@ impl<S: InboxStore> Consumer<S> {
     pub async fn deliver_retried(&self) -> Result<Counts, Error> {
         let mut counts = Counts::default();
         loop {
-            let due = self.in_time(self.store.survey(MOST_MESSAGES)).await?.due;
+            let due = self.with_deadline(self.store.survey(MOST_MESSAGES)).await?.due;
             if due.is_empty() {
                 return Ok(counts);
             }
@@ -63,9 +64,10 @@ impl<S: InboxStore> Consumer<S> {
     }
 
     async fn drive(&self, message: Incoming, ending: Ending) -> Result<Outcome, Failure> {
-        self.in_time(self.store.prepare()).await.map_err(Failure::outage)?;
-        let (delivery, mut tries) = (self.examine(message), Tries::default());
-        let span = self.span(&delivery);
+        self.with_deadline(self.store.prepare()).await.map_err(Failure::outage)?;
+        let delivery = self.identify_message(message);
+        let mut tries = Tries::default();
+        let span = handling_span(self.name(), &delivery);
         loop {
             match self.try_once(&delivery, &mut tries, ending).instrument(span.clone()).await {
                 Err(Failure { kind: Kind::Transient | Kind::TimedOut, .. }) => {}

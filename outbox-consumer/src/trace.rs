@@ -1,31 +1,27 @@
 //! The span around a handling, in the producer's trace.
 
 use outbox_core::Incoming;
-use outbox_core::inbox::InboxStore;
 use tracing::Span;
 
-use crate::Consumer;
-use crate::consumer::Delivery;
+use crate::delivery::Delivery;
 
 /// The W3C trace context allows no more in one header.
 const LONGEST_TRACE_HEADER: usize = 512;
 
-impl<S: InboxStore> Consumer<S> {
-    pub(crate) fn span(&self, Delivery { message, metadata, .. }: &Delivery) -> Span {
-        #[cfg(feature = "otel")]
-        if let Some(span) = process_span(self.store.consumer(), message, metadata) {
-            return span;
-        }
-        tracing::info_span!(
-            "outbox.handle",
-            consumer = self.store.consumer(),
-            source = metadata.source,
-            event_id = metadata.id,
-            event_type = metadata.event_type,
-            aggregate_id = metadata.aggregate_id,
-            traceparent = trace_header(message, "traceparent"),
-        )
+pub(crate) fn handling_span(consumer: &str, Delivery { message, metadata, .. }: &Delivery) -> Span {
+    #[cfg(feature = "otel")]
+    if let Some(span) = process_span(consumer, message, metadata) {
+        return span;
     }
+    tracing::info_span!(
+        "outbox.handle",
+        consumer,
+        source = metadata.source,
+        event_id = metadata.id,
+        event_type = metadata.event_type,
+        aggregate_id = metadata.aggregate_id,
+        traceparent = trace_header(message, "traceparent"),
+    )
 }
 
 /// A malformed one is ignored: passed on, it could make a broker refuse the follow-up event.

@@ -7,8 +7,8 @@ use outbox_core::inbox::{AggregateKey, InboxError, InboxStore};
 use tokio::sync::mpsc::Sender;
 use tokio::time::sleep;
 
-use crate::lanes::MOST_MESSAGES;
 use crate::outage::outage_delay;
+use crate::queues::MOST_MESSAGES;
 use crate::{Consumer, Failure};
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,10 +23,12 @@ impl<S: InboxStore> Consumer<S> {
         loop {
             let preparing = async {
                 self.watching_for_silence(self.store.check(self.outbox.as_ref())).await?;
-                self.in_time(self.store.prepare()).await
+                self.with_deadline(self.store.prepare()).await
             };
             match preparing.await {
-                Err(error @ InboxError::Unavailable(_)) => self.note(&Failure::outage(error)),
+                Err(error @ InboxError::Unavailable(_)) => {
+                    self.report_failure(&Failure::outage(error))
+                }
                 checked => return checked,
             }
             failures = failures.saturating_add(1);
@@ -42,7 +44,7 @@ impl<S: InboxStore> Consumer<S> {
                     self.meter.stuck.set(survey.stuck.try_into().unwrap_or(i64::MAX));
                     let _ = due.send(survey.due).await;
                 }
-                Err(error) => self.note(&Failure::outage(error)),
+                Err(error) => self.report_failure(&Failure::outage(error)),
             }
             sleep(SURVEY_INTERVAL).await;
         }
@@ -50,7 +52,7 @@ impl<S: InboxStore> Consumer<S> {
 
     pub(crate) async fn clean_up(&self) -> Infallible {
         loop {
-            let more = self.in_time(self.store.clean_up_some()).await.unwrap_or_else(|error| {
+            let more = self.with_deadline(self.store.clean_up_some()).await.unwrap_or_else(|error| {
                 tracing::warn!(%error, "could not delete expired markers; trying again in a minute");
                 false
             });

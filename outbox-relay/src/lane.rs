@@ -16,7 +16,7 @@ use tracing::{debug, info, warn};
 use crate::deadline;
 use crate::shared::Shared;
 
-/// A lane's lines to its supervisor.
+/// The channels between a lane and its supervisor.
 pub(crate) struct Signals {
     /// When to stop waiting for the broker, once the lane is to stop.
     pub stop_by: watch::Receiver<Option<Instant>>,
@@ -30,7 +30,7 @@ pub(crate) struct Signals {
 pub(crate) struct Ended {
     /// All that it sent was settled.
     pub clean: bool,
-    /// What the next lease of the lane owes.
+    /// What the broker has acknowledged, for the next lease of the lane to settle.
     pub unsettled: Vec<RowKey>,
     /// Why its last step failed, if it did.
     pub failure: Option<StepError>,
@@ -55,7 +55,7 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
     let mut publishes = FuturesUnordered::new();
     let mut probes = FuturesUnordered::new();
     let mut failure = None;
-    // A lane that keeps failing is acquired twice a second, which its failures say well enough.
+    // A lane that keeps failing is acquired twice a second. Its failures are logged, so this is not.
     if before.failure.is_none() {
         info!("acquired");
     }

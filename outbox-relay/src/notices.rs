@@ -1,4 +1,4 @@
-//! Telling people what the state machine noticed. Users' text is logged escaped.
+//! Logs the state machine's notices, and calls `on_dead`. Users' text is logged escaped.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

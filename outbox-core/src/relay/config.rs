@@ -26,7 +26,7 @@ pub struct Config {
     pub window_bytes: usize,
     /// How long a lane stays with a relay that has gone silent.
     pub lease: Duration,
-    /// The longest wait between two looks at an idle outbox.
+    /// The longest wait between two fetches from an idle outbox.
     pub idle_poll: Duration,
 }
 

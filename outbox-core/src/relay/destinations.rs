@@ -12,21 +12,31 @@ const MOST_TRACKED: usize = 1024;
 const MOST_WAKES_IN_A_STEP: usize = 32;
 /// A destination that lets this many events in a row time out is closed, or its backlog would fill
 /// the window with events that wait for their timeouts.
-const MOST_SILENCES: u32 = 32;
+const MOST_TIMEOUTS: u32 = 32;
 /// When to wake another head if the last one woken did not turn up as a probe.
-const REWAKE: Duration = Duration::from_secs(1);
+const WAKE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 /// Longer than any event waits on a timer after a timeout.
-const ALL_TIMERS: Duration = Duration::from_secs(60);
+const LONGEST_TIMER: Duration = Duration::from_secs(60);
+
+/// Why a destination was closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// The broker said that it is missing, denied or full.
+    Refusal,
+    /// Events timed out, which may be their fault and not the destination's.
+    Timeouts,
+}
 
 #[derive(Debug)]
 struct Closed {
     why: String,
-    /// It was closed because events timed out, which may be their fault and not its own.
-    silent: bool,
+    cause: Cause,
     /// A step has been asked to wake a head since it closed.
     woken: bool,
     probes: u32,
+    /// When the next event may be sent to it, as a probe.
     probe_at: Instant,
+    /// When to wake a held event to be that probe.
     wake_at: Instant,
 }
 
@@ -44,7 +54,8 @@ pub(super) struct Destinations {
     closed: BTreeMap<String, Closed>,
     /// Usable as far as we know, with heads that may still be waiting for them.
     awaited: BTreeSet<String>,
-    silences: BTreeMap<String, u32>,
+    /// How many events in a row have timed out, by destination.
+    timeouts: BTreeMap<String, u32>,
     jitter: Jitter,
 }
 
@@ -53,18 +64,20 @@ impl Destinations {
         Self {
             closed: BTreeMap::new(),
             awaited: awaited.into_iter().collect(),
-            silences: BTreeMap::new(),
+            timeouts: BTreeMap::new(),
             jitter: Jitter::new(seed),
         }
     }
 
     pub fn admit(&mut self, destination: &str, has_failed: bool, now: Instant) -> Admission {
         let Some(closed) = self.closed.get_mut(destination) else { return Admission::Open };
-        // If such events are the cause of the silence, a good one must not wait for each of them
-        // to waste a probe. They stay out of the line, and probe only when nobody in it does.
-        let suspect = closed.silent && has_failed;
-        if now < closed.probe_at + if suspect { REWAKE } else { Duration::ZERO } {
-            let until = match suspect {
+        // An event that has failed before may itself be why this destination timed out. Good events
+        // must not wait while each such event wastes a probe. So a suspect waits on a timer, not
+        // for a wake, and may probe only once the others have let the chance pass.
+        let is_suspect = closed.cause == Cause::Timeouts && has_failed;
+        let head_start = if is_suspect { WAKE_AGAIN_AFTER } else { Duration::ZERO };
+        if now < closed.probe_at + head_start {
+            let until = match is_suspect {
                 true => Until::After(OUTAGE_BACKOFF.longest_delay(self.jitter.draw())),
                 false => Until::DestinationOpens(destination.to_owned()),
             };
@@ -81,10 +94,10 @@ impl Destinations {
     }
 
     /// Closes a destination, and tells whether it was open until now.
-    pub fn close(&mut self, destination: &str, why: &str, silent: bool, now: Instant) -> bool {
+    pub fn close(&mut self, destination: &str, why: &str, cause: Cause, now: Instant) -> bool {
         if let Some(closed) = self.closed.get_mut(destination) {
             why.clone_into(&mut closed.why);
-            closed.silent = silent;
+            closed.cause = cause;
             return false;
         }
         if self.closed.len() >= MOST_TRACKED {
@@ -92,7 +105,7 @@ impl Destinations {
         }
         let probe_at = now + OUTAGE_BACKOFF.delay(1, self.jitter.draw());
         let why = why.to_owned();
-        let closed = Closed { why, silent, woken: false, probes: 1, probe_at, wake_at: probe_at };
+        let closed = Closed { why, cause, woken: false, probes: 1, probe_at, wake_at: probe_at };
         self.closed.insert(destination.to_owned(), closed);
         self.awaited.remove(destination);
         true
@@ -101,33 +114,35 @@ impl Destinations {
     /// Notes an acknowledgement, and tells whether it opened the destination. Only a probe does:
     /// a full queue's refusals arrive among the acknowledgements of events sent before them.
     pub fn acknowledged(&mut self, destination: &str, probing: bool) -> bool {
-        self.silences.remove(destination);
-        probing && self.closed.remove(destination).is_some() && {
+        self.timeouts.remove(destination);
+        let has_opened = probing && self.closed.remove(destination).is_some();
+        if has_opened {
             self.awaited.insert(destination.to_owned());
-            true
         }
+        has_opened
     }
 
     /// A probe that was at fault itself says nothing about the destination, so the next may go.
     pub fn probe_rejected(&mut self, destination: &str, now: Instant) {
         if let Some(closed) = self.closed.get_mut(destination) {
-            (closed.probe_at, closed.wake_at) = (now, now);
+            closed.probe_at = now;
+            closed.wake_at = now;
         }
     }
 
-    /// Notes an event that got no verdict, and tells whether that is one too many.
-    pub fn silent_too_often(&mut self, destination: &str) -> bool {
-        if self.silences.len() >= MOST_TRACKED {
-            self.silences.clear();
+    /// Counts an event that got no verdict, and tells whether the destination should now close.
+    pub fn count_timeout(&mut self, destination: &str) -> bool {
+        if self.timeouts.len() >= MOST_TRACKED {
+            self.timeouts.clear();
         }
-        let silences = self.silences.entry(destination.to_owned()).or_default();
-        *silences = silences.saturating_add(1);
-        *silences >= MOST_SILENCES
+        let timeouts = self.timeouts.entry(destination.to_owned()).or_default();
+        *timeouts = timeouts.saturating_add(1);
+        *timeouts >= MOST_TIMEOUTS
     }
 
     /// A head is about to be held for this destination. It may have opened or been forgotten since
     /// that was decided, and then nothing else would ever wake the head.
-    pub fn holding_for(&mut self, destination: &str) {
+    pub fn note_waiting_head(&mut self, destination: &str) {
         if !self.is_closed(destination) {
             self.awaited.insert(destination.to_owned());
         }
@@ -141,8 +156,10 @@ impl Destinations {
         let Some(closed) = self.closed.get(destination).filter(|closed| closed.woken) else {
             return;
         };
-        // The events that closed a silent one wait on timers, and would return to fill the window.
-        if !closed.silent || closed.wake_at > closed.probe_at + ALL_TIMERS {
+        // Events that timed out wait on timers, not for a wake, so the step has not seen them. Their
+        // destination stays closed until those timers have run out, or they would fill the window.
+        let timers_have_run_out = closed.wake_at > closed.probe_at + LONGEST_TIMER;
+        if closed.cause == Cause::Refusal || timers_have_run_out {
             self.closed.remove(destination);
         }
     }
@@ -159,7 +176,8 @@ impl Destinations {
     pub fn wakes(&mut self, heads: usize, now: Instant) -> Vec<Wake> {
         let due = self.closed.iter_mut().filter(|(_, closed)| closed.wake_at <= now);
         let probes = due.take(MOST_WAKES_IN_A_STEP).map(|(destination, closed)| {
-            (closed.woken, closed.wake_at) = (true, now + REWAKE);
+            closed.woken = true;
+            closed.wake_at = now + WAKE_AGAIN_AFTER;
             Wake { destination: destination.clone(), heads: 1 }
         });
         let open = self.awaited.len().min(MOST_WAKES_IN_A_STEP).min(heads);

@@ -31,7 +31,7 @@ pub enum Command {
 }
 
 #[derive(Debug)]
-struct Stepping {
+struct RunningStep {
     /// The lease's new end, if the step writes and commits.
     renews_until: Option<Instant>,
     fetches: bool,
@@ -46,7 +46,7 @@ pub struct Lane {
     publisher: Publisher,
     pace: Pace,
     lease_ends: Instant,
-    stepping: Option<Stepping>,
+    running_step: Option<RunningStep>,
     /// The last fetch left events behind.
     backlog: bool,
     /// An earlier lease left events to settle.
@@ -56,6 +56,7 @@ pub struct Lane {
     /// The aggregates whose publishes failed before the probe under way began.
     probing: Option<Vec<Ticket>>,
     stop_by: Option<Instant>,
+    /// A step has failed, so the lease must not be used again.
     lost: bool,
 }
 
@@ -74,7 +75,7 @@ impl Lane {
             pace: Pace::new(asked_at, config.idle_poll),
             lease_ends: asked_at + config.lease,
             config,
-            stepping: None,
+            running_step: None,
             backlog: true,
             has_leftovers: false,
             settle_at: None,
@@ -121,24 +122,26 @@ impl Lane {
             self.probing = Some(std::mem::take(&mut self.publisher.unanswered));
             return Command::Probe;
         }
-        if self.stepping.is_some() {
+        if self.running_step.is_some() {
             return Command::Wait(probe_at);
         }
-        let unwritten = !self.publisher.acked.is_empty() || self.publisher.has_holds();
+        let has_writes = !self.publisher.acked.is_empty() || self.publisher.has_holds();
         if self.stop_by.is_some_and(|deadline| self.publisher.in_flight == 0 || deadline <= now) {
-            return if unwritten { Command::Step(self.step(true, now)) } else { Command::Release };
+            return if has_writes { Command::Step(self.step(true, now)) } else { Command::Release };
         }
         let write_at = self.next_write(now);
-        let look_at = (self.room().rows > 0).then(|| self.next_look());
-        if write_at <= now || look_at.is_some_and(|at| at <= now) {
+        let fetch_at = (self.room().rows > 0).then(|| self.next_fetch());
+        if write_at <= now || fetch_at.is_some_and(|at| at <= now) {
             return Command::Step(self.step(write_at <= now, now));
         }
-        Command::Wait([Some(write_at), look_at, probe_at, self.stop_by].into_iter().flatten().min())
+        Command::Wait(
+            [Some(write_at), fetch_at, probe_at, self.stop_by].into_iter().flatten().min(),
+        )
     }
 
     /// Takes the result of a [`Command::Step`].
     pub fn handle_step(&mut self, result: Result<Batch, StepError>, now: Instant) {
-        let Some(step) = self.stepping.take() else { return };
+        let Some(step) = self.running_step.take() else { return };
         let Ok(batch) = result else {
             // What the store holds is no longer known, and only a fresh start can find out.
             self.publisher.acked.extend(step.settles);
@@ -161,12 +164,13 @@ impl Lane {
             self.backlog = batch.more;
         }
         self.publisher.accept(batch.rows);
-        // A full window cannot look, so it would never learn that other events are waiting.
+        // With a full window nothing is fetched, so the lane cannot learn that other events are
+        // waiting. It assumes that they are.
         if self.stop_by.is_none() && (self.backlog || self.room().rows == 0) {
             self.publisher.make_room();
         }
-        // Starting over forgets the window, so that what an operator discards during the pause is
-        // not sent from memory afterwards.
+        // On a pause the lane stops, and its next lease starts with an empty window. Otherwise an
+        // event that an operator discards during the pause would still be sent from memory.
         if batch.paused && self.publisher.window.rows() > 0 {
             self.stop(now + self.config.lease);
         }
@@ -194,13 +198,13 @@ impl Lane {
         }
     }
 
-    /// Says that something was just committed, so that the lane looks at once.
+    /// Says that something was just committed, so that the lane fetches at once.
     pub fn nudge(&mut self, now: Instant) {
         self.pace.nudge(now);
     }
 
     /// Says whether every commit brings a [nudge](Self::nudge). While that is so, an idle lane
-    /// looks only when it renews its lease.
+    /// fetches only when it renews its lease.
     pub fn rely_on_nudges(&mut self, rely: bool) {
         self.pace.longest = if rely { self.config.lease } else { self.config.idle_poll };
     }
@@ -212,7 +216,8 @@ impl Lane {
 
     /// The room there is once acknowledged events are settled.
     fn room(&self) -> Room {
-        let (config, window) = (&self.config, &self.publisher.window);
+        let config = &self.config;
+        let window = &self.publisher.window;
         // Half a window at a time lets the store fetch one half while the broker takes the other.
         let free = |size: usize, used: usize| size.saturating_sub(used).min(size.div_ceil(2));
         let rows = free(config.window_rows, window.rows());
@@ -229,21 +234,24 @@ impl Lane {
             && room.bytes >= self.config.window_bytes / 4
     }
 
-    fn next_look(&self) -> Instant {
-        // With a backlog the window refills in batches. Looking is then only for when it is stuck.
-        self.pace.next_look() + if self.backlog { self.config.idle_poll } else { Duration::ZERO }
+    fn next_fetch(&self) -> Instant {
+        // With a backlog, a write refills the window whenever there is room for a batch. A fetch by
+        // itself is then needed only if that room never comes, so it can wait longer.
+        let extra_wait = if self.backlog { self.config.idle_poll } else { Duration::ZERO };
+        self.pace.next_fetch() + extra_wait
     }
 
     fn next_write(&self, now: Instant) -> Instant {
         let publisher = &self.publisher;
-        let wanted = self.backlog || publisher.destinations.any_awaited();
+        let more_to_fetch = self.backlog || publisher.destinations.any_awaited();
         if publisher.has_holds()
             || publisher.run_finished
             || publisher.acked.len() >= self.config.window_rows.div_ceil(4)
-            || (wanted && self.has_room_for_a_batch())
+            || (more_to_fetch && self.has_room_for_a_batch())
         {
             return now;
         }
+        // A lease is renewed once a third of it has passed.
         let renew_at = self.lease_ends - self.config.lease * 2 / 3;
         let wake_at = publisher.destinations.next_wake().filter(|_| self.stop_by.is_none());
         [self.settle_at, wake_at].into_iter().flatten().fold(renew_at, Instant::min)
@@ -255,12 +263,16 @@ impl Lane {
         if write {
             (step.hold, notices) = self.publisher.take_holds();
             step.settle = std::mem::take(&mut self.publisher.acked);
-            (self.settle_at, self.publisher.run_finished) = (None, false);
+            self.settle_at = None;
+            self.publisher.run_finished = false;
         }
         // A lapsed lease is renewed without a fetch. If fetches outlast the lease, it would lapse
-        // again during each one, and nothing would ever be sent. Nor does a fetch go with what an
-        // earlier lease left: after a failover those ids may be other events', and it might skip them.
-        if !std::mem::take(&mut self.has_leftovers) && now < self.lease_ends {
+        // again during each one, and nothing would ever be sent.
+        let has_lapsed = self.lease_ends <= now;
+        // What an earlier lease left is also settled without a fetch. After a failover those row
+        // ids may belong to other events, which the fetch would skip.
+        let settles_leftovers = std::mem::take(&mut self.has_leftovers);
+        if !has_lapsed && !settles_leftovers {
             step.room = self.room();
         }
         // Acknowledged events count until they are settled: a crash would send them again.
@@ -271,10 +283,11 @@ impl Lane {
         }
         let acked = self.publisher.acked.iter().map(|key| key.row);
         step.in_memory = self.publisher.window.ids().chain(acked).collect();
-        self.pace.looking(now);
+        self.pace.step_started(now);
         let renews_until = write.then(|| now + self.config.lease);
-        let (fetches, settles) = (step.room.rows > 0, step.settle.clone());
-        self.stepping = Some(Stepping { renews_until, fetches, settles, notices });
+        let fetches = step.room.rows > 0;
+        let settles = step.settle.clone();
+        self.running_step = Some(RunningStep { renews_until, fetches, settles, notices });
         step
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! One [`Lane`] runs for each leased lane. It does no I/O. A driver calls [`Lane::poll`], carries
 //! out each [`Command`], and hands the results back, with the time as an argument.
+//!
+//! Only [`Config`], [`RetryPolicy`] and [`Stuck`] are for users. The rest is public for the tokio
+//! driver and the testkit, and may change in any release.
 
 mod config;
 mod destinations;

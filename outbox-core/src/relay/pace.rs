@@ -1,15 +1,16 @@
 use std::time::{Duration, Instant};
 
-/// Looking more often than this would take the database's time from its writers.
+/// Fetching more often than this would take the database's time from its writers.
 const SHORTEST: Duration = Duration::from_millis(1);
-/// Busy writers need that time most, so each row found puts the next look off, up to a point.
+/// Many rows in a fetch mean busy writers, who need the database's time most. So each row, up to
+/// `MOST_ROWS_COUNTED`, delays the next fetch by this much.
 const FOR_EACH_ROW: Duration = Duration::from_micros(200);
 const MOST_ROWS_COUNTED: usize = 30;
 
-/// Adaptive polling: the longer the outbox has been quiet, the longer the wait for the next look.
+/// Adaptive polling: the longer the outbox has been quiet, the longer the wait for the next fetch.
 #[derive(Debug)]
 pub(super) struct Pace {
-    last_look: Instant,
+    last_fetch: Instant,
     last_activity: Instant,
     nudged: bool,
     shortest: Duration,
@@ -18,18 +19,19 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new(now: Instant, longest: Duration) -> Self {
-        Self { last_look: now, last_activity: now, nudged: true, shortest: SHORTEST, longest }
+        Self { last_fetch: now, last_activity: now, nudged: true, shortest: SHORTEST, longest }
     }
 
-    pub fn next_look(&self) -> Instant {
-        let quiet = self.last_look.saturating_duration_since(self.last_activity);
+    pub fn next_fetch(&self) -> Instant {
+        let quiet = self.last_fetch.saturating_duration_since(self.last_activity);
         let wait = if self.nudged { Duration::ZERO } else { (quiet / 2).min(self.longest) };
-        self.last_look + wait.max(self.shortest)
+        self.last_fetch + wait.max(self.shortest)
     }
 
-    pub fn looking(&mut self, now: Instant) {
-        self.last_look = now;
-        (self.nudged, self.shortest) = (false, SHORTEST);
+    pub fn step_started(&mut self, now: Instant) {
+        self.last_fetch = now;
+        self.nudged = false;
+        self.shortest = SHORTEST;
     }
 
     pub fn found_work(&mut self, rows: usize, now: Instant) {
@@ -37,7 +39,7 @@ impl Pace {
         self.last_activity = now;
     }
 
-    /// A signal can come before its commit is visible, so it counts as activity: if the next look
+    /// A signal can come before its commit is visible, so it counts as activity: if the next fetch
     /// finds nothing, another follows soon.
     pub fn nudge(&mut self, now: Instant) {
         self.nudged = true;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::config::OUTAGE_BACKOFF;
-use super::destinations::{Admission, Destinations};
+use super::destinations::{Admission, Cause, Destinations};
 use super::jitter::Jitter;
 use super::window::{Row, Ticket, Window};
 use super::{Config, Notice};
@@ -11,9 +11,11 @@ use crate::limits::MAX_DESTINATION_CHARS;
 use crate::store::{Fetched, Hold, RowKey, Setback, Until};
 use crate::{InvalidEvent, Outcome, Outgoing};
 
-/// More would only queue inside the broker's client, at several times the memory. A larger window
-/// raises it, for distant brokers.
+/// The most publishes at once. More would only queue inside the broker's client, where they take
+/// several times the memory. A larger window raises the limit, for distant brokers.
 const MOST_IN_FLIGHT: usize = 2048;
+/// An event that times out is sent once more before it is held.
+const SENDS_BEFORE_A_HOLD: u32 = 2;
 
 /// The broker's half of a lane: what to send next, and what each outcome means.
 ///
@@ -28,11 +30,14 @@ pub(super) struct Publisher {
     /// Stuck aggregates stay in the window until a step holds them. The step under way may still
     /// bring more of their rows, which must queue behind them and not start afresh.
     stuck: Vec<(Ticket, Setback)>,
+    /// Aggregates that take too much of the window, for the next step to hold.
     hot: Vec<Ticket>,
     pub window: Window,
     pub destinations: Destinations,
     pub in_flight: usize,
+    /// Aggregates whose publish got no verdict. They wait for a probe.
     pub unanswered: Vec<Ticket>,
+    /// Events that the broker has acknowledged, for the next write to settle.
     pub acked: Vec<RowKey>,
     /// A run of held rows is used up, and the next cannot be read until it is settled.
     pub run_finished: bool,
@@ -77,10 +82,12 @@ impl Publisher {
         }
     }
 
-    /// Other events are waiting for room, so aggregates over their share must give way.
+    /// Other events are waiting for room, so aggregates that have more than their share of the
+    /// window are marked as hot. The next step moves them to the held table.
     pub fn make_room(&mut self) {
-        let (rows, bytes) = (self.config.window_rows / 8, self.config.window_bytes / 2);
-        self.hot = self.window.hot(rows.max(2), bytes).collect();
+        let share_of_rows = (self.config.window_rows / 8).max(2);
+        let share_of_bytes = self.config.window_bytes / 2;
+        self.hot = self.window.hot(share_of_rows, share_of_bytes).collect();
     }
 
     pub fn next(&mut self, now: Instant) -> Option<(Ticket, Arc<Outgoing>)> {
@@ -158,40 +165,51 @@ impl Publisher {
 
     fn unusable(&mut self, ticket: Ticket, error: String, now: Instant) {
         let Some(row) = self.window.first(ticket) else { return };
-        let (destination, mut failures) = (row.message.destination.clone(), row.failures);
+        let destination = row.message.destination.clone();
+        let mut failures = row.failures;
         failures.attempts = failures.attempts.saturating_add(1);
-        self.close(&destination, &error, false, now);
+        self.close(&destination, &error, Cause::Refusal, now);
         let until = match self.destinations.is_closed(&destination) {
             true => Until::DestinationOpens(destination),
+            // Too many destinations are closed to track this one, so nothing would wake the event.
             false => Until::After(OUTAGE_BACKOFF.longest_delay(self.jitter.draw())),
         };
         self.stuck.push((ticket, Setback { until, failures, error }));
     }
 
-    fn close(&mut self, destination: &str, why: &str, silent: bool, now: Instant) {
-        if self.destinations.close(destination, why, silent, now) {
-            let (destination, why) = (destination.to_owned(), why.to_owned());
-            self.notices.push_back(Notice::DestinationClosed { destination, why });
+    fn close(&mut self, destination: &str, why: &str, cause: Cause, now: Instant) {
+        if self.destinations.close(destination, why, cause, now) {
+            self.notices.push_back(Notice::DestinationClosed {
+                destination: destination.to_owned(),
+                why: why.to_owned(),
+            });
         }
     }
 
-    /// The broker has answered a probe since this aggregate's publish went unanswered. Once is
-    /// chance. Twice, the event may be the cause: it is held, and jitter parts it from the
-    /// neighbours it took down with it.
+    /// The broker has answered a probe since this aggregate's publish timed out, so it is not down.
+    ///
+    /// After one timeout the event is sent again. After a second, the event itself may be the
+    /// cause, so it is held. The random delay keeps it from being retried with the events that
+    /// failed beside it.
     pub fn broker_answered(&mut self, ticket: Ticket, now: Instant) {
         let Some(row) = self.window.first(ticket) else { return };
         let error = row.unanswered.take().unwrap_or_default();
-        let first_failure = row.failures.attempts == u32::from(row.resent);
         row.failures.attempts = row.failures.attempts.saturating_add(1);
-        if !std::mem::replace(&mut row.resent, true) {
-            return self.ready.push_back(ticket);
+        if !row.resent {
+            row.resent = true;
+            self.ready.push_back(ticket);
+            return;
         }
-        let (destination, failures) = (row.message.destination.clone(), row.failures);
-        // Only an event's first failure counts, so that one bad event cannot close a destination.
-        if first_failure && self.destinations.silent_too_often(&destination) {
-            self.close(&destination, &error, true, now);
+        let destination = row.message.destination.clone();
+        let failures = row.failures;
+        // An event counts against its destination only the first time that it is held, when these
+        // two timeouts are all its failures. Otherwise one bad event could close a destination.
+        let is_held_for_the_first_time = failures.attempts == SENDS_BEFORE_A_HOLD;
+        if is_held_for_the_first_time && self.destinations.count_timeout(&destination) {
+            self.close(&destination, &error, Cause::Timeouts, now);
         }
-        let until = Until::After(OUTAGE_BACKOFF.delay(failures.attempts / 2, self.jitter.draw()));
+        let times_held = failures.attempts / SENDS_BEFORE_A_HOLD;
+        let until = Until::After(OUTAGE_BACKOFF.delay(times_held, self.jitter.draw()));
         self.stuck.push((ticket, Setback { until, failures, error }));
     }
 
@@ -201,10 +219,11 @@ impl Publisher {
 
     /// Hands stuck and hot aggregates over to a step, with what to report once it has committed.
     pub fn take_holds(&mut self) -> (Vec<Hold>, Vec<Notice>) {
-        let (mut holds, mut notices) = (Vec::new(), Vec::new());
+        let mut holds = Vec::new();
+        let mut notices = Vec::new();
         for (ticket, setback) in self.stuck.drain(..) {
             if let Until::DestinationOpens(destination) = &setback.until {
-                self.destinations.holding_for(destination);
+                self.destinations.note_waiting_head(destination);
             } else if let Some(row) = self.window.first(ticket) {
                 let Outgoing { envelope, destination, .. } = &*row.message;
                 notices.push(Notice::stuck(envelope, destination, &setback));

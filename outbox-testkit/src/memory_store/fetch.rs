@@ -47,7 +47,7 @@ impl Tables {
         let mut fetch = Fetch { lane, now, in_memory, rows: Vec::new(), bytes: 0, more: false };
         self.reenter_scheduled(lane, now);
         let due = self.due_heads(&fetch);
-        let for_pending = match (due.is_empty(), lease.heads_are_owed) {
+        let for_pending = match (due.is_empty(), lease.heads_go_first) {
             (true, _) => room,
             (false, true) => Room::default(),
             (false, false) => {
@@ -55,7 +55,7 @@ impl Tables {
             }
         };
         self.read_pending(&mut fetch, for_pending);
-        lease.heads_are_owed = !due.is_empty() && for_pending.rows > 0 && fetch.fills(room);
+        lease.heads_go_first = !due.is_empty() && for_pending.rows > 0 && fetch.fills(room);
         self.read_held(&mut fetch, &due, room);
         (fetch.rows, fetch.more)
     }

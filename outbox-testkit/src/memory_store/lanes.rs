@@ -17,7 +17,7 @@ pub struct MemoryLease {
     fence: u64,
     ttl: Duration,
     /// Pending rows took all the room of the last fetch, so due heads get all of the next.
-    pub(super) heads_are_owed: bool,
+    pub(super) heads_go_first: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,7 +90,7 @@ impl Lanes {
             self.last_fence += 1;
             let (lane, fence) = (Lane { number, of: self.count }, self.last_fence);
             self.owners.insert(number, Owner { relay: relay.clone(), fence, until });
-            MemoryLease { lane, fence, ttl: *ttl, heads_are_owed: false }
+            MemoryLease { lane, fence, ttl: *ttl, heads_go_first: false }
         });
         (leases.collect(), share)
     }

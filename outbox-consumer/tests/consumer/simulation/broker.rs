@@ -5,7 +5,7 @@ use std::sync::Arc;
 use outbox_core::{BrokerError, Incoming, Payload, Subscriber};
 use tokio::sync::Notify;
 
-use super::handler::Ailment;
+use super::handler::Fault;
 use super::world::{Shared, World};
 
 #[derive(Default)]
@@ -44,8 +44,7 @@ impl Broker {
 impl World {
     pub fn message(&self, event: usize) -> Incoming {
         let record = &self.events[event];
-        let event_type =
-            if record.ailment == Some(Ailment::Unhandled) { "other" } else { "numbered" };
+        let event_type = if record.fault == Some(Fault::Unhandled) { "other" } else { "numbered" };
         Incoming {
             key: Some(record.aggregate.to_string()),
             attributes: vec![("id".into(), event.to_string()), ("type".into(), event_type.into())],

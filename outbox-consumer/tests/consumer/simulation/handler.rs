@@ -22,7 +22,7 @@ impl Event for Numbered {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ailment {
+pub enum Fault {
     Fails,
     Poison,
     Panics,
@@ -36,9 +36,9 @@ pub enum Ailment {
     Unhandled,
 }
 
-use Ailment::*;
+use Fault::*;
 
-impl Ailment {
+impl Fault {
     pub const POISON: &str = "poison";
     pub const ALL: [Self; 10] = [
         Fails,
@@ -60,15 +60,15 @@ pub async fn handle(
 ) -> Result<(), Failure> {
     let transaction = cx.conn();
     let shared = transaction.connection.shared.clone();
-    let ailment = {
+    let fault = {
         let world = &mut *shared.lock();
         let record = &mut world.events[event];
         record.unfinished += 1;
         // Now and then it is cured.
-        record.ailment = record.ailment.filter(|_| world.rng.u8(..6) > 0);
-        record.ailment
+        record.fault = record.fault.filter(|_| world.rng.u8(..6) > 0);
+        record.fault
     };
-    match ailment {
+    match fault {
         Some(Hangs) => pending().await,
         Some(Slow) => sleep(shared.millis(0..14_000)).await,
         Some(EndsItsConnection) => transaction.connection.hang_up(),
@@ -79,11 +79,11 @@ pub async fn handle(
     shared.lock().events[event].unfinished -= 1;
     written?;
     let is_at_fault =
-        matches!(ailment, Some(Fails | Poison | Panics | RuinsItsTransaction | TooLarge));
+        matches!(fault, Some(Fails | Poison | Panics | RuinsItsTransaction | TooLarge));
     shared.lock().events[event].failed += u32::from(is_at_fault);
-    match ailment {
+    match fault {
         Some(Fails | TooLarge) => Err(Failure::transient("a bug")),
-        Some(Poison) => Err(Failure::permanent(Ailment::POISON)),
+        Some(Poison) => Err(Failure::permanent(Fault::POISON)),
         Some(Panics) => std::panic::resume_unwind(Box::new(())),
         Some(NeedsAService) => Err(Failure::unavailable("its bank is down")),
         _ => Ok(()),

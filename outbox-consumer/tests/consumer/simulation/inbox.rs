@@ -11,7 +11,7 @@ use outbox_core::{EventId, Message, Timestamp};
 use tokio::time::Instant;
 
 use super::database::{Connection, Line, Lock, Pool, Write};
-use super::handler::Ailment;
+use super::handler::Fault;
 use super::world::World;
 
 const SHORT_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -49,7 +49,7 @@ impl World {
             return Ok(Parked::Stored);
         } else if self.database.markers.contains(&event.to_string()) {
             return Ok(Parked::Duplicate);
-        } else if self.events[event].ailment == Some(Ailment::TooLarge) {
+        } else if self.events[event].fault == Some(Fault::TooLarge) {
             self.tell("too large to park", event);
             return Err(InboxError::Refused("too large".into()));
         }
@@ -108,10 +108,10 @@ impl InboxStore for Pool {
     ) -> Result<Begun<Transaction>, InboxError> {
         let mut transaction =
             Transaction { connection: self.connect().await, idle_timeout, is_ruined: false };
-        let is_held = |world: &mut World| world.database.lines.contains_key(&aggregate.0);
+        let has_parked = |world: &mut World| world.database.lines.contains_key(&aggregate.0);
         let found = if !transaction.claim(key, stored_at).await? {
             Begun::Duplicate
-        } else if transaction.connection.call(is_held).await? {
+        } else if transaction.connection.call(has_parked).await? {
             Begun::BehindParked
         } else {
             return Ok(Begun::First(transaction));

@@ -44,7 +44,7 @@ fn run(seed: u64, scenario: impl AsyncFnOnce(&Shared)) -> Vec<Happening> {
 }
 
 #[test]
-fn faults_lose_repeat_and_reorder_no_effect_and_everything_settles_once_they_stop() {
+fn faults_lose_repeat_and_reorder_no_effect_and_everything_finishes_once_they_stop() {
     let (seeds, mut reached) = (seeds(200), BTreeSet::new());
     for seed in seeds.clone() {
         reached.extend(run(seed, storm::run).into_iter().map(|(_, what, _)| what));
@@ -90,7 +90,7 @@ async fn recover(shared: &Shared, strike: impl AsyncFnOnce(&mut Fleet)) {
     let struck = tokio::time::Instant::now();
     strike(&mut fleet).await;
     publish(aggregates);
-    shared.settles_by(struck + Duration::from_secs(20)).await;
+    shared.finishes_by(struck + Duration::from_secs(20)).await;
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Events and faults at random, and then a calm in which everything must settle.
+//! Events and faults at random, and then a calm in which everything must finish.
 
 use std::time::Duration;
 
@@ -7,13 +7,13 @@ use tokio::time::{Instant, sleep};
 
 use super::database::Lock;
 use super::fleet::Fleet;
-use super::handler::Ailment;
+use super::handler::Fault;
 use super::world::{Shared, World};
 
 pub async fn run(shared: &Shared) {
     let mut rng = shared.draw(fastrand::Rng::fork);
     let (park_after, max_bytes) = (rng.u32(1..5), [100, 400, usize::MAX][rng.usize(..3)]);
-    let (aggregates, ailing, pace) = (rng.usize(1..8), rng.u8(..40), rng.u64(1..4_000));
+    let (aggregates, faulty, pace) = (rng.usize(1..8), rng.u8(..40), rng.u64(1..4_000));
     shared.lock().park_after = park_after;
     shared.lock().losses = [0, 0, 5, 50][rng.usize(..4)];
     let mut fleet = Fleet::start(shared, rng.usize(2..8), move |consumer| {
@@ -23,8 +23,8 @@ pub async fn run(shared: &Shared) {
     let kinds = rng.u16(..);
     for _ in 0..40 {
         for _ in 0..rng.u8(..4) {
-            let ailment = rng.choice(Ailment::ALL).filter(|_| rng.u8(..100) < ailing);
-            shared.publish(rng.usize(..aggregates), ailment);
+            let fault = rng.choice(Fault::ALL).filter(|_| rng.u8(..100) < faulty);
+            shared.publish(rng.usize(..aggregates), fault);
         }
         sleep(shared.millis(0..30)).await;
         let (kind, spell) = (rng.u8(..16), shared.millis(0..pace * 6));
@@ -52,7 +52,7 @@ pub async fn run(shared: &Shared) {
     };
     tokio::select! {
         biased;
-        () = shared.settles_by(Instant::now() + Duration::from_secs(90)) => {}
+        () = shared.finishes_by(Instant::now() + Duration::from_secs(90)) => {}
         () = retrying => {}
     }
 }
@@ -79,7 +79,7 @@ impl World {
         if discards {
             database.unpark(&aggregate, event);
             database.markers.insert(event.to_string());
-            self.events[event].is_settled = true;
+            self.events[event].is_done = true;
             self.tell("discarded", event);
         } else if line.due.is_none() {
             (line.attempts, line.due) = (0, Some(Instant::now()));
@@ -89,7 +89,7 @@ impl World {
 
     fn calm_down(&mut self) {
         for record in &mut self.events {
-            record.ailment = record.ailment.filter(|it| *it == Ailment::Unhandled);
+            record.fault = record.fault.filter(|it| *it == Fault::Unhandled);
         }
         (self.losses, self.broker.is_down) = (0, false);
         // Only this brings back the messages whose acknowledgement was lost.

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::broker::Broker;
 use super::database::Database;
-use super::handler::Ailment;
+use super::handler::Fault;
 
 /// When, what, and to which event.
 pub type Happening = (Duration, &'static str, usize);
@@ -20,13 +20,13 @@ pub type Happening = (Duration, &'static str, usize);
 #[derive(Default)]
 pub struct Record {
     pub aggregate: usize,
-    pub ailment: Option<Ailment>,
+    pub fault: Option<Fault>,
     /// Runs of its handler that failed by their own fault.
     pub failed: u32,
     /// Runs that have not returned.
     pub unfinished: u32,
     /// Applied, discarded, or of a type with no handler.
-    pub is_settled: bool,
+    pub is_done: bool,
     pub is_kept: bool,
 }
 
@@ -64,20 +64,20 @@ impl World {
     }
 
     pub fn apply(&mut self, event: usize) {
-        let Record { aggregate, is_settled, .. } = self.events[event];
+        let Record { aggregate, is_done, .. } = self.events[event];
         let mut earlier = self.events[..event].iter().filter(|it| it.aggregate == aggregate);
-        let is_in_turn = earlier.all(|it| it.is_settled);
-        self.require(!is_settled, event, "has a second effect");
+        let is_in_turn = earlier.all(|it| it.is_done);
+        self.require(!is_done, event, "has a second effect");
         self.require(is_in_turn, event, "is applied out of turn");
-        self.events[event].is_settled = true;
+        self.events[event].is_done = true;
         self.tell("applied", event);
     }
 
     pub fn check_acknowledged(&mut self, event: usize) {
-        let Record { ailment, is_settled, is_kept, .. } = self.events[event];
-        let is_safe = match ailment {
-            Some(Ailment::Unhandled) => is_kept,
-            _ => is_settled || self.database.is_parked(event),
+        let Record { fault, is_done, is_kept, .. } = self.events[event];
+        let is_safe = match fault {
+            Some(Fault::Unhandled) => is_kept,
+            _ => is_done || self.database.is_parked(event),
         };
         self.require(is_safe, event, "is acknowledged, but neither applied nor parked");
     }
@@ -91,13 +91,13 @@ impl World {
         // A run that does not return may hang or be on a silent connection. The first is free.
         let deserved = failed + unfinished.saturating_sub(1);
         self.require(attempts <= deserved, event, "spent an attempt on an outage");
-        let is_spent = attempts >= self.park_after || why == Ailment::POISON;
+        let is_spent = attempts >= self.park_after || why == Fault::POISON;
         self.require(retry_in.is_some() || is_spent, event, "is parked with attempts left");
     }
 
-    fn first_unsettled(&self) -> Option<usize> {
+    fn first_unfinished(&self) -> Option<usize> {
         let is_left = |&event: &usize| {
-            !self.events[event].is_settled
+            !self.events[event].is_done
                 || self.database.is_parked(event)
                 || self.broker.is_unacknowledged(event)
         };
@@ -136,19 +136,19 @@ impl Shared {
         Duration::from_millis(self.draw(|rng| rng.u64(range)))
     }
 
-    pub fn publish(&self, aggregate: usize, ailment: Option<Ailment>) {
+    pub fn publish(&self, aggregate: usize, fault: Option<Fault>) {
         let mut world = self.lock();
-        let (event, is_settled) = (world.events.len(), ailment == Some(Ailment::Unhandled));
-        world.events.push(Record { aggregate, ailment, is_settled, ..Record::default() });
+        let (event, is_done) = (world.events.len(), fault == Some(Fault::Unhandled));
+        world.events.push(Record { aggregate, fault, is_done, ..Record::default() });
         world.broker.store(event);
     }
 
-    /// Requires that every event is settled, acknowledged and out of the inbox in time.
-    pub async fn settles_by(&self, deadline: Instant) {
+    /// Requires that every event is done, acknowledged and out of the inbox in time.
+    pub async fn finishes_by(&self, deadline: Instant) {
         loop {
-            let Some(event) = self.lock().first_unsettled() else { return };
+            let Some(event) = self.lock().first_unfinished() else { return };
             if Instant::now() >= deadline {
-                return self.lock().require(false, event, "has not settled");
+                return self.lock().require(false, event, "has not finished");
             }
             sleep(Duration::from_millis(250)).await;
         }

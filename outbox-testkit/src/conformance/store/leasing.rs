@@ -34,7 +34,7 @@ pub async fn a_leased_lane_is_given_to_nobody_else(fixture: &impl StoreFixture) 
     assert!(!relay.is_fenced().await);
 }
 
-pub async fn relays_that_claim_at_once_never_get_the_same_lane(fixture: &impl StoreFixture) {
+pub async fn relays_that_ask_at_once_never_get_the_same_lane(fixture: &impl StoreFixture) {
     fixture.set_lanes(2).await;
     let grants =
         join_all(["a", "b", "c", "d"].map(|name| lease_lanes(fixture, name, LONG, &[]))).await;

@@ -117,7 +117,7 @@ macro_rules! store_conformance {
             }
             leasing {
                 a_leased_lane_is_given_to_nobody_else
-                relays_that_claim_at_once_never_get_the_same_lane
+                relays_that_ask_at_once_never_get_the_same_lane
                 a_lane_its_owner_no_longer_lists_gets_a_new_fence
                 a_lapsed_lease_is_taken_over_with_all_that_was_unsettled
                 a_lease_that_is_renewed_does_not_lapse

@@ -21,7 +21,7 @@ pub struct Relay {
     pub frozen_until: Duration,
     /// It cannot reach the broker, though others can.
     pub cut_off_until: Duration,
-    owed: BTreeMap<u32, Vec<RowKey>>,
+    unsettled: BTreeMap<u32, Vec<RowKey>>,
 }
 
 impl Relay {
@@ -106,10 +106,10 @@ impl World {
             }
             if !answer_lost {
                 let (config, seed) = (self.config.clone(), self.rng.u64(..));
-                let owed = self.relays[relay].owed.remove(&number).unwrap_or_default();
-                let watch = Watch::with_unsettled(&owed);
-                let mut lane =
-                    Lane::new(config, source, awaited, seed, self.instant()).with_unsettled(owed);
+                let unsettled = self.relays[relay].unsettled.remove(&number).unwrap_or_default();
+                let watch = Watch::with_unsettled(&unsettled);
+                let mut lane = Lane::new(config, source, awaited, seed, self.instant())
+                    .with_unsettled(unsettled);
                 lane.rely_on_nudges(self.plan.relies_on_nudges);
                 let (lane, lease) = (Some(lane), Some(lease));
                 self.workers.push(Worker { relay, number, lane, lease, poll_at: None, watch });
@@ -204,7 +204,7 @@ impl World {
 
     fn release(&mut self, worker: usize) {
         let Worker { relay, number, lane, .. } = &mut self.workers[worker];
-        self.relays[*relay].owed.extend(lane.take().map(|lane| (*number, lane.unsettled())));
+        self.relays[*relay].unsettled.extend(lane.take().map(|lane| (*number, lane.unsettled())));
         if !self.mishap(10.0 * self.plan.lost_steps) {
             let delay = self.store_latency();
             self.after(delay, move |world| {

@@ -40,10 +40,10 @@ impl Streak {
 
 impl Watch {
     /// For a lane that starts with what an earlier lease left unsettled.
-    pub fn with_unsettled(owed: &[RowKey]) -> Self {
+    pub fn with_unsettled(unsettled: &[RowKey]) -> Self {
         Self {
-            unsettled: owed.iter().map(|key| (key.row, (number(&key.event), 0))).collect(),
-            acknowledged: owed.iter().map(|key| number(&key.event)).collect(),
+            unsettled: unsettled.iter().map(|key| (key.row, (number(&key.event), 0))).collect(),
+            acknowledged: unsettled.iter().map(|key| number(&key.event)).collect(),
             ..Self::default()
         }
     }

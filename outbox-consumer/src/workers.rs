@@ -1,4 +1,5 @@
-//! What a lane does next, with the retries that takes.
+//! The tasks that run beside the loop: finishing one message, with the retries that takes, and
+//! resuming one aggregate's parked messages.
 
 use std::time::Duration;
 
@@ -8,23 +9,23 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::Ending;
-use crate::consumer::Delivery;
+use crate::delivery::Delivery;
 use crate::failure::Kind;
 use crate::outage::outage_delay;
 use crate::{Consumer, Failure, Outcome};
 
-/// How long a lane works on its parked messages before those in memory get a turn.
+/// How long an aggregate's parked messages are applied before its messages in memory get a turn.
 const RESUMING_TURN: Duration = Duration::from_secs(1);
 
-/// An outage soon stops a transaction from beginning at all. This many in a row that begin and are
-/// then cut off point at the handler.
+/// In an outage, transactions soon cannot even begin. If this many in a row begin and are then cut
+/// off, the handler is the likely cause.
 const MOST_INTERRUPTIONS: u32 = 3;
 
-/// What the jobs of one running loop share.
-pub(crate) struct Crew<S: InboxStore> {
+/// What the tasks of one running loop share.
+pub(crate) struct Workers<S: InboxStore> {
     pub consumer: Consumer<S>,
-    /// One for each open transaction. A job that waits to retry holds none.
-    pub seats: Semaphore,
+    /// One for each open transaction. A task that waits to retry holds none.
+    pub permits: Semaphore,
     pub stopping: CancellationToken,
 }
 
@@ -52,7 +53,7 @@ impl<S: InboxStore> Consumer<S> {
                 Err(failure) => break failure,
             }
         };
-        self.note(&failure);
+        self.report_failure(&failure);
         tries.interruptions = match failure.kind {
             Kind::Interrupted => tries.interruptions.saturating_add(1),
             _ => 0,
@@ -62,11 +63,12 @@ impl<S: InboxStore> Consumer<S> {
         if failure.kind == Kind::TimedOut && !std::mem::replace(&mut tries.has_timed_out, true) {
             return Err(failure);
         }
-        tries.attempts = tries.attempts.saturating_add(failure.kind.is_blamed().into());
-        let retry_in = if self.is_spent(&failure, tries.attempts) {
+        tries.attempts = tries.attempts.saturating_add(failure.kind.spends_an_attempt().into());
+        let retry_in = if self.is_out_of_attempts(&failure, tries.attempts) {
             None
         } else if tries.interruptions >= MOST_INTERRUPTIONS {
-            // It may yet be the database, so an operator can see it, but is not waited for.
+            // The database may still be the cause. So the message is parked where an operator can
+            // see it, but stays due and needs no operator.
             Some(Duration::ZERO)
         } else {
             return Err(failure);
@@ -81,13 +83,13 @@ impl<S: InboxStore> Consumer<S> {
         deferral: Deferral<'_>,
     ) -> Result<Outcome, Failure> {
         let parked = self.park(delivery, Cause::Deferred(deferral)).await;
-        let outcome = parked.inspect_err(|failure| self.note(failure))?;
+        let outcome = parked.inspect_err(|failure| self.report_failure(failure))?;
         let outcome = outcome.ok_or_else(|| Failure::unavailable("the inbox did not store it"))?;
         Ok(self.meter.finished(outcome))
     }
 }
 
-impl<S: InboxStore> Crew<S> {
+impl<S: InboxStore> Workers<S> {
     /// Works until the message may be acknowledged. `None` means that the loop is stopping.
     ///
     /// Once `crowding` fires, the message moves to the inbox, due at once. Its followers then move
@@ -97,13 +99,16 @@ impl<S: InboxStore> Crew<S> {
         delivery: &Delivery,
         crowding: &CancellationToken,
     ) -> Option<Outcome> {
-        let (consumer, mut tries) = (&self.consumer, Tries::default());
-        let (mut failures, mut is_unparkable) = (0_u32, false);
+        let consumer = &self.consumer;
+        let mut tries = Tries::default();
+        let mut failures = 0_u32;
+        let mut is_unparkable = false;
         loop {
-            let seat = self.stopping.run_until_cancelled(self.seats.acquire()).await?;
+            let permit = self.stopping.run_until_cancelled(self.permits.acquire()).await?;
             let is_crowding = crowding.is_cancelled();
-            // Set aside, a type with no handler would hold its aggregate for an operator.
-            let tried = if is_crowding && !is_unparkable && !consumer.passes_over(delivery) {
+            // A type with no handler is not set aside: on being resumed it would be parked for an
+            // operator, and its aggregate would wait.
+            let tried = if is_crowding && !is_unparkable && !consumer.is_skipped(delivery) {
                 let why = "its aggregate is slow, and was set aside to let others pass";
                 let retry_in = Some(Duration::ZERO);
                 consumer
@@ -112,13 +117,14 @@ impl<S: InboxStore> Crew<S> {
             } else {
                 consumer.try_once(delivery, &mut tries, Ending::Commit).await
             };
-            drop(seat);
+            drop(permit);
             let kind = match tried {
                 Ok(outcome) => return Some(outcome),
                 Err(failure) => failure.kind,
             };
-            (failures, is_unparkable) = (failures.saturating_add(1), kind == Kind::Unparkable);
-            let wait = match kind.is_blamed() {
+            failures = failures.saturating_add(1);
+            is_unparkable = kind == Kind::Unparkable;
+            let wait = match kind.spends_an_attempt() {
                 true => consumer.retry_delay(tries.attempts),
                 false => outage_delay(failures),
             };
@@ -134,10 +140,11 @@ impl<S: InboxStore> Crew<S> {
     /// Applies an aggregate's parked messages for one turn, and says whether to come straight back.
     /// After a failure the inbox knows when, and a later survey finds it.
     pub async fn resume(&self, aggregate: &AggregateKey) -> bool {
-        let Some(_seat) = self.stopping.run_until_cancelled(self.seats.acquire()).await else {
+        let Some(_permit) = self.stopping.run_until_cancelled(self.permits.acquire()).await else {
             return false;
         };
-        let (consumer, started) = (&self.consumer, Instant::now());
+        let consumer = &self.consumer;
+        let started = Instant::now();
         let backoff = |attempts| consumer.retry_delay(attempts);
         while started.elapsed() < RESUMING_TURN && !self.stopping.is_cancelled() {
             match consumer.attempt_head(aggregate, backoff).await {
@@ -145,7 +152,7 @@ impl<S: InboxStore> Crew<S> {
                 Ok(Some(_)) => {}
                 Err(failure) => {
                     if failure.kind == Kind::Outage {
-                        consumer.note(&failure);
+                        consumer.report_failure(&failure);
                     }
                     return false;
                 }
