@@ -15,7 +15,7 @@ async fn leases_retries_and_schedules_go_by_the_databases_clock_alone(db: &Datab
         let set = AssertSqlSafe(format!("SET timestamp = {seconds}"));
         sqlx::raw_sql(set).execute(&pool).await.unwrap();
     };
-    let request = async |relay: &str| {
+    let lease_as = async |relay: &str| {
         let request = LeaseRequest { relay: relay.into(), ttl: MINUTE, working: Vec::new() };
         store.lease_lanes(&request).await.unwrap().acquired.pop().map(|acquired| acquired.lease)
     };
