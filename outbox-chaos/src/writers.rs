@@ -119,7 +119,7 @@ impl Writers {
         let accounts = first..first + SCHEDULED;
         let open = AssertSqlSafe(open_accounts(accounts.clone()));
         let pool = self.pool.borrow().clone();
-        on_pool!(&pool, pool => drop(sqlx::raw_sql(open).execute(pool).await?));
+        on_pool!(&pool, pool => sqlx::raw_sql(open).execute(pool).await.map(drop))?;
         self.write(Plan { deliver_after: Some(delay), ..Plan::charging(accounts) }).await.map(drop)
     }
 

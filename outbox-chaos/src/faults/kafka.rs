@@ -32,6 +32,9 @@ const FAILURES: [ProduceFault; 12] = [
 /// Long enough for a producer to send its next batch before one is answered.
 const DELAY: Duration = Duration::from_millis(50);
 
+/// So many events at once make a relay use a producer that lingers.
+const HEAVY_LOAD: u32 = 3000;
+
 /// Relays have two seconds to find added partitions.
 const METADATA_AGE: Duration = Duration::from_secs(3);
 
@@ -80,14 +83,15 @@ impl World {
     }
 
     pub(super) async fn add_partitions(&mut self) -> Result<()> {
+        // A relay changes producers with its load, and each has its own view of the topic.
+        self.writers.backlog(HEAVY_LOAD, &mut self.rng).await?;
         // The checker allows a move only from this round on, so nothing earlier may be waiting.
         drop(self.pause_and_drain().await?);
         self.writers.burst(&mut self.rng).await?;
         self.broker.add_partitions(self.rng.i32(1..4)).await?;
         self.partitions_added.push(self.writers.round.load(Relaxed));
-        // A relay changes producers with its load, and each has its own view of the topic.
         for _ in 0..3 {
-            self.writers.backlog(2000, &mut self.rng).await?;
+            self.writers.backlog(HEAVY_LOAD, &mut self.rng).await?;
             sleep(METADATA_AGE / 3).await;
         }
         until("the last partition is in use", async || self.broker.uses_last_partition()).await?;
