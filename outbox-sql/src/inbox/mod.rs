@@ -29,7 +29,7 @@ use self::scope::{Marker, Scope};
 pub use self::store::{Handling, SqlInbox};
 pub use self::transaction::First;
 use crate::database::names::TableName;
-use crate::driver::{IntoPool, Pool, Transaction};
+use crate::driver::{Executor, IntoPool, Pool, Transaction};
 use crate::migrate::Schema;
 use crate::{Dialect, Error, Migrated};
 
@@ -106,7 +106,10 @@ impl Inbox {
         key: Key<'_>,
     ) -> impl Future<Output = Result<bool, Error>> + Send + use<'a, Driver, T> {
         let (mut executor, marker) = (transaction.executor(), Marker::new(key, None));
-        async move { self.scope.claim(&mut *executor, &marker).await }
+        async move {
+            check_open(&mut *executor).await?;
+            self.scope.claim(&mut *executor, &marker).await
+        }
     }
 
     /// The version guard, for events that carry full state. It compares `version` with the highest
@@ -118,12 +121,15 @@ impl Inbox {
         version: i64,
     ) -> impl Future<Output = Result<Version, Error>> + Send + use<'a, Driver, T> {
         let (mut executor, aggregate) = (transaction.executor(), Name::of_aggregate(aggregate));
-        async move { self.scope.advance(&mut *executor, &aggregate, version).await }
+        async move {
+            check_open(&mut *executor).await?;
+            self.scope.advance(&mut *executor, &aggregate, version).await
+        }
     }
 
     /// The store for a consumer loop, on a driver's pool.
     pub fn store<Driver, P: AsLender<Driver>>(&self, pool: P) -> SqlInbox<P::Connection> {
-        SqlInbox { inbox: self.clone(), pool: pool.lender() }
+        SqlInbox { inbox: self.clone(), pool: pool.lender(), file: Arc::default() }
     }
 
     /// Deletes this consumer's expired markers and unhandled messages, in small transactions, and
@@ -180,4 +186,13 @@ impl Inbox {
         ];
         crate::grants::sql(&self.scope.tables, dialect, &[CONSUMER], user)
     }
+}
+
+/// After an ignored deadlock or rollback, a marker would commit alone, without its effect.
+async fn check_open(executor: &mut dyn Executor) -> Result<(), Error> {
+    // Postgres itself refuses every statement of a transaction that has failed.
+    if executor.dialect() != Dialect::Postgres {
+        executor.check_transaction().await?;
+    }
+    Ok(())
 }

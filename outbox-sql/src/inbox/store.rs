@@ -18,6 +18,7 @@ use super::name::Name;
 use super::scope::{Marker, Scope, query};
 use super::{First, INBOX_SCHEMA, Inbox};
 use crate::database::session::{Session, read, scalar};
+use crate::database::sqlite_file::SqliteFile;
 use crate::driver::DbErrorKind;
 use crate::migrate::OUTBOX_SCHEMA;
 use crate::{Dialect, Error, Outbox};
@@ -29,6 +30,7 @@ const MOST_COUNTED: u32 = 10_000;
 pub struct SqlInbox<C> {
     pub(super) inbox: Inbox,
     pub(super) pool: Box<dyn Lender<C>>,
+    pub(super) file: Arc<SqliteFile>,
 }
 
 impl<C> fmt::Debug for SqlInbox<C> {
@@ -43,7 +45,7 @@ impl<C: 'static> SqlInbox<C> {
     }
 
     fn handling(&self, transaction: First<C>) -> Handling<C> {
-        Handling { transaction, scope: self.inbox.scope.clone() }
+        Handling { transaction, scope: self.inbox.scope.clone(), file: self.file.clone() }
     }
 
     /// Says why an event whose marker `first` has just written must not be applied, if it must not.
@@ -124,6 +126,7 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         aggregate: &AggregateKey,
         patience: Duration,
     ) -> Result<Begun<Handling<C>>, InboxError> {
+        self.file.check().map_err(Error::from)?;
         let (scope, marker) = (self.scope(), Marker::new(key, stored_at));
         let insert = scope.marker_insert(self.pool.dialect(), &marker);
         let Some(mut first) = First::open(&*self.pool, Some(insert), Some(patience)).await? else {
@@ -134,6 +137,7 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
             }
             return Ok(Begun::Duplicate);
         };
+        self.file.note(first.sql()).await.map_err(Error::from)?;
         // This comes after the marker, which has waited for any instance that is parking the same
         // event, or deleting its old marker.
         match self.obstacle(&mut first, stored_at, &Name::stored(&aggregate.0)).await? {
@@ -151,10 +155,12 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
             hold.promote().await?;
         }
         session.commit().await?;
+        self.file.check().map_err(Error::from)?;
         Ok(parked)
     }
 
     async fn survey(&self, limit: usize) -> Result<Survey, InboxError> {
+        self.file.check().map_err(Error::from)?;
         let (scope, dialect) = (self.scope(), self.pool.dialect());
         let (holds, now) = (scope.tables.table(dialect, "_holds"), dialect.now());
         let ours = format!("FROM {holds} WHERE consumer = {}", scope.consumer);
@@ -241,6 +247,7 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
 pub struct Handling<C> {
     transaction: First<C>,
     scope: Arc<Scope>,
+    file: Arc<SqliteFile>,
 }
 
 impl<C: 'static> InboxTransaction for Handling<C> {
@@ -273,7 +280,8 @@ impl<C: 'static> InboxTransaction for Handling<C> {
     }
 
     async fn commit(self) -> Result<(), InboxError> {
-        Ok(self.transaction.commit().await?)
+        self.transaction.commit().await?;
+        Ok(self.file.check().map_err(Error::from)?)
     }
 
     async fn roll_back(self) -> Result<(), InboxError> {

@@ -5,6 +5,7 @@ mod clocks;
 mod connecting;
 mod enqueue;
 mod fixture;
+mod guarding;
 mod migrating;
 mod neighbours;
 mod operate;

@@ -21,6 +21,7 @@ UPDATE "shop_inbox_versions" SET version = N WHERE consumer = 'billing' AND aggr
 
 INSERT INTO "shop_inbox" (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'c', max((CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N), N));
 SAVEPOINT inbox_intact;
+SELECT file FROM pragma_database_list WHERE name = 'main';
 SELECT N, (SELECT version FROM "shop_inbox_versions" WHERE consumer = 'billing' AND aggregate_key = '!markers-deleted-through'), (SELECT N FROM "shop_inbox_holds" WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x') LIMIT N;
 RELEASE SAVEPOINT inbox_intact;
 ROLLBACK;
