@@ -19,6 +19,7 @@ pub enum Notice {
 
 /// An event that failed, without its payload.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Stuck {
     /// Its id.
     pub id: EventId,

@@ -76,7 +76,7 @@ fn each_event_that_the_store_held_as_dead_is_reported_once_and_others_go_on() {
             id: id.into(),
             event_type: event_type.into(),
             aggregate_type: "thing".into(),
-            aggregate_id: format!("of {id}"),
+            aggregate_id: format!("a{id}"),
             ..Envelope::default()
         },
         setback: setback.clone(),
@@ -87,19 +87,16 @@ fn each_event_that_the_store_held_as_dead_is_reported_once_and_others_go_on() {
     bench.enqueue(["other"]);
     bench.run(SECOND);
 
-    let stuck = |id: &str, event_type: &str, destination: &str| {
-        Notice::Stuck(Box::new(Stuck {
-            id: id.into(),
-            event_type: event_type.into(),
-            aggregate_type: "thing".into(),
-            aggregate_id: format!("of {id}"),
-            destination: destination.into(),
-            setback: setback.clone(),
-        }))
+    let describe = |notice: &Notice| {
+        let Notice::Stuck(stuck) = notice else { panic!("{notice:?}") };
+        let Stuck { id, event_type, aggregate_type, aggregate_id, destination, .. } = &**stuck;
+        assert_eq!(stuck.setback, setback);
+        format!("{id} {event_type} {aggregate_type}/{aggregate_id} to {destination}")
     };
-    let expected =
-        [stuck("1", "happened", "outbox.event.thing"), stuck("2", "routed", "elsewhere")];
-    assert_eq!(bench.notices, expected);
+    assert_eq!(
+        Vec::from_iter(bench.notices.iter().map(describe)),
+        ["1 happened thing/a1 to outbox.event.thing", "2 routed thing/a2 to elsewhere"]
+    );
     assert_eq!(bench.sent(), ["other"]);
     assert!(bench.setbacks().is_empty(), "the store has held them already");
 }
