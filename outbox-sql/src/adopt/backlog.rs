@@ -9,8 +9,16 @@ impl Bridge {
     pub fn prepare(&self) -> Vec<String> {
         let (ledger, id) =
             (self.table(LEDGER), self.dialect.pick("text", "VARBINARY(1020)", "TEXT"));
-        let create = format!("CREATE TABLE IF NOT EXISTS {ledger} (adopted_id {id} PRIMARY KEY)");
-        [create].into_iter().chain(self.helper()).chain(self.watch_numbers()).collect()
+        let create = format!("CREATE TABLE IF NOT EXISTS {ledger} (adopted_id {id} PRIMARY KEY");
+        let note = self.ledger_comment();
+        let create = match self.dialect {
+            Dialect::Postgres => {
+                vec![format!("{create})"), format!("COMMENT ON TABLE {ledger} IS '{note}'")]
+            }
+            Dialect::MySql => vec![format!("{create}) COMMENT '{note}'")],
+            Dialect::Sqlite => vec![format!("{create} /* {note} */)")],
+        };
+        create.into_iter().chain(self.helper()).chain(self.watch_numbers()).collect()
     }
 
     fn ledger_id(&self) -> String {
@@ -93,7 +101,8 @@ impl Bridge {
         let (unpublished, copied) = (self.is_unpublished(), self.is_copied());
         let order = self.order("DESC");
         format!(
-            "SELECT {literal} FROM {old} WHERE {unpublished} AND {copied} ORDER BY {order} LIMIT {limit}"
+            "SELECT {literal} FROM {old} WHERE EXISTS (SELECT 1 FROM {}) AND {unpublished} AND {copied} ORDER BY {order} LIMIT {limit}",
+            self.table(LEDGER)
         )
     }
 

@@ -147,9 +147,32 @@ impl Bridge {
             ),
             // Anyone could otherwise hang it on a table of their own, and forge events.
             format!("REVOKE ALL ON FUNCTION {function}() FROM PUBLIC"),
-            self.create(FORWARD, "AFTER", &format!("EXECUTE FUNCTION {function}()")),
+            self.create(
+                FORWARD,
+                "AFTER",
+                &format!("{}EXECUTE FUNCTION {function}()", self.when_due()),
+            ),
             format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER \"{name}\"", self.table("")),
         ]
+    }
+
+    /// Whether the new row came unpublished. The mark has filled in `published_at` by now, except
+    /// on SQLite, so it notes in a variable when the writer had.
+    fn came_unpublished(&self) -> Option<String> {
+        let (value, old) = (self.row("NEW.").value(self.columns.published_at.as_ref()?), &self.old);
+        Some(match self.dialect {
+            Dialect::Postgres => format!(
+                "{value} IS NULL OR current_setting('outbox.came_published', true) IS DISTINCT FROM '{old}'"
+            ),
+            Dialect::MySql => {
+                format!("{value} IS NULL OR NOT (@outbox_came_published <=> '{old}')")
+            }
+            Dialect::Sqlite => format!("{value} IS NULL"),
+        })
+    }
+
+    fn when_due(&self) -> String {
+        self.came_unpublished().map_or(String::new(), |condition| format!("WHEN ({condition}) "))
     }
 
     /// The body of the trigger [`FORWARD`].
@@ -161,7 +184,13 @@ impl Bridge {
             Dialect::Postgres => {
                 format!("BEGIN\n{}\n{insert}; RETURN NULL; END", self.as_replica())
             }
-            Dialect::MySql => insert,
+            Dialect::MySql => match self.came_unpublished() {
+                Some(condition) => format!(
+                    "INSERT INTO {} ({names}) SELECT\n    {values}\nFROM DUAL WHERE {condition}",
+                    self.outbox
+                ),
+                None => insert,
+            },
             Dialect::Sqlite => {
                 // Under a writer's `INSERT OR IGNORE`, the outbox's own checks would drop the event.
                 let check = |name: &str, value: String| {
@@ -177,7 +206,11 @@ impl Bridge {
                     "SELECT RAISE(ABORT, 'the event id is null') WHERE {} IS NULL",
                     row.old_id()
                 ));
-                body.push(insert);
+                let condition = self.came_unpublished().unwrap_or("1 = 1".into());
+                body.push(format!(
+                    "INSERT INTO {} ({names}) SELECT\n    {values}\nWHERE {condition}",
+                    self.outbox
+                ));
                 if self.columns.reuses_ids {
                     body.push(self.note_used(&row.value(&self.columns.id)));
                 }
@@ -205,16 +238,23 @@ impl Bridge {
         let Some(column) = &self.columns.published_at else { return Vec::new() };
         let new = self.row("NEW.");
         let assign = format!("{0} = coalesce({0}, {1})", new.value(column), self.now(column));
+        let note =
+            format!("CASE WHEN {} IS NULL THEN '' ELSE '{}' END", new.value(column), self.old);
         let function = self.table(MARK);
         match self.dialect {
             Dialect::Postgres => vec![
                 format!(
                     "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS $$\n\
-                     BEGIN {assign}; RETURN NEW; END $$"
+                     BEGIN PERFORM set_config('outbox.came_published', {note}, true); \
+                     {assign}; RETURN NEW; END $$"
                 ),
                 self.create(MARK, "BEFORE", &format!("EXECUTE FUNCTION {function}()")),
             ],
-            Dialect::MySql => vec![self.create(MARK, "BEFORE", &format!("SET {assign}"))],
+            Dialect::MySql => vec![self.create(
+                MARK,
+                "BEFORE",
+                &format!("SET @outbox_came_published = {note}, {assign}"),
+            )],
             Dialect::Sqlite => {
                 vec![self.create(
                     MARK,

@@ -214,6 +214,15 @@ impl Columns {
         let order = order.or(created_at.as_ref()).map(|column| column.name.clone());
         let event_id = table.optional("event_id", &textbook("event_id"), NAME)?;
         let sends_id = event_id.as_ref().is_none_or(|it| it.nullable || it.name == id.name);
+        let published_at =
+            table.optional("published_at", &textbook("published_at"), &[Kind::Time])?;
+        if let Some(column) = published_at.as_ref().filter(|column| !column.nullable) {
+            return Err(Error::Schema(format!(
+                "the column {:?} of {old} cannot be null, so every row would count as published; \
+                 name another with --column published_at=COLUMN, or none with --column published_at=",
+                column.name
+            )));
+        }
         Ok(Self {
             reuses_ids: dialect == Dialect::Sqlite && id.counts_up && sends_id,
             order_is_chosen: chosen.iter().any(|(role, _)| role == "order"),
@@ -225,11 +234,7 @@ impl Columns {
             correlation_id: table.optional("correlation_id", &textbook("correlation_id"), NAME)?,
             causation_id: table.optional("causation_id", &textbook("causation_id"), NAME)?,
             headers: table.optional("headers", &textbook("headers"), &[Kind::Json, Kind::Text])?,
-            published_at: table.optional(
-                "published_at",
-                &textbook("published_at"),
-                &[Kind::Time],
-            )?,
+            published_at,
             order: table.optional(
                 "order",
                 order.as_deref().as_slice(),

@@ -48,6 +48,37 @@ impl Bridge {
         [present, copied].map(|highest| self.note_used(&format!("({highest})"))).into()
     }
 
+    fn has_plain_numbers(&self) -> bool {
+        self.qualifier.is_none() && self.columns.has_numbered_ids()
+    }
+
+    /// The ledger's comment, by which an adoption of another table finds this one.
+    pub fn ledger_comment(&self) -> String {
+        let ids = if self.has_plain_numbers() { "Row numbers" } else { "Event ids" };
+        format!("{ids} copied to {}", self.outbox)
+    }
+
+    fn other_ledgers(&self) -> String {
+        let (note, ours) = (self.ledger_comment(), self.old.bare(self.dialect, LEDGER));
+        match self.dialect {
+            Dialect::Postgres => format!(
+                "SELECT objoid::regclass::text FROM pg_description WHERE classoid = 'pg_class'::regclass \
+                 AND description = '{note}' AND objoid IS DISTINCT FROM to_regclass('{}')",
+                self.table(LEDGER)
+            ),
+            Dialect::MySql => format!(
+                "SELECT CONCAT(table_schema, '.', table_name) FROM information_schema.tables \
+                 WHERE table_name LIKE '%{LEDGER}' AND table_comment = '{note}' \
+                 AND NOT (table_schema = {} AND table_name = '{ours}')",
+                self.old.mysql_schema()
+            ),
+            Dialect::Sqlite => format!(
+                "SELECT name FROM sqlite_master WHERE instr(lower(sql), lower('{note}')) > 0 \
+                 AND name <> '{ours}' COLLATE NOCASE"
+            ),
+        }
+    }
+
     pub fn note_used(&self, number: &str) -> String {
         format!(
             "UPDATE {} SET highest_id = {number} WHERE highest_id IS NULL OR highest_id < {number}",
@@ -78,13 +109,13 @@ fn bridges(dialect: Dialect) -> String {
 
 /// The column that a trigger takes its event ids from, unless it qualifies them.
 fn unqualified_id_column(body: &str) -> Option<&str> {
-    let (before, after) = body.split_once("VALUES (")?.1.split_once("NEW.")?;
+    let (before, after) = body.split_once("(event_id, ")?.1.split_once("NEW.")?;
     after.split(['"', '`']).nth(1).filter(|_| !before.contains(":'"))
 }
 
 impl Adoption {
     fn sends_plain_numbers(&self) -> bool {
-        !self.bridged && self.bridge.qualifier.is_none() && self.bridge.columns.has_numbered_ids()
+        !self.bridged && self.bridge.has_plain_numbers()
     }
 
     fn clash(&self, with: &str) -> String {
@@ -94,6 +125,21 @@ impl Adoption {
              of unique ids with --column event_id=COLUMN",
             self.bridge.old
         )
+    }
+
+    /// Refuses if another table's row numbers are being copied to this outbox. `session` must have
+    /// its turn, so that of two adoptions that start together, the second finds the first.
+    pub(super) async fn check_other_adoptions(
+        &self,
+        session: &mut crate::database::session::Session,
+    ) -> Result<(), Error> {
+        if !self.sends_plain_numbers() {
+            return Ok(());
+        }
+        let ledgers = session.query(self.bridge.other_ledgers(), vec![]).await?;
+        let Some(ledger) = ledgers.first() else { return Ok(()) };
+        let with = format!("as are those of the unfinished adoption that made {}", text(ledger, 0));
+        Err(Error::Schema(self.clash(&with)))
     }
 
     /// Refuses if another table's row numbers are being forwarded to this outbox.
@@ -150,7 +196,7 @@ impl Adoption {
             ExistingRows::Copy | ExistingRows::GuessOrder => self.bridge.is_unpublished(),
         };
         let first = format!(
-            "SELECT coalesce(min(CASE WHEN {is_sent} THEN {id} END), max({id}) + 1, 1) FROM {}",
+            "coalesce((SELECT min({id}) FROM {0} WHERE {is_sent}), (SELECT max({id}) + 1 FROM {0}), 1)",
             self.bridge.table("")
         );
         let number = dialect.pick(
@@ -159,7 +205,7 @@ impl Adoption {
             "CASE WHEN event_id NOT GLOB '*[^0-9]*' THEN CAST(event_id AS INTEGER) END",
         );
         let tables = [pending, held, scheduled, history]
-            .map(|table| format!("SELECT event_id FROM {table} WHERE {number} >= ({first})"));
+            .map(|table| format!("SELECT event_id FROM {table} WHERE {number} >= {first}"));
         format!("{} LIMIT 1", tables.join(" UNION ALL "))
     }
 }

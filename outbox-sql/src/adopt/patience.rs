@@ -68,8 +68,26 @@ pub(super) async fn transact(pool: &dyn Pool, statements: &[String]) -> Result<(
 /// Reads without a lock, which on SQLite means outside a write transaction.
 pub(super) async fn read(pool: &dyn Pool, query: String) -> Result<Vec<Row>, Error> {
     let plans = pool.dialect().pick(FREE_PLANS, "", "");
-    let [_, rows] = session::read(pool, [plans.into(), query]).await?;
+    let [_, rows] = session::read(pool, [plans.into(), query]).await.map_err(explain_slow_scan)?;
     Ok(rows)
+}
+
+/// A scan that ran out of time would do so again, and at the cut-over writers would wait for it each
+/// time. So it becomes an error that is not retried.
+fn explain_slow_scan(error: Error) -> Error {
+    const TIMED_OUT: [&str; 3] =
+        ["statement timeout", "max_statement_time", "statement execution time"];
+    match &error {
+        Error::Database(cause) if TIMED_OUT.iter().any(|it| cause.message().contains(it)) => {
+            Error::Schema(format!(
+                "the old table takes too long to read, and writers would have to wait for one such \
+                 reading ({}); nothing is lost, so index its published_at column or let the old \
+                 relay catch up, and run this again, or pass --existing skip",
+                cause.message()
+            ))
+        }
+        _ => error,
+    }
 }
 
 /// Turns a step that timed out into a rest before it is tried again.
@@ -85,7 +103,7 @@ impl Patience {
         step: impl Future<Output = Result<bool, Error>>,
     ) -> Result<Option<Duration>, Error> {
         let started = Instant::now();
-        match step.await {
+        match step.await.map_err(explain_slow_scan) {
             Err(Error::Database(cause)) if cause.kind() == DbErrorKind::Unavailable => {
                 if self.failing_since.get_or_insert(started).elapsed() > GIVE_UP_AFTER {
                     return Err(Error::Schema(format!(

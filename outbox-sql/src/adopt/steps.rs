@@ -92,10 +92,12 @@ impl Adoption {
             (Stage::Prepare, _) => {
                 check_schema(&self.database).await?;
                 self.check_owner().await?;
-                self.check_other_bridges().await?;
                 let mut session = self.begin_turn().await?;
+                self.check_other_adoptions(&mut session).await?;
                 run(&mut session, &bridge.prepare()).await?;
                 commit(session).await?;
+                // Asked second, because another adoption drops its ledger once its bridge stands.
+                self.check_other_bridges().await?;
                 let skip = self.existing == ExistingRows::Skip;
                 self.progress.stage = if skip { Stage::CutOver } else { Stage::Copy };
             }

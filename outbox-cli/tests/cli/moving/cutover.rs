@@ -231,3 +231,17 @@ async fn the_printed_sql_changes_nothing_until_it_is_run_and_then_does_the_same(
         assert_eq!(number(&database, UNPUBLISHED).await, 0);
     }
 }
+
+#[tokio::test]
+async fn a_row_inserted_as_already_published_is_not_sent_and_its_neighbours_are() {
+    for engine in DATABASES {
+        let database = textbook(engine).await;
+        adopt(&database, "textbook").succeeds().await;
+        let rows = "('sent', CURRENT_TIMESTAMP), ('a', NULL), ('old', '2024-05-01'), ('b', NULL), \
+                    ('last', CURRENT_TIMESTAMP)";
+        let mixed = format!("INSERT INTO @outbox_old (event_id, published_at) VALUES {rows}");
+        database.sql(&format!("BEGIN; {mixed}; {}; COMMIT", insert("textbook", [(1, 0)]))).await;
+        assert_eq!(pending(&database).await, ["a", "b", "1-0"], "{engine:?}");
+        assert_eq!(number(&database, UNPUBLISHED).await, 0);
+    }
+}

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use outbox_sql::{Adopt, Job, OldOutbox};
+use tokio::time::sleep;
 
 use super::{adopt, old_table, pending, serial, with_table};
 use crate::support::{DATABASES, Database, Engine};
@@ -80,6 +81,29 @@ async fn a_second_numbered_table_is_refused_until_its_ids_are_qualified() {
         adopt(&database, "textbook").succeeds().await;
         let expected = ["1".into(), format!("{table}:1"), format!("{table}:2"), "2".into()];
         assert_eq!(pending(&database).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn of_two_numbered_tables_that_are_adopted_at_once_only_the_first_is_copied() {
+    for engine in DATABASES {
+        let database = with_table(engine, &numbered(engine)).await;
+        database.sql(&format!("CREATE TABLE @outbox_two ({})", numbered(engine))).await;
+        write(&database, "@outbox_old").await;
+        write(&database, "@outbox_two").await;
+        let plan = async |table: &str| {
+            let request = Adopt::new(OldOutbox::Textbook, &format!("{}.{table}", database.schema));
+            database.store().adoption(&request).await.unwrap()
+        };
+        let mut first = plan("outbox_old").await;
+        let mut second = plan("outbox_two").await;
+        while first.done() == 0 {
+            first.step().await.unwrap();
+        }
+        let refusal = second.run(sleep).await.unwrap_err().to_string();
+        assert!(refusal.contains("unfinished adoption"), "{refusal}");
+        first.run(sleep).await.unwrap();
+        assert_eq!(pending(&database).await, ["1"]);
     }
 }
 
