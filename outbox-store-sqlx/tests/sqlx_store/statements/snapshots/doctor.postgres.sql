@@ -1,0 +1,71 @@
+-- doctor
+
+SELECT N;
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_migrations"');
+SELECT version, breaking FROM "shop"."outbox_migrations";
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_held"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_scheduled"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_history"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_settings"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_lanes"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_relays"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_held_order"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_held_heads"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_held_due"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_held_awaits"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_scheduled_due"');
+SELECT N FROM pg_class WHERE oid = to_regclass('"shop"."outbox_held_dead"');
+SELECT current_setting('server_encoding');
+SELECT N - (SELECT count(*) FROM "shop"."outbox_settings"), coalesce(max(lane_count), N) - count(*) FROM "shop"."outbox_lanes";
+INSERT INTO "shop"."outbox" (event_id) SELECT event_id FROM "shop"."outbox" WHERE N = N;
+INSERT INTO "shop"."outbox_held" (event_id) SELECT event_id FROM "shop"."outbox_held" WHERE N = N;
+INSERT INTO "shop"."outbox_scheduled" (event_id) SELECT event_id FROM "shop"."outbox_scheduled" WHERE N = N;
+INSERT INTO "shop"."outbox_history" (event_id) SELECT event_id FROM "shop"."outbox_history" WHERE N = N;
+INSERT INTO "shop"."outbox_relays" (name) SELECT name FROM "shop"."outbox_relays" WHERE N = N;
+UPDATE "shop"."outbox_held" SET attempts = N WHERE N = N;
+UPDATE "shop"."outbox_lanes" SET fence = N WHERE N = N;
+UPDATE "shop"."outbox_relays" SET expires_at = N WHERE N = N;
+DELETE FROM "shop"."outbox" WHERE N = N;
+DELETE FROM "shop"."outbox_held" WHERE N = N;
+DELETE FROM "shop"."outbox_scheduled" WHERE N = N;
+DELETE FROM "shop"."outbox_history" WHERE N = N;
+DELETE FROM "shop"."outbox_relays" WHERE N = N;
+SELECT N FROM "shop"."outbox_settings";
+SELECT last_value - (NOT is_called)::int FROM "shop"."outbox_id_seq";
+SELECT format('no TRUNCATE on %s', inhrelid::regclass) FROM pg_inherits WHERE inhparent = '"shop"."outbox_history"'::regclass AND NOT has_table_privilege(inhrelid, 'TRUNCATE');
+SELECT N FROM pg_sequence WHERE seqrelid = '"shop"."outbox_id_seq"'::regclass AND (seqcache <> N OR seqincrement < N OR seqcycle);
+SELECT min(id), max(id) FROM "shop"."outbox";
+SELECT max(id) FROM "shop"."outbox_held";
+SELECT max(id) FROM "shop"."outbox_scheduled";
+SELECT w.id FROM (SELECT id FROM "shop"."outbox_held" ORDER BY id DESC LIMIT N) w WHERE (SELECT o.id FROM "shop"."outbox" o WHERE o.id = w.id) IS NOT NULL LIMIT N;
+SELECT w.id FROM (SELECT id FROM "shop"."outbox_scheduled" ORDER BY id DESC LIMIT N) w WHERE (SELECT o.id FROM "shop"."outbox" o WHERE o.id = w.id) IS NOT NULL LIMIT N;
+SELECT reused_ids_to FROM "shop"."outbox_lanes" WHERE lane = N;
+SELECT source, retention_seconds, (SELECT count(*) FROM "shop"."outbox_lanes"), paused, archive FROM "shop"."outbox_settings";
+SELECT name FROM "shop"."outbox_relays" WHERE expires_at > (date_part('epoch', statement_timestamp()) * N)::bigint ORDER BY name;
+SELECT CASE WHEN expires_at > (date_part('epoch', statement_timestamp()) * N)::bigint THEN owner END FROM "shop"."outbox_lanes" ORDER BY lane;
+SELECT count(*), count(apart), min(id), max(id), (SELECT o.id FROM "shop"."outbox" o WHERE o.id BETWEEN N AND N ORDER BY o.id DESC LIMIT N), min(since) FROM (SELECT o.id, CASE WHEN CASE WHEN o.deliver_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.deliver_at), -Ne12::float8), Ne12::float8) * N)::bigint END > (date_part('epoch', statement_timestamp()) * N)::bigint THEN N END AS apart, CASE WHEN CASE WHEN o.deliver_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.deliver_at), -Ne12::float8), Ne12::float8) * N)::bigint END > CASE WHEN o.created_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.created_at), -Ne12::float8), Ne12::float8) * N)::bigint END THEN CASE WHEN o.deliver_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.deliver_at), -Ne12::float8), Ne12::float8) * N)::bigint END ELSE CASE WHEN o.created_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.created_at), -Ne12::float8), Ne12::float8) * N)::bigint END END AS since FROM "shop"."outbox" o WHERE o.id BETWEEN N AND N ORDER BY o.id LIMIT N) s;
+SELECT count(*), count(apart), min(id), max(id), (SELECT o.id FROM "shop"."outbox_held" o WHERE o.id BETWEEN N AND N ORDER BY o.id DESC LIMIT N), min(since) FROM (SELECT o.id, CASE WHEN o.state = 'dead' THEN N END AS apart, CASE WHEN CASE WHEN o.deliver_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.deliver_at), -Ne12::float8), Ne12::float8) * N)::bigint END > CASE WHEN o.created_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.created_at), -Ne12::float8), Ne12::float8) * N)::bigint END THEN CASE WHEN o.deliver_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.deliver_at), -Ne12::float8), Ne12::float8) * N)::bigint END ELSE CASE WHEN o.created_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.created_at), -Ne12::float8), Ne12::float8) * N)::bigint END END AS since FROM "shop"."outbox_held" o WHERE o.id BETWEEN N AND N ORDER BY o.id LIMIT N) s;
+SELECT count(*), count(apart), min(id), max(id), (SELECT o.id FROM "shop"."outbox_scheduled" o WHERE o.id BETWEEN N AND N ORDER BY o.id DESC LIMIT N), min(since) FROM (SELECT o.id, CASE WHEN N = N THEN N END AS apart, CASE WHEN CASE WHEN o.deliver_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.deliver_at), -Ne12::float8), Ne12::float8) * N)::bigint END > CASE WHEN o.created_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.created_at), -Ne12::float8), Ne12::float8) * N)::bigint END THEN CASE WHEN o.deliver_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.deliver_at), -Ne12::float8), Ne12::float8) * N)::bigint END ELSE CASE WHEN o.created_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.created_at), -Ne12::float8), Ne12::float8) * N)::bigint END END AS since FROM "shop"."outbox_scheduled" o WHERE o.id BETWEEN N AND N ORDER BY o.id LIMIT N) s;
+SELECT min(due_at) FROM "shop"."outbox_scheduled";
+SELECT (date_part('epoch', statement_timestamp()) * N)::bigint;
+SELECT (SELECT f.id FROM "shop"."outbox_held" f WHERE f.aggregate_type = o.aggregate_type AND f.aggregate_id = o.aggregate_id ORDER BY f.id + N LIMIT N) FROM (SELECT DISTINCT aggregate_type, aggregate_id FROM (SELECT aggregate_type, aggregate_id FROM (SELECT state, aggregate_type, aggregate_id FROM "shop"."outbox_held" ORDER BY id LIMIT N) p WHERE state = 'waiting') r) o WHERE CASE WHEN NOT ((SELECT N FROM "shop"."outbox_held" h WHERE h.aggregate_type = o.aggregate_type AND h.aggregate_id = o.aggregate_id AND h.state <> 'waiting' ORDER BY h.state LIMIT N) IS NOT NULL) THEN (SELECT f.id FROM "shop"."outbox_held" f WHERE f.aggregate_type = o.aggregate_type AND f.aggregate_id = o.aggregate_id ORDER BY f.id + N LIMIT N) END IS NOT NULL LIMIT N;
+SELECT count(*), state, awaits, cause FROM (SELECT o.state, o.awaits, substr(o.last_error, N, N) AS cause FROM "shop"."outbox_held" o WHERE o.state = 'dead' AND N = N AND o.state = 'dead' ORDER BY o.changed_at LIMIT N) s GROUP BY state, awaits, cause;
+SELECT count(*), state, awaits, cause FROM (SELECT o.state, o.awaits, substr(o.last_error, N, N) AS cause FROM "shop"."outbox_held" o WHERE o.awaits IS NOT NULL AND N = N ORDER BY o.awaits, o.changed_at LIMIT N) s GROUP BY state, awaits, cause;
+SELECT count(*), state, awaits, cause FROM (SELECT o.state, o.awaits, substr(o.last_error, N, N) AS cause FROM "shop"."outbox_held" o WHERE o.due_at IS NOT NULL AND N = N ORDER BY o.due_at LIMIT N) s GROUP BY state, awaits, cause;
+SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = '"shop"."outbox_history"'::regclass AND pg_get_replica_identity_index(inhrelid) IS NULL;
+SELECT pubname::text FROM pg_publication_tables WHERE format('%I.%I', schemaname, tablename) = (SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = '"shop"."outbox_history"'::regclass);
+SELECT name, source FROM pg_settings WHERE setting = 'off' AND name IN ('fsync', 'synchronous_commit', 'full_page_writes');
+SELECT setrole::regrole::text, quote_ident(d.datname) FROM pg_db_role_setting LEFT JOIN pg_database d ON d.oid = setdatabase WHERE setrole <> N AND (setdatabase = N OR d.datname = current_database()) AND array_to_string(setconfig, ',') ~* '(^|,)synchronous_commit=(off|false|no|N)(,|$)';
+SELECT oid::regclass::text FROM pg_class WHERE relpersistence <> 'p' AND oid IN (to_regclass('"shop"."outbox"'), to_regclass('"shop"."outbox_held"'), to_regclass('"shop"."outbox_scheduled"'), to_regclass('"shop"."outbox_history"'), to_regclass('"shop"."outbox_settings"'), to_regclass('"shop"."outbox_lanes"'), to_regclass('"shop"."outbox_relays"'));
+SELECT count(*) FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid) WHERE a.datid IS NULL AND current_setting('synchronous_standby_names') = '';
+SELECT * FROM (SELECT floor(date_part('epoch', now() - xact_start))::bigint AS age, format('session %s of %s', pid, usename), format('SELECT pg_terminate_backend(%s)', pid) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend' AND coalesce(backend_xid, backend_xmin) IS NOT NULL UNION ALL SELECT floor(date_part('epoch', now() - prepared))::bigint, format('the prepared transaction %L', gid), format('COMMIT or ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts WHERE database = current_database()) t WHERE age >= N ORDER BY age DESC LIMIT N;
+SELECT N FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL AND backend_start IS NULL LIMIT N;
+
+-- destinations
+
+SELECT DISTINCT * FROM (SELECT aggregate_type, aggregate_id, event_type, destination FROM "shop"."outbox" ORDER BY id DESC LIMIT N) s;
+SELECT DISTINCT * FROM (SELECT aggregate_type, aggregate_id, event_type, destination FROM "shop"."outbox_held" ORDER BY id DESC LIMIT N) s;
+SELECT DISTINCT * FROM (SELECT aggregate_type, aggregate_id, event_type, destination FROM "shop"."outbox_scheduled" ORDER BY id DESC LIMIT N) s;
+SELECT DISTINCT * FROM (SELECT aggregate_type, aggregate_id, event_type, destination FROM "shop"."outbox_history" LIMIT N) s;
+
