@@ -30,8 +30,6 @@ impl History<'_> {
             dialect.timestamp(&cutoff.to_string())
         );
         let first = [
-            // The index on time is BRIN, which only a bitmap scan can use.
-            "SET LOCAL enable_bitmapscan = on".into(),
             // A table that was detached from history is someone's to keep, and `recent` cannot see it.
             format!(
                 "SELECT pg_relation_size(oid) FROM pg_class \
@@ -39,8 +37,7 @@ impl History<'_> {
             ),
             recent.clone(),
         ];
-        let (mut session, [_, size, found]) =
-            Session::begin_with(&*self.database.pool, first).await?;
+        let (mut session, [size, found]) = Session::begin_with(&*self.database.pool, first).await?;
         let mut expired = scalar(&size) > Some(0) && found.is_empty();
         if expired && truncate {
             // Queued behind a long reader, such as a dump, we would hold up every later reader.
