@@ -98,6 +98,12 @@ impl Job for Freeing {
             None => HeldTable::of(database).make_due(&mut session, &batch, retrying).await?,
             reason => HeldTable::of(database).discard_heads(&mut session, &batch, reason).await?,
         };
+        if freed < batch.len() as u64 {
+            return Err(Error::Schema(format!(
+                "the database left some heads unchanged, with no error; drop the trigger or rule \
+                 on {held} that prevents the change"
+            )));
+        }
         session.commit().await?;
         self.done += freed;
         ids.splice(start.., first_column(left));

@@ -270,6 +270,10 @@ impl Job for Replay {
         let select = |columns: &str| format!("SELECT {columns} FROM {copies} ORDER BY {order}");
         let copied = PendingTable::of(database).copy_to_pending(&mut session, select).await?;
         if copied != there.len() as u64 {
+            if History::of(database).still_there(&mut session, &there).await? != there {
+                // Cleanup took a row in between. Dropping the session rolls the batch back.
+                return Ok(Some(Duration::ZERO));
+            }
             return Err(Error::Schema(format!(
                 "only {copied} of a batch of {} events could be enqueued, so none was; run this \
                  again, and if it recurs, drop the trigger or rule on {} that turns them away",

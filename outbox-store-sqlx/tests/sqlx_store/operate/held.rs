@@ -1,5 +1,5 @@
 use outbox_core::store::Until;
-use outbox_sql::{EventFilter, HeldFilter, HeldState};
+use outbox_sql::{Dialect, EventFilter, HeldFilter, HeldState};
 
 use super::{Relay, count, event, ids, keep_for_hours, run};
 use crate::fixture::{Database, MINUTE, on};
@@ -84,4 +84,20 @@ async fn a_head_that_stops_matching_before_the_action_is_left_alone(database: &D
     assert_eq!(database.store.retry("a-0").await.unwrap(), 1);
     assert_eq!((heads.count(), run(heads.discard("junk").unwrap()).await), (2, 1));
     assert_eq!(ids(&relay.drain().await), ["a-0", "a-1"]);
+}
+
+on!(postgres, sqlite: a_retry_that_a_trigger_swallows_is_an_error);
+async fn a_retry_that_a_trigger_swallows_is_an_error(database: &Database) {
+    Relay::on(database).await.hold([event("a", 0)], Until::OperatorActs, "no").await;
+    let trigger = match database.store.dialect() {
+        Dialect::Postgres => {
+            "CREATE FUNCTION @outbox_keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'; \
+             CREATE TRIGGER keep BEFORE UPDATE ON @outbox_held FOR EACH ROW \
+             EXECUTE FUNCTION @outbox_keep()"
+        }
+        _ => "CREATE TRIGGER keep BEFORE UPDATE ON @outbox_held BEGIN SELECT RAISE(IGNORE); END",
+    };
+    database.sql(trigger).await;
+    let error = database.store.retry("a-0").await.unwrap_err().to_string();
+    assert!(error.contains("trigger or rule"), "{error}");
 }

@@ -1,11 +1,11 @@
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use outbox_core::store::Until;
 use outbox_core::{Message, Payload};
 use outbox_sql::{Dialect, EventFilter, Job, Replay, ReplayRequest};
 
 use super::{Relay, age, count, days_ago, event, ids, run};
-use crate::fixture::{Database, MINUTE, on};
+use crate::fixture::{Database, MINUTE, Writer, on};
 
 async fn find(database: &Database, request: ReplayRequest) -> Replay {
     database.store.replay(&request).await.unwrap().finish().await.unwrap()
@@ -107,4 +107,29 @@ async fn a_row_that_took_the_place_and_id_of_a_removed_one_is_not_replayed(datab
         .await;
     record(database, &[("stranger", 1, 1)]).await;
     assert_eq!((replay.count(), run(replay).await, count(database, "@outbox").await), (2, 0, 0));
+}
+
+on!(postgres: a_row_that_cleanup_removes_just_as_it_is_copied_does_not_stop_a_replay);
+async fn a_row_that_cleanup_removes_just_as_it_is_copied_does_not_stop_a_replay(
+    database: &Database,
+) {
+    record(database, &[("gone", 1, 2), ("kept", 2, 2)]).await;
+    let replay = find(database, ReplayRequest::default()).await;
+    // The lock stops the replay after it has seen both rows, and before it copies them.
+    let Writer::Postgres(mut cleanup) = database.writer().await else { unreachable!() };
+    let schema = &database.schema;
+    let remove = format!(
+        "LOCK TABLE {schema}.outbox IN EXCLUSIVE MODE; DELETE FROM {schema}.outbox_history WHERE id = 1"
+    );
+    sqlx::raw_sql(sqlx::AssertSqlSafe(remove)).execute(&mut *cleanup).await.unwrap();
+    let commit_once_it_waits = async {
+        let waiting = "pg_locks WHERE relation = '@outbox'::regclass AND NOT granted";
+        while count(database, waiting).await == 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        cleanup.commit().await.unwrap();
+    };
+    let (replayed, ()) = tokio::join!(run(replay), commit_once_it_waits);
+    assert_eq!(replayed, 1);
+    assert_eq!(ids(&database.pending().await), ["kept"]);
 }
