@@ -14,7 +14,7 @@ use outbox_testkit::conformance::store::StoreFixture;
 
 use crate::fixture::{Database, MINUTE};
 
-fn event(order: &str, version: usize) -> Message {
+pub fn event(order: &str, version: usize) -> Message {
     let payload = Payload::Json(format!("{{ \"v\": {version} }}"));
     Message::new("order", order, "changed", payload).id(format!("{order}-{version}"))
 }
@@ -23,18 +23,18 @@ fn ids(rows: &[Fetched]) -> Vec<&str> {
     rows.iter().map(|row| row.envelope.id.as_str()).collect()
 }
 
-async fn run(mut job: impl Job) -> u64 {
+pub async fn run(mut job: impl Job) -> u64 {
     job.run(|_| async {}).await.unwrap()
 }
 
 /// Plays the relay, by hand.
-struct Relay<'a> {
+pub struct Relay<'a> {
     database: &'a Database,
     lease: Lease,
 }
 
 impl<'a> Relay<'a> {
-    async fn on(database: &'a Database) -> Self {
+    pub async fn on(database: &'a Database) -> Self {
         Self { database, lease: database.lease("relay", 10 * MINUTE).await.unwrap() }
     }
 
@@ -54,13 +54,18 @@ impl<'a> Relay<'a> {
         }
     }
 
-    async fn publish(&mut self, events: impl IntoIterator<Item = Message>) -> Vec<Fetched> {
+    pub async fn publish(&mut self, events: impl IntoIterator<Item = Message>) -> Vec<Fetched> {
         self.write(events).await;
         self.drain().await
     }
 
     /// Writes the events, and holds each of their aggregates for this cause.
-    async fn hold(&mut self, events: impl IntoIterator<Item = Message>, until: Until, error: &str) {
+    pub async fn hold(
+        &mut self,
+        events: impl IntoIterator<Item = Message>,
+        until: Until,
+        error: &str,
+    ) {
         self.write(events).await;
         let rows = self.database.step(&mut self.lease, &[]).await.unwrap();
         let failures = Failures { attempts: 3, rejections: 3 };
