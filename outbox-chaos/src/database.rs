@@ -162,10 +162,11 @@ impl Database {
     /// Two ways to have a table copied to new files, which leave it as it was.
     pub fn rewrites(&self, table: &str) -> [String; 2] {
         match self.engine {
+            // The first lasts as it would on a larger table, so that readers queue behind it.
             Engine::Postgres => [
                 format!(
                     "ALTER TABLE {table} ADD COLUMN filler uuid DEFAULT gen_random_uuid(); \
-                     ALTER TABLE {table} DROP COLUMN filler"
+                     ALTER TABLE {table} DROP COLUMN filler; SELECT pg_sleep(0.5)"
                 ),
                 format!("VACUUM FULL {table}"),
             ],

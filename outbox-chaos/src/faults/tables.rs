@@ -34,7 +34,7 @@ const MOST_SESSIONS: usize = 2 * 16;
 const MANY_LANES: i64 = 64;
 
 impl World {
-    /// Rewrites each table twice, while events are pending and held.
+    /// Rewrites each table, while events are pending and held.
     pub(super) async fn rewrite_tables(&mut self) -> Result<()> {
         self.block_accounts().await?;
         self.operator.run(&["pause"]).await?;
@@ -44,13 +44,14 @@ impl World {
         self.operator.run(&["resume"]).await?;
         sleep(Duration::from_millis(self.rng.u64(1500..3000))).await;
 
-        let mut rewrites = TABLES.map(|table| self.database.rewrites(table));
-        // `outbox` stays first, while its backlog is longest.
-        self.rng.shuffle(&mut rewrites[1..]);
+        let mut tables = TABLES;
+        self.rng.shuffle(&mut tables);
+        // First while its backlog is longest, and again, as a relay with a full window seldom reads.
+        let tables = ["outbox"; 3].into_iter().chain(tables);
         self.note_undelivered().await?;
-        for statement in rewrites.as_flattened() {
+        for statement in tables.flat_map(|table| self.database.rewrites(table)) {
             // It can lose a deadlock, and an operator would run it again.
-            let rewritten = async || self.database.execute(statement).await.map(|()| true);
+            let rewritten = async || self.database.execute(&statement).await.map(|()| true);
             until(&format!("`{statement}` succeeds"), rewritten).await?;
         }
         self.broker.slow_down(Duration::ZERO);
