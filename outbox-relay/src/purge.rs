@@ -3,27 +3,39 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use outbox_core::Store;
-use tokio::time::sleep;
+use tokio::sync::watch;
+use tokio::time::timeout;
 use tracing::warn;
 
 use crate::deadline;
 use crate::shared::Shared;
 
-/// A new owner's first work is the backlog, and a lane that keeps changing hands starts no sweep.
-const SETTLING_IN: Duration = Duration::from_secs(2);
+/// The wait before the first purge. It lets a new owner start on the backlog, and keeps a lane
+/// that changes hands all the time from starting a purge each time.
+const FIRST_DELAY: Duration = Duration::from_secs(2);
 /// Nothing waits for a step, so it may take as long as the database allows its statements.
 const STEP: Duration = Duration::from_secs(60);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(60);
 
-/// Runs until it is dropped, which is safe at any point.
-pub(crate) async fn run<S: Store, B>(shared: Arc<Shared<S, B>>) {
-    let mut rest = SETTLING_IN;
-    loop {
-        sleep(rest).await;
-        rest = deadline::store(STEP, shared.store.purge_history()).await.unwrap_or_else(|error| {
-            warn!(%error, "expired history cannot be removed for now; delivery is not affected");
-            AFTER_A_FAILURE
-        });
+/// Works while this relay owns lane 0, and runs until it is dropped.
+///
+/// A step is never cut short when the lane is lost. One that waits for a lock would keep its session
+/// on the server, and each new lease of the lane would add another.
+pub(crate) async fn run<S: Store, B>(
+    shared: Arc<Shared<S, B>>,
+    mut is_ours: watch::Receiver<bool>,
+) {
+    while is_ours.wait_for(|ours| *ours).await.is_ok() {
+        let mut rest = FIRST_DELAY;
+        // The rest ends early only if the lane is lost.
+        while timeout(rest, is_ours.wait_for(|ours| !ours).map(drop)).await.is_err() {
+            let step = deadline::store(STEP, shared.store.purge_history()).await;
+            rest = step.unwrap_or_else(|error| {
+                warn!(%error, "expired history cannot be removed for now; delivery is not affected");
+                AFTER_A_FAILURE
+            });
+        }
     }
 }

@@ -19,7 +19,7 @@ use crate::repeats::Repeats;
 use crate::shared::Shared;
 use crate::{Health, Nudger, deadline, purge};
 
-/// How often a relay reports in. It is also how long a released lane can lie unclaimed.
+/// How often a relay reports in. It is also how long a released lane can stay without an owner.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// How long a lane that is being handed over waits for what it has in flight.
 const HANDOVER: Duration = Duration::from_secs(5);
@@ -48,7 +48,8 @@ pub(crate) struct Supervisor<S, B> {
     has_unsettled: bool,
     /// The store has passed its check, and no step has failed as misconfigured since.
     is_checked: bool,
-    purging: Option<AbortOnDropHandle<()>>,
+    /// Whether this relay is the one to purge history.
+    owns_first_lane: watch::Sender<bool>,
     broker: Link,
     database: Link,
     /// The store counts this relay when it shares out the lanes.
@@ -72,7 +73,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             ended: BTreeMap::new(),
             has_unsettled: false,
             is_checked,
-            purging: None,
+            owns_first_lane: watch::Sender::new(false),
             joined: false,
         }
     }
@@ -80,6 +81,8 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
     /// Runs until told when to stop by, and tells whether all that was sent was settled.
     pub async fn run(mut self, stop: oneshot::Receiver<Instant>) -> bool {
         info!(name = self.shared.name, "the relay has started");
+        let purging = purge::run(self.shared.clone(), self.owns_first_lane.subscribe());
+        let purging = AbortOnDropHandle::new(tokio::spawn(purging));
         let turning = async {
             loop {
                 self.turn().await;
@@ -90,7 +93,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             deadline = stop => deadline.unwrap_or_else(|_| Instant::now()),
             never = turning => never,
         };
-        self.purging = None;
+        drop(purging);
         self.lanes.values().for_each(|lane| lane.stop(deadline));
         let mut clean = !self.has_unsettled;
         while let Some((_, lane)) = self.lanes.pop_first() {
@@ -114,11 +117,8 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
                 self.leave().await;
             }
         }
-        // Every outbox has a lane 0, and it has one owner.
-        self.purging = self.lanes.contains_key(&0).then(|| {
-            let start = || AbortOnDropHandle::new(tokio::spawn(purge::run(self.shared.clone())));
-            self.purging.take().unwrap_or_else(start)
-        });
+        // The owner of lane 0 purges history: every outbox has that lane, and it has one owner.
+        self.owns_first_lane.send_replace(self.lanes.contains_key(&0));
         self.shared.metrics.lanes.set(self.lanes.len() as i64);
         // A lane steps at least to renew its lease, however long that is.
         let lanes =
@@ -157,10 +157,8 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             // The lease runs from no earlier than this, however long the answer takes.
             let asked_at = Instant::now();
             self.joined = true;
-            Ok((
-                asked_at,
-                deadline::store(deadline::LEASE_CALL, store.lease_lanes(&request)).await?,
-            ))
+            let grant = deadline::store(deadline::LEASE_CALL, store.lease_lanes(&request)).await?;
+            Ok((asked_at, grant))
         };
         let answer = attempt.await;
         if let Err(error @ Misconfigured(_)) = &answer {
@@ -224,7 +222,7 @@ impl Link {
             Some(cause)
                 if self.problem.is_some() && !repeats.admits("an outage changed", cause) => {}
             Some(cause) => {
-                warn!(cause, "waiting for the {}; events stay in the outbox", self.server)
+                warn!(%cause, "waiting for the {}; events stay in the outbox", self.server)
             }
             None => info!("the {} is back", self.server),
         }

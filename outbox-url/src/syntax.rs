@@ -39,7 +39,9 @@ pub(crate) fn server(text: &str) -> Result<Parameters> {
 
 fn has_stray_at(pair: &str) -> bool {
     let name = pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
-    let may_have_one = matches!(&*name, "user" | "password") || name.starts_with("ssl");
+    let may_have_one = matches!(&*name, "user" | "password")
+        || name.starts_with("ssl")
+        || name.starts_with("application");
     name.contains('@') || (pair.contains('@') && !may_have_one)
 }
 

@@ -3,6 +3,8 @@
 -- Set while the id sequence is known to have been set back: the highest id that it may have given
 -- out twice.
 ALTER TABLE {{table:_lanes}} ADD COLUMN IF NOT EXISTS reused_ids_to bigint;
+-- When the last event from before that was written, if some of those were still pending.
+ALTER TABLE {{table:_lanes}} ADD COLUMN IF NOT EXISTS reused_ids_after bigint;
 
 -- `outbox migrate` sends new rows to another partition while it indexes this week's. This undoes that.
 ALTER TABLE ONLY {{table:_history}}

@@ -119,3 +119,26 @@ f.aggregate_type, f.aggregate_id, f.id
 -- The held rows f of the aggregate of row o, as what follows FROM.
 {outbox_held} f {using_index(held_order)}
 WHERE f.aggregate_type = o.aggregate_type AND f.aggregate_id = o.aggregate_id
+
+-- name: aggregate_has_head
+-- Whether the aggregate of row o has a head, and so is held. As EXISTS, Postgres may hash the whole
+-- table; the order steers it to the index of the heads.
+(SELECT 1 FROM {outbox_held} h {using_index(held_heads)}
+ WHERE h.aggregate_type = o.aggregate_type AND h.aggregate_id = o.aggregate_id AND h.state <> 'waiting'
+ ORDER BY h.state LIMIT 1) IS NOT NULL
+
+-- name: aggregate_has_head (mysql)
+-- MySQL has no partial index, so a condition on the state would read every row of an aggregate that
+-- has no head. 'waiting' sorts after the other states, so the first row answers.
+coalesce((SELECT h.state FROM {outbox_held} h {using_index(held_heads)}
+          WHERE h.aggregate_type = o.aggregate_type AND h.aggregate_id = o.aggregate_id
+          ORDER BY h.aggregate_type, h.aggregate_id, h.state LIMIT 1), 'waiting') <> 'waiting'
+
+-- name: database_encoding (postgres)
+SELECT current_setting('server_encoding') AS encoding;
+
+-- name: database_encoding (mysql)
+-- Each table has its own.
+
+-- name: database_encoding (sqlite)
+SELECT encoding FROM pragma_encoding;

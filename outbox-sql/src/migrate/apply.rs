@@ -4,15 +4,16 @@ use std::time::{Duration, Instant};
 
 use futures_timer::Delay;
 
+use super::statements::{LOCK_WAIT, SQL};
 use super::{Migrated, OUTBOX_SCHEMA, Schema, history_key};
-use crate::database::names::TableName;
-use crate::database::session::{Session, read, scalar};
+use crate::database::names::{TableName, Tables};
+use crate::database::rows::Rows;
+use crate::database::session::{Session, read};
+use crate::database::sql_file::sql;
 use crate::driver::{DbError, DbErrorKind, Pool};
+use crate::tables::setup::check_encoding;
 use crate::{Dialect, Error};
 
-/// Whoever needs a table queues behind our request to lock it, so that request is brief. On Postgres
-/// it is under `deadlock_timeout`, so we are the one to give way. MySQL counts in whole seconds.
-pub(super) const LOCK_WAIT: Duration = Duration::from_millis(250);
 const REST_WHEN_LOCKED_OUT: Duration = Duration::from_secs(1);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 const REST_WHILE_ANOTHER_MIGRATES: Duration = Duration::from_millis(100);
@@ -20,19 +21,21 @@ const REST_WHILE_ANOTHER_MIGRATES: Duration = Duration::from_millis(100);
 impl Schema {
     pub async fn migrate(&self, pool: &dyn Pool, name: &TableName) -> Result<Migrated, Error> {
         let dialect = pool.dialect();
+        let tables = Tables::new(name, dialect);
         // The inbox stores only ASCII and bytes, and has no history.
         let is_postgres_outbox = dialect == Dialect::Postgres && self.noun == OUTBOX_SCHEMA.noun;
         if is_postgres_outbox {
-            require_utf8(pool).await?;
+            let [encoding] = read(pool, [sql!(tables, SQL.database_encoding)]).await?;
+            check_encoding(encoding)?;
         }
         // A service that migrates as it starts takes no lock when there is nothing to do.
-        let mut from = self.usable_version(name, &Self::read_versions(pool, name).await?)?;
+        let mut from = self.usable_version(name, Self::read_versions(pool, name).await?)?;
         let mut before_last = String::new();
         if is_postgres_outbox && from == 1 {
-            for script in history_key::build_ahead(pool, name).await? {
+            for script in history_key::build_ahead(pool, &tables).await? {
                 self.run(pool, name, &|_| script.clone()).await.map_err(history_key::explain)?;
             }
-            before_last = history_key::stop_autovacuum(name);
+            before_last = history_key::stop_autovacuum(&tables);
         }
         if from < self.latest() {
             let script = |from| before_last.clone() + &self.statements(name, dialect, from);
@@ -81,15 +84,11 @@ impl Schema {
         script: &(dyn Fn(u32) -> String + Sync),
     ) -> Result<Option<u32>, Error> {
         let dialect = pool.dialect();
-        // Instances that waited on the server would take all of a pooler's connections.
-        let lock = dialect.pick(
-            "SELECT pg_try_advisory_xact_lock(hashtext('outbox migration'))::int",
-            "SELECT GET_LOCK('outbox migration', 0)",
-            "SELECT 1",
-        );
-        let first = [lock.into(), name.exists(dialect, "_migrations"), name.exists(dialect, "")];
+        let tables = Tables::new(name, dialect);
+        let lock = sql!(tables, SQL.take_turn);
+        let first = [lock, name.exists(dialect, "_migrations"), name.exists(dialect, "")];
         let (mut session, [locked, ours, taken]) = Session::begin_with(pool, first).await?;
-        if scalar(&locked) != Some(1) {
+        if locked.one::<Option<bool>>()? != Some(true) {
             return session.commit().await.map(|()| None);
         }
         if ours.is_empty() && !taken.is_empty() {
@@ -101,15 +100,17 @@ impl Schema {
         let mut found = 0;
         if !ours.is_empty() {
             let versions = session.query(Self::versions_query(name, dialect), vec![]).await?;
-            found = self.usable_version(name, &versions)?;
+            found = self.usable_version(name, versions)?;
         }
         if found < self.latest() {
-            session.script(&(timeouts(dialect) + &script(found))).await?;
+            let timeouts = sql!(tables, SQL.timeouts, lock_wait_ms = LOCK_WAIT.as_millis());
+            if !timeouts.is_empty() {
+                session.script(&timeouts).await?;
+            }
+            session.script(&script(found)).await?;
         }
         if dialect == Dialect::MySql {
-            // This lock outlasts a transaction, and the next instance must see our commit.
-            let release = "COMMIT AND NO CHAIN NO RELEASE; DO RELEASE_LOCK('outbox migration')";
-            session.script(release).await?;
+            session.script(&sql!(tables, SQL.end_turn)).await?;
         }
         session.commit().await?;
         Ok(Some(found))
@@ -122,32 +123,5 @@ fn was_locked_out(error: &DbError, after: Duration) -> bool {
         DbErrorKind::Unavailable => after >= LOCK_WAIT,
         DbErrorKind::Conflict => true,
         _ => false,
-    }
-}
-
-/// Waiting for a lock is limited, and building an index is not. The session undoes these settings.
-fn timeouts(dialect: Dialect) -> String {
-    match dialect {
-        // Only Postgres 17 and later have `transaction_timeout`.
-        Dialect::Postgres => format!(
-            "SELECT set_config(name, '0', true) FROM pg_settings \
-             WHERE name IN ('statement_timeout', 'transaction_timeout');\n\
-             SET LOCAL lock_timeout = {};\n",
-            LOCK_WAIT.as_millis()
-        ),
-        Dialect::MySql => "SET lock_wait_timeout = 1 /*M! , max_statement_time = 0 */;\n".into(),
-        // Its writers do not queue behind one that waits.
-        Dialect::Sqlite => String::new(),
-    }
-}
-
-async fn require_utf8(pool: &dyn Pool) -> Result<(), Error> {
-    let [encoding] = read(pool, ["SELECT current_setting('server_encoding')".into()]).await?;
-    match encoding.first().and_then(|row| row.text(0)).unwrap_or_default().as_str() {
-        "UTF8" => Ok(()),
-        other => Err(Error::Schema(format!(
-            "this database's encoding is {other}, which cannot keep every event as it was written; \
-             use a database made with `CREATE DATABASE … ENCODING 'UTF8' TEMPLATE template0`"
-        ))),
     }
 }

@@ -8,48 +8,39 @@
 //! lift a role's `statement_timeout` nor keep other instances out, and it would wait for every
 //! older snapshot in the database.
 
-use crate::database::names::TableName;
-use crate::database::session::{read, scalar};
+use super::statements::{LOCK_WAIT, SQL};
+use crate::Error;
+use crate::database::names::Tables;
+use crate::database::rows::Rows;
+use crate::database::session::read;
+use crate::database::sql_file::sql;
 use crate::driver::{DbErrorKind, Pool};
-use crate::{Dialect, Error};
 
 const WEEKS: i64 = 8;
-const THIS_WEEK: &str = "SELECT floor(date_part('epoch', now()) / 604800)::bigint % 8";
-/// As in `2.postgres.sql`, or the migration would build its own.
-const KEY: &str = "settled_at, id, week, event_id";
 
 /// Scripts to run in order, in a transaction each. Any of them can be run again.
-pub(super) async fn build_ahead(pool: &dyn Pool, name: &TableName) -> Result<Vec<String>, Error> {
-    let [this_week] = read(pool, [THIS_WEEK.into()]).await?;
-    let this_week = scalar(&this_week).unwrap_or_default();
+pub(super) async fn build_ahead(pool: &dyn Pool, tables: &Tables) -> Result<Vec<String>, Error> {
+    let [this_week] = read(pool, [sql!(tables, SQL.this_week)]).await?;
+    let this_week: i64 = this_week.one()?;
     let later = |weeks: i64| (this_week + weeks) % WEEKS;
     let index = |week: i64| {
-        let index = name.bare(Dialect::Postgres, &format!("_history_{week}_key"));
-        let partition = name.table(Dialect::Postgres, &format!("_history_{week}"));
-        format!("CREATE UNIQUE INDEX IF NOT EXISTS \"{index}\" ON {partition} ({KEY})")
+        let partition = tables.name.table(tables.dialect, &format!("_history_{week}"));
+        sql!(tables, SQL.index_partition, week, partition)
     };
-    let history = name.table(Dialect::Postgres, "_history");
-    let divert = format!("ALTER TABLE ONLY {history} ALTER COLUMN week SET DEFAULT {}", later(1));
+    let divert = sql!(tables, SQL.send_new_rows_to, week = later(1));
     let scripts = (1..WEEKS).map(later).map(index).chain([divert, index(this_week)]);
-    Ok(scripts.map(|script| stop_autovacuum(name) + &script).collect())
+    Ok(scripts.map(|script| stop_autovacuum(tables) + &script).collect())
 }
 
-/// Autovacuum gives way only to a lock request that has waited for `deadlock_timeout`, which our
-/// brief ones never do. This one can wait that long, since no reader or writer queues behind it.
-pub(super) fn stop_autovacuum(name: &TableName) -> String {
-    format!(
-        "SET LOCAL lock_timeout = '10s';\n\
-         LOCK TABLE {} IN SHARE UPDATE EXCLUSIVE MODE;\n\
-         SET LOCAL lock_timeout = {};\n",
-        name.table(Dialect::Postgres, "_history"),
-        super::apply::LOCK_WAIT.as_millis()
-    )
+/// A script to put before another.
+pub(super) fn stop_autovacuum(tables: &Tables) -> String {
+    sql!(tables, SQL.stop_autovacuum, lock_wait_ms = LOCK_WAIT.as_millis()) + ";\n"
 }
 
 pub(super) fn explain(error: Error) -> Error {
     match error {
         Error::Database(cause) if cause.kind() == DbErrorKind::Duplicate => Error::Schema(format!(
-            "history holds copies of a row, with the same {KEY} ({}); delete all but one of \
+            "history holds copies of a row, with the same time, id and event id ({}); delete all but one of \
              each, and run `outbox migrate` again",
             cause.message()
         )),

@@ -2,10 +2,14 @@
 
 mod apply;
 mod history_key;
+mod statements;
 
+use self::statements::SQL;
 use crate::database::Database;
-use crate::database::names::TableName;
+use crate::database::names::{TableName, Tables};
+use crate::database::rows::{Rows, row};
 use crate::database::session::read;
+use crate::database::sql_file::sql;
 use crate::driver::{Pool, Row};
 use crate::{Dialect, Error};
 
@@ -59,6 +63,13 @@ pub struct Migrated {
     pub to: u32,
 }
 
+row! {
+    struct Applied {
+        version: u32,
+        breaking: bool,
+    }
+}
+
 impl Schema {
     fn latest(&self) -> u32 {
         self.versions.len() as u32
@@ -85,21 +96,21 @@ impl Schema {
     fn statements(&self, name: &TableName, dialect: Dialect, from: u32) -> String {
         let mut sql = String::new();
         if let (0, Dialect::Postgres, Some(schema)) = (from, dialect, &name.schema) {
-            // `IF NOT EXISTS` would need the right to create schemas even when this one exists.
-            sql = format!(
-                "DO $$ BEGIN IF to_regnamespace('\"{schema}\"') IS NULL THEN \
-                 CREATE SCHEMA \"{schema}\"; END IF; END $$;\n\n"
-            );
+            sql = sql!(Tables::new(name, dialect), SQL.create_schema, schema) + ";\n\n";
         }
         let mut templates = Vec::new();
         for (version, [postgres, mysql, sqlite]) in (1..).zip(self.versions).skip(from as usize) {
             if version == 2 && dialect == Dialect::Postgres {
                 templates.push(SHARED_POSTGRES_2);
             }
-            templates.push(dialect.pick(postgres, mysql, sqlite));
+            templates.push(match dialect {
+                Dialect::Postgres => postgres,
+                Dialect::MySql => mysql,
+                Dialect::Sqlite => sqlite,
+            });
         }
         // A MySQL migration looks its tables up in the catalogue, which takes names as text.
-        let database = name.schema.as_ref().map_or("DATABASE()".into(), |it| format!("'{it}'"));
+        let database = name.mysql_schema();
         let template = templates
             .join("\n")
             .replace("{{database}}", &database)
@@ -109,7 +120,7 @@ impl Schema {
 
     /// Fails unless this code can work on the tables.
     pub async fn check(&self, pool: &dyn Pool, name: &TableName) -> Result<(), Error> {
-        self.check_versions(name, &Self::read_versions(pool, name).await?)
+        self.check_versions(name, Self::read_versions(pool, name).await?)
     }
 
     async fn read_versions(pool: &dyn Pool, name: &TableName) -> Result<Vec<Row>, Error> {
@@ -122,11 +133,11 @@ impl Schema {
     }
 
     pub fn versions_query(name: &TableName, dialect: Dialect) -> String {
-        format!("SELECT version, breaking FROM {}", name.table(dialect, "_migrations"))
+        sql!(Tables::new(name, dialect), SQL.versions)
     }
 
     /// Judges the rows of [`versions_query`](Self::versions_query).
-    pub fn check_versions(&self, name: &TableName, versions: &[Row]) -> Result<(), Error> {
+    pub fn check_versions(&self, name: &TableName, versions: Vec<Row>) -> Result<(), Error> {
         let Self { noun, command, flag, .. } = self;
         match self.usable_version(name, versions)? {
             0 => Err(Error::Schema(format!(
@@ -140,11 +151,10 @@ impl Schema {
         }
     }
 
-    fn usable_version(&self, name: &TableName, versions: &[Row]) -> Result<u32, Error> {
-        let version = |row: &Row| u32::try_from(row.int(0)?).ok();
-        let found = versions.iter().filter_map(version).max().unwrap_or(0);
-        let mut breaking = versions.iter().filter(|row| row.int(1) != Some(0)).filter_map(version);
-        if breaking.any(|version| version > self.latest()) {
+    fn usable_version(&self, name: &TableName, versions: Vec<Row>) -> Result<u32, Error> {
+        let versions: Vec<Applied> = versions.all()?;
+        let found = versions.iter().map(|applied| applied.version).max().unwrap_or(0);
+        if versions.iter().any(|applied| applied.breaking && applied.version > self.latest()) {
             return Err(Error::Schema(format!(
                 "the {} {name} is at schema version {found}, which this release (version {}) cannot use; \
                  upgrade this program",

@@ -6,43 +6,15 @@ use outbox_core::limits::{MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES};
 use outbox_core::store::{Failures, Fetched};
 use outbox_core::{Envelope, InvalidEvent, Payload, Timestamp};
 
-use crate::Dialect;
 use crate::driver::{Row, Value};
 
 /// Larger rows are never read into memory. JSON may spell a header's byte with six.
-const MOST_BYTES: usize = MAX_PAYLOAD_BYTES + 6 * MAX_HEADER_BYTES;
+pub(super) const MOST_BYTES: usize = MAX_PAYLOAD_BYTES + 6 * MAX_HEADER_BYTES;
 
-/// The columns of row `o` that [`decode`] reads. `wanted` is a condition for reading its body.
-pub(super) fn event_columns(dialect: Dialect, wanted: &str) -> String {
-    let body =
-        |column| format!("CASE WHEN {wanted} AND o.size_bytes <= {MOST_BYTES} THEN {column} END");
-    let text = dialect.pick("::text", "", "");
-    // Reading a `deliver_at` that is no time as "now" would send the event too early. SQLite holds
-    // any text, and a lenient MySQL writer stores a zero for a time that is out of range.
-    let (created_at, deliver_at) = (dialect.micros("o.created_at"), dialect.micros("o.deliver_at"));
-    let created_at = match dialect {
-        Dialect::Postgres => created_at,
-        Dialect::MySql => {
-            format!("CASE WHEN o.deliver_at IS NULL OR {deliver_at} > 0 THEN {created_at} END")
-        }
-        Dialect::Sqlite => format!(
-            "CASE WHEN o.deliver_at IS NULL OR {deliver_at} IS NOT NULL THEN {created_at} END"
-        ),
-    };
-    format!(
-        "o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event_type, \
-         o.content_type, o.correlation_id, o.causation_id, o.destination, o.message_key, \
-         o.schema_version, o.aggregate_version, {created_at}, {}, {}, {}",
-        body(format!("o.headers{text}")),
-        body(format!("o.payload{text}")),
-        body("o.payload_bytes".into()),
-    )
-}
-
-/// How many columns [`event_columns`] has.
+/// How many columns the fragment `event` in `fetch.sql` has.
 pub(super) const EVENT_WIDTH: usize = 17;
 
-/// Reads [`event_columns`], and for a held row the `attempts` and `rejections` after them.
+/// Reads the fragment `event` in `fetch.sql`, and for a held row the `attempts` and `rejections` after them.
 pub(super) fn decode(row: Row, held: bool) -> Fetched {
     let mut columns = Columns { values: row.values.into_iter(), defect: None };
     let row = columns.int("id").unwrap_or_default();

@@ -2,16 +2,18 @@
 
 use outbox_core::store::{Batch, Room, Step, StepError};
 
-use super::RelayStore;
-use super::decode::{EVENT_WIDTH, decode, event_columns};
+use super::decode::{EVENT_WIDTH, MOST_BYTES, decode};
 use super::floor::Floor;
 use super::in_memory::InMemory;
 use super::lanes::Lane;
 use super::misplaced::Misplaced;
+use super::store::{FETCH, RelayStore};
 use super::stranded::Patrol;
 use crate::Dialect;
 use crate::database::names::Tables;
-use crate::database::session::{Timeouts, first_column, snapshot_within};
+use crate::database::rows::{Rows, row};
+use crate::database::session::{Timeouts, snapshot_within};
+use crate::database::sql_file::sql;
 use crate::driver::Row;
 use crate::tables::HeldTable;
 use crate::tables::Sequence;
@@ -62,6 +64,13 @@ impl Scan {
     }
 }
 
+row! {
+    struct DueEvent {
+        id: i64,
+        size_bytes: usize,
+    }
+}
+
 impl RelayStore<'_> {
     /// `step.in_memory` is in ascending order.
     pub(super) async fn fetch(
@@ -73,43 +82,51 @@ impl RelayStore<'_> {
         if step.room.rows == 0 {
             return Ok(Batch::default());
         }
-        let tables = &*self.database.tables;
-        let Tables { lanes, settings, .. } = tables;
+        let tables = self.tables;
         let room = scan.pending_share(step.room);
         let [ended, highest, holders] =
             scan.floor.as_mut().map(|floor| floor.queries(&step.in_memory)).unwrap_or_default();
         let candidates = self.candidates(lane, scan.floor.as_ref(), &step.in_memory, room);
-        let aggregates = format!("SELECT o.aggregate_type, o.aggregate_id {candidates}");
+        let aggregates = sql!(tables, FETCH.candidates_aggregates, candidates);
         let nothing_is_held = scan.patrol.nothing_is_held;
+        let any_stranded = match nothing_is_held {
+            true => String::new(),
+            false => {
+                sql!(tables, FETCH.any_stranded, stranded = tables.stranded_query(&aggregates))
+            }
+        };
+        let sequence = Sequence::of(self.database);
         let queries = [
-            format!("SELECT paused FROM {settings}, {lanes} WHERE {}", lane.is_ours),
+            sql!(tables, FETCH.is_paused, is_ours = lane.is_ours),
             self.pending_query(&candidates, room),
             self.due_heads(lane, scan, step),
-            self.due_scheduled(lane, step.room.rows),
-            if nothing_is_held { String::new() } else { self.stranded_among(&aggregates) },
+            sql!(tables, FETCH.due_scheduled, in_lane = lane.in_lane, limit = step.room.rows),
+            any_stranded,
             scan.in_memory.query(tables),
-            tables.ids_at_a_glance(nothing_is_held),
+            // Another lane may have held rows since. Settling a row that shares an id with one of
+            // those would remove the only sign that the sequence was set back.
+            sequence.glance_query(nothing_is_held && lane.is_the_only_one),
             ended,
             highest,
             holders,
         ];
-        let [ours, mut pending, heads, due, stranded, newest, mut ids, ended, highest, holders] =
+        let [paused, mut pending, heads, due, stranded, newest, glance, ended, highest, holders] =
             snapshot_within(&*self.database.pool, Timeouts::RELAY, &tables.undelivered(), queries)
                 .await?;
         scan.heads_are_left = false;
-        if ours.first().ok_or(StepError::Fenced)?.int(0) != Some(0) {
+        let is_paused: bool = paused.optional()?.ok_or(StepError::Fenced)?;
+        pending.sort_by_key(|row| row.int(0));
+        let fetched: Vec<i64> = pending.iter().filter_map(|row| row.int(0)).collect();
+        // Even during a pause, or the sequence could be set back and catch up again unseen.
+        sequence.check_fetched_ids(glance, fetched.first().copied()).await?;
+        if is_paused {
             // The floor holds only while each change to the sequence is seen.
             scan.floor = scan.floor.take().map(|_| Floor::new(tables));
             return Ok(Batch { paused: true, ..Batch::default() });
         }
-        if !scan.in_memory.is_unchanged(&newest) {
+        if !scan.in_memory.is_unchanged(newest.optional::<String>()?.as_deref()) {
             return Err(StepError::Fenced);
         }
-        pending.sort_by_key(|row| row.int(0));
-        let lowest = pending.first().and_then(|row| row.int(0));
-        Sequence::of(self.database)
-            .check_fetched_ids(&ids.pop().unwrap_or_default(), lowest)
-            .await?;
         if !stranded.is_empty() {
             // Some of the pending rows would overtake held ones that have lost their head.
             let mut session = self.lock_lane(lane).await?.ok_or(StepError::Fenced)?.session;
@@ -118,12 +135,12 @@ impl RelayStore<'_> {
             return Ok(Batch { more: true, ..Batch::default() });
         }
         if let Some(floor) = scan.floor.as_mut().filter(|_| room.rows > 0) {
-            floor.advance(&first_column(&pending), &step.in_memory, [ended, highest, holders])?;
+            floor.advance(&fetched, &step.in_memory, [ended, highest, holders])?;
         }
 
         let size = |row: &Row| row.int(1).unwrap_or_default() as usize;
-        let now_due =
-            within(step.room.bytes, due.iter().filter_map(|row| Some((row.int(0)?, size(row)))));
+        let due = due.all::<DueEvent>()?.into_iter().map(|row| (row.id, row.size_bytes));
+        let now_due = within(step.room.bytes, due);
         let is_full =
             pending.len() >= room.rows || pending.iter().map(size).sum::<usize>() >= room.bytes;
         let (rows, more) = (Vec::with_capacity(pending.len()), is_full || !now_due.is_empty());
@@ -143,15 +160,12 @@ impl RelayStore<'_> {
 
         scan.saw_heads = !heads.is_empty();
         if scan.saw_heads {
-            self.fetch_runs(scan, step, &first_column(&heads), &mut batch).await?;
+            self.fetch_runs(scan, step, &heads.all()?, &mut batch).await?;
         }
         Ok(batch)
     }
 
-    /// The pending rows `o` to fetch, as a query from its `FROM` on.
-    ///
-    /// Always from the floor, skipping what is in memory. Simply paging on from the last id would
-    /// pass a lower id that commits later, and let its aggregate's next event overtake it.
+    /// The pending rows to fetch, as a query from its `FROM` on.
     fn candidates(
         &self,
         lane: &Lane,
@@ -159,55 +173,28 @@ impl RelayStore<'_> {
         in_memory: &[i64],
         room: Room,
     ) -> String {
-        let Tables { dialect, pending, .. } = &*self.database.tables;
         let in_memory = floor.map_or(in_memory, |floor| floor.in_reach(in_memory));
-        format!(
-            "FROM {pending} o {} WHERE {} AND {} AND {} ORDER BY o.id LIMIT {}",
-            dialect.pick("", "FORCE INDEX (PRIMARY)", ""),
-            floor.map_or("1 = 1".into(), |floor| floor.condition()),
-            lane.has_row,
-            dialect.not_among("o.id", in_memory),
-            room.rows
+        sql!(
+            self.tables,
+            FETCH.candidates,
+            is_above_the_floor = floor.map_or("1 = 1".into(), Floor::condition),
+            in_lane = lane.in_lane,
+            is_not_in_memory = self.tables.dialect.not_among("o.id", in_memory),
+            limit = room.rows,
         )
     }
 
-    /// A query that returns a row if one of `aggregates` is held but has no head.
-    fn stranded_among(&self, aggregates: &str) -> String {
-        let Tables { held, .. } = &*self.database.tables;
-        // This test is made once, and spares each row its lookups while the table is empty.
-        let any_is_held = format!("(SELECT max(id) FROM {held}) IS NOT NULL");
-        format!("{} AND {any_is_held} LIMIT 1", self.database.tables.stranded_query(aggregates))
-    }
-
     fn pending_query(&self, candidates: &str, room: Room) -> String {
-        let Tables { dialect, pending, .. } = &*self.database.tables;
-        let bytes = room.bytes;
-        // The first test is made once, and spares each row its lookup while nothing is held.
-        let fate = format!(
-            "CASE WHEN o.deliver_at IS NOT NULL AND {} > {} THEN {NOT_YET} \
-             WHEN (SELECT 1 FROM {} WHERE h.state <> 'waiting' \
-             ORDER BY h.aggregate_type, h.aggregate_id, h.state LIMIT 1) IS NULL THEN {PUBLISH} \
-             WHEN {} THEN {BEHIND_HEAD} ELSE {PUBLISH} END AS fate",
-            dialect.micros("o.deliver_at"),
-            dialect.now(),
-            self.database.tables.held_by("heads", "h"),
-            self.database.tables.aggregate_has_head()
-        );
-        let before = "sum(size_bytes) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - size_bytes AS bytes_before";
-        let columns = event_columns(*dialect, &format!("fate = {PUBLISH}"));
-        match dialect {
-            Dialect::Postgres => format!(
-                "SELECT {columns}, fate FROM (SELECT o.*, {fate}, {before} {candidates}) o \
-                 WHERE bytes_before < {bytes}"
-            ),
-            // These two would copy every candidate's payload into the window's temporary table.
-            Dialect::MySql | Dialect::Sqlite => format!(
-                "SELECT {columns}, fate FROM (SELECT id, fate, {before} \
-                 FROM (SELECT o.id, o.size_bytes, {fate} {candidates}) c) w \
-                 {} {pending} o ON o.id = w.id WHERE bytes_before < {bytes}",
-                dialect.pick("", "STRAIGHT_JOIN", "CROSS JOIN")
-            ),
-        }
+        sql!(
+            self.tables,
+            FETCH.pending_events,
+            candidates,
+            bytes = room.bytes,
+            most_bytes = MOST_BYTES,
+            publish = PUBLISH,
+            behind_head = BEHIND_HEAD,
+            not_yet = NOT_YET,
+        )
     }
 }
 

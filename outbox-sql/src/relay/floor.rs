@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 use outbox_core::store::StepError;
 
 use crate::database::names::Tables;
-use crate::database::session::scalar;
 use crate::driver::Row;
 
 /// Reading `pg_locks` much more often than this slows writers.
@@ -166,6 +165,10 @@ impl Floor {
         }
         Ok(())
     }
+}
+
+fn scalar(rows: &[Row]) -> Option<i64> {
+    rows.first()?.int(0)
 }
 
 fn ended(xid: i64) -> String {

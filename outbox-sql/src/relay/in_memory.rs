@@ -8,8 +8,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use outbox_core::store::{Fetched, RowId, Step};
 
+use super::store::FETCH;
 use crate::database::names::Tables;
-use crate::driver::Row;
+use crate::database::sql_file::sql;
 
 /// The pending rows that a relay has in memory, each with a hash of its event's id.
 #[derive(Debug, Default)]
@@ -31,14 +32,12 @@ impl InMemory {
 
     /// A query for [`is_unchanged`](Self::is_unchanged). It is empty if nothing is in memory.
     pub fn query(&self, tables: &Tables) -> String {
-        let query =
-            |(id, _): &_| format!("SELECT event_id FROM {} WHERE id = {id}", tables.pending);
+        let query = |(id, _): &(RowId, u64)| sql!(tables, FETCH.newest_in_memory, id);
         self.0.iter().max().map(query).unwrap_or_default()
     }
 
-    pub fn is_unchanged(&self, found: &[Row]) -> bool {
-        let found = found.first().and_then(|row| row.text(0));
-        self.0.iter().max().map(|(_, event)| *event) == found.as_deref().map(hash)
+    pub fn is_unchanged(&self, found: Option<&str>) -> bool {
+        self.0.iter().max().map(|(_, event)| *event) == found.map(hash)
     }
 }
 

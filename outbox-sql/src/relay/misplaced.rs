@@ -2,13 +2,17 @@
 
 use outbox_core::store::{Batch, StepError};
 
-use super::RelayStore;
 use super::lanes::Lane;
 use super::refused::{Attempt, MOST_REFUSED, Search, is_refusal};
+use super::store::{RelayStore, WRITE};
 use crate::Error;
 use crate::database::names::Tables;
-use crate::database::selection::Selection;
+use crate::database::session::Session;
+use crate::database::sql_file::sql;
+use crate::dialect::list;
 use crate::tables::HeldTable;
+use crate::tables::PendingTable;
+use crate::tables::moves::{Target, move_all, not_moved};
 
 #[derive(Default)]
 pub(super) struct Misplaced {
@@ -36,7 +40,8 @@ impl RelayStore<'_> {
                 rows.not_yet.truncate(MOST_REFUSED);
                 rows.now_due.truncate(MOST_REFUSED);
                 batch.more = true;
-                self.try_to_place(lane, &rows, Attempt::Searching).await
+                let moved = self.try_to_place(lane, &rows, Attempt::Searching).await;
+                moved.map_err(|error| self.cannot_hold(&rows.behind_head, error))
             }
             moved => moved,
         };
@@ -53,7 +58,7 @@ impl RelayStore<'_> {
         rows: &Misplaced,
         attempt: Attempt,
     ) -> Result<Option<Batch>, Error> {
-        let Tables { dialect, scheduled, .. } = &*self.database.tables;
+        let Tables { pending, scheduled, .. } = self.tables;
         let Some(locked) = self.lock_lane(lane).await? else { return Ok(None) };
         let mut session = locked.session;
         // Should an operator have discarded the head since the fetch, these get one of their own.
@@ -61,28 +66,36 @@ impl RelayStore<'_> {
             HeldTable::of(self.database).move_to_held(&mut session, &rows.behind_head).await? > 0;
 
         let mut refused = Vec::new();
-        let mut search = Search::new(&rows.not_yet, attempt);
+        let mut search = Search::new(self.tables, &rows.not_yet, attempt);
         while let Some(ids) = search.next(&mut session).await? {
-            let moved = self.move_to_scheduled(&mut session, ids).await;
+            let moved = move_all(&mut session, self.tables, pending, ids, Target::Scheduled).await;
             search.record(&mut session, moved).await?;
         }
         for (id, error) in search.refused {
             refused.push((*id, format!("it cannot be scheduled, because {error}")));
         }
 
-        let mut search = Search::new(&rows.now_due, attempt);
+        let mut search = Search::new(self.tables, &rows.now_due, attempt);
         while let Some(ids) = search.next(&mut session).await? {
             let moved = self.release_scheduled(&mut session, ids).await;
             search.record(&mut session, moved).await?;
         }
         for (id, error) in search.refused {
-            let row = Selection::by_id(*dialect, scheduled, &[*id]);
-            row.move_to(&mut session, self.database.tables.as_waiting()).await?;
+            move_all(&mut session, self.tables, scheduled, &[*id], Target::Held).await?;
             refused.push((*id, format!("it is due, but cannot be enqueued, because {error}")));
         }
 
         let died = self.hold_as_dead(&mut session, refused).await?;
         session.commit().await?;
         Ok(Some(Batch { more, died, ..Batch::default() }))
+    }
+
+    /// Moves due events back to the pending table, where they get new row ids.
+    async fn release_scheduled(&self, session: &mut Session, ids: &[i64]) -> Result<(), Error> {
+        let scheduled = &self.tables.scheduled;
+        let select = |columns: &str| sql!(self.tables, WRITE.due_events, columns, ids = list(ids));
+        let copied = PendingTable::of(self.database).copy_to_pending(session, select).await?;
+        let deleted = move_all(session, self.tables, scheduled, ids, Target::Nowhere).await?;
+        if deleted == copied { Ok(()) } else { Err(not_moved(scheduled)) }
     }
 }

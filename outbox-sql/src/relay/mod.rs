@@ -8,22 +8,11 @@ mod lanes;
 mod misplaced;
 mod refused;
 mod runs;
-mod scheduled;
 mod settle;
 mod step;
+mod store;
 mod stranded;
 mod write;
 
 pub use self::lanes::Lease;
-use crate::database::Database;
-
-/// Carries out a relay's calls.
-pub(crate) struct RelayStore<'a> {
-    pub(crate) database: &'a Database,
-}
-
-impl<'a> RelayStore<'a> {
-    pub fn of(database: &'a Database) -> Self {
-        Self { database }
-    }
-}
+pub(crate) use self::store::RelayStore;

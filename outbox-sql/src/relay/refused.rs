@@ -6,14 +6,14 @@
 
 use outbox_core::store::{Died, Failures, Hold, Setback, Until};
 
-use super::RelayStore;
-use super::decode::{decode, event_columns};
+use super::decode::{MOST_BYTES, decode};
+use super::store::{FETCH, RelayStore, WRITE};
 use crate::Error;
 use crate::database::names::Tables;
-use crate::database::selection::Selection;
 use crate::database::session::Session;
+use crate::database::sql_file::sql;
+use crate::dialect::list;
 use crate::driver::DbErrorKind;
-use crate::tables::held::IS_HEAD;
 
 /// With more than this many in one write, the fault is hardly the rows' own.
 pub(super) const MOST_REFUSED: usize = 100;
@@ -34,6 +34,7 @@ pub(super) fn is_refusal(error: &Error) -> bool {
 
 /// Hands out groups of rows to move, in their order, and learns from each result.
 pub(super) struct Search<'a, T> {
+    tables: &'a Tables,
     attempt: Attempt,
     /// The next group is last.
     groups: Vec<&'a [T]>,
@@ -42,16 +43,16 @@ pub(super) struct Search<'a, T> {
 }
 
 impl<'a, T> Search<'a, T> {
-    pub fn new(rows: &'a [T], attempt: Attempt) -> Self {
+    pub fn new(tables: &'a Tables, rows: &'a [T], attempt: Attempt) -> Self {
         let groups = if rows.is_empty() { Vec::new() } else { vec![rows] };
-        Self { attempt, groups, current: &[], refused: Vec::new() }
+        Self { tables, attempt, groups, current: &[], refused: Vec::new() }
     }
 
     /// The next group. Pass the result of moving it to [`record`](Self::record).
     pub async fn next(&mut self, session: &mut Session) -> Result<Option<&'a [T]>, Error> {
         let Some(group) = self.groups.pop() else { return Ok(None) };
         if self.attempt == Attempt::Searching {
-            session.script("SAVEPOINT outbox_group").await?;
+            session.script(&sql!(self.tables, WRITE.begin_group)).await?;
         }
         self.current = group;
         Ok(Some(group))
@@ -66,13 +67,13 @@ impl<'a, T> Search<'a, T> {
         let error = match result {
             result if self.attempt == Attempt::First => return result.map(Some),
             Ok(moved) => {
-                session.script("RELEASE SAVEPOINT outbox_group").await?;
+                session.script(&sql!(self.tables, WRITE.keep_group)).await?;
                 return Ok(Some(moved));
             }
             Err(error) if is_refusal(&error) => error,
             Err(error) => return Err(error),
         };
-        session.script(UNDO).await?;
+        session.script(&sql!(self.tables, WRITE.undo_group)).await?;
         match self.current {
             [_] if self.refused.len() == MOST_REFUSED => return Err(refuses_all(&error)),
             [row] => self.refused.push((row, error)),
@@ -85,8 +86,6 @@ impl<'a, T> Search<'a, T> {
     }
 }
 
-const UNDO: &str = "ROLLBACK TO SAVEPOINT outbox_group; RELEASE SAVEPOINT outbox_group";
-
 fn refuses_all(error: &Error) -> Error {
     Error::Schema(format!(
         "events cannot be moved between the outbox's tables ({error}); \
@@ -97,17 +96,22 @@ fn refuses_all(error: &Error) -> Error {
 impl RelayStore<'_> {
     /// Fails if history refuses even the plainest row, so that no event is blamed for that.
     pub(super) async fn try_history(&self, session: &mut Session) -> Result<(), Error> {
-        let Tables { dialect, history, .. } = &*self.database.tables;
-        let trial = format!(
-            "SAVEPOINT outbox_group; \
-             INSERT INTO {history} (id, size_bytes, created_at, event_id, aggregate_type, \
-             aggregate_id, event_type, state, attempts) \
-             VALUES (0, 0, {}, '00000000-0000-0000-0000-000000000000', 'event', '0', 'event', \
-             'published', 1); {UNDO}",
-            dialect.timestamp(dialect.now())
-        );
-        let tried = session.script(&trial).await;
+        let tried = session.script(&sql!(self.tables, WRITE.try_history)).await;
         tried.map_err(|error| if is_refusal(&error) { refuses_all(&error) } else { error })
+    }
+
+    /// A row that even the held table refuses cannot be put aside, so its lane has to stop.
+    pub(super) fn cannot_hold(&self, ids: &[i64], error: Error) -> Error {
+        const MOST_NAMED: usize = 20;
+        if !is_refusal(&error) {
+            return error;
+        }
+        let Tables { pending, held, .. } = self.tables;
+        Error::Schema(format!(
+            "an event cannot be moved to {held} ({error}); give that table the columns and \
+             constraints of {pending}, or correct the row, whose id is among [{}]",
+            list(&ids[..ids.len().min(MOST_NAMED)])
+        ))
     }
 
     /// Holds each of these pending or held rows as dead, for its reason. One that is behind another
@@ -117,14 +121,15 @@ impl RelayStore<'_> {
         session: &mut Session,
         refused: Vec<(i64, String)>,
     ) -> Result<Vec<Died>, Error> {
-        let Tables { dialect, held, .. } = &*self.database.tables;
         let mut died = Vec::new();
         for (id, error) in refused {
             let failures = Failures { attempts: 1, rejections: 1 };
             let setback = Setback { until: Until::OperatorActs, failures, error };
-            self.hold(session, &[Hold { rows: vec![id], setback: Some(setback.clone()) }]).await?;
-            let head = Selection::by_id(*dialect, held, &[id]).and(IS_HEAD);
-            let head = head.select(session, &event_columns(*dialect, "1 = 0")).await?.pop();
+            let hold = Hold { rows: vec![id], setback: Some(setback.clone()) };
+            self.hold(session, &[hold]).await.map_err(|error| self.cannot_hold(&[id], error))?;
+            let head =
+                sql!(self.tables, FETCH.head_without_its_body, ids = id, most_bytes = MOST_BYTES);
+            let head = session.query(head, vec![]).await?.pop();
             died.extend(head.map(|row| Died { event: decode(row, false).envelope, setback }));
         }
         Ok(died)

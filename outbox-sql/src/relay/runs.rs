@@ -4,30 +4,40 @@ use std::collections::HashMap;
 
 use outbox_core::store::{Batch, Step};
 
-use super::RelayStore;
-use super::decode::{decode, event_columns};
+use super::decode::{MOST_BYTES, decode};
 use super::fetch::{Scan, within};
 use super::lanes::Lane;
+use super::store::{FETCH, RelayStore};
 use crate::Error;
-use crate::database::names::Tables;
-use crate::database::selection::Selection;
+use crate::database::rows::{Rows, row};
 use crate::database::session::{Timeouts, snapshot_within};
+use crate::database::sql_file::sql;
+use crate::dialect::list;
+use crate::driver::Row;
 
 /// Each run costs a promotion, but longer ones leave too few aggregates to keep the broker busy.
 const SHORTEST_RUN: usize = 8;
 
+row! {
+    /// A row of a run.
+    struct Member {
+        head: i64,
+        id: i64,
+        size_bytes: usize,
+    }
+}
+
 impl RelayStore<'_> {
     /// A query for about as many of the lane's due heads as will fill the room, longest due first.
     pub(super) fn due_heads(&self, lane: &Lane, scan: &Scan, step: &Step) -> String {
-        let dialect = self.database.dialect();
-        format!(
-            "SELECT o.id FROM {} WHERE o.due_at <= {} AND {} AND {} ORDER BY o.due_at LIMIT {}",
-            self.database.tables.held_by("due", "o"),
-            dialect.now(),
-            lane.has_row,
-            // Most steps have no head due, and need not send a window of ids to learn that.
-            dialect.not_among("o.id", if scan.saw_heads { &step.in_memory } else { &[] }),
-            step.room.rows.div_ceil(scan.rows_per_head)
+        // Most steps have no head due, and need not send a window of ids to learn that.
+        let in_memory: &[i64] = if scan.saw_heads { &step.in_memory } else { &[] };
+        sql!(
+            self.tables,
+            FETCH.due_heads,
+            in_lane = lane.in_lane,
+            is_not_in_memory = self.tables.dialect.not_among("o.id", in_memory),
+            limit = step.room.rows.div_ceil(scan.rows_per_head),
         )
     }
 
@@ -39,7 +49,6 @@ impl RelayStore<'_> {
         heads: &[i64],
         batch: &mut Batch,
     ) -> Result<(), Error> {
-        let Tables { dialect, held, .. } = &*self.database.tables;
         scan.heads_are_left = heads.len() >= step.room.rows.div_ceil(scan.rows_per_head);
         batch.more |= scan.heads_are_left;
         let is_new = |id: &i64| step.in_memory.binary_search(id).is_err();
@@ -53,70 +62,38 @@ impl RelayStore<'_> {
         }
 
         let run = (rows / heads.len()).max(SHORTEST_RUN).min(step.room.run).max(1);
-        let [members] = snapshot_within(
-            &*self.database.pool,
-            Timeouts::RELAY,
-            &[held],
-            [self.runs_query(&heads, run)],
-        )
-        .await?;
+        let mut members: Vec<Member> = self.read_held(self.runs_query(&heads, run)).await?.all()?;
+        members.retain(|member| is_new(&member.id));
         let turn: HashMap<i64, usize> = heads.iter().copied().zip(0..).collect();
-        let mut members: Vec<_> = members
-            .iter()
-            .filter_map(|row| {
-                let (head, id) = (row.int(0)?, row.int(1)?);
-                // A row that committed late can be behind a head with a higher id.
-                Some((*turn.get(&head)?, id != head, id, row.int(2)? as usize))
-            })
-            .filter(|(_, _, id, _)| is_new(id))
-            .collect();
-        members.sort_unstable();
+        // A row that committed late can be behind a head with a higher id.
+        members.sort_by_cached_key(|it| (turn.get(&it.head).copied(), it.id != it.head, it.id));
         scan.rows_per_head = (members.len() / heads.len()).clamp(1, SHORTEST_RUN);
-        let ids = within(bytes, members.iter().take(rows).map(|&(_, _, id, size)| (id, size)));
+        let ids = within(bytes, members.iter().take(rows).map(|it| (it.id, it.size_bytes)));
         batch.more |= ids.len() < members.len();
         if ids.is_empty() {
             return Ok(());
         }
 
         // A row that has gone since was published or discarded, so its followers may pass it.
-        let columns = format!("{}, o.attempts, o.rejections", event_columns(*dialect, "1 = 1"));
-        let query = Selection::by_id(*dialect, held, &ids).select_sql(&columns);
-        let [mut found] =
-            snapshot_within(&*self.database.pool, Timeouts::RELAY, &[held], [query]).await?;
+        let query = sql!(self.tables, FETCH.held_events, ids = list(&ids), most_bytes = MOST_BYTES);
+        let mut found = self.read_held(query).await?;
         let place: HashMap<i64, usize> = ids.iter().copied().zip(0..).collect();
         found.sort_by_cached_key(|row| place.get(&row.int(0)?).copied());
         batch.rows.extend(found.into_iter().map(|row| decode(row, true)));
         Ok(())
     }
 
-    /// A query for the head, id and size of each row in the runs. A head that has failed before
-    /// will probably fail again, and comes alone.
     fn runs_query(&self, heads: &[i64], run: usize) -> String {
-        let tables = &*self.database.tables;
-        let (dialect, order) = (tables.dialect, tables.held_order());
-        let due = || {
-            Selection::by_id(dialect, &tables.held, heads)
-                .and(&format!("o.due_at <= {}", dialect.now()))
-        };
-        let alone = due().select_sql("o.id, o.id, o.size_bytes");
-        let Some(offset) = run.checked_sub(2) else { return alone };
-        let followers = tables.held_rows_of_aggregate();
-        let last = format!(
-            "coalesce((SELECT f.id FROM {followers} AND f.id <> o.id ORDER BY {order} LIMIT 1 OFFSET {offset}), {})",
-            i64::MAX
-        );
-        let leaders = due()
-            .and("o.attempts = 0")
-            .select_sql(&format!("o.id, o.aggregate_type, o.aggregate_id, {last} AS last_id"));
-        let members =
-            format!("{followers} AND f.id <> o.id AND {} <= o.last_id", tables.held_position());
-        // The limits keep each database from merging a subquery and choosing another join order.
-        let leaders = format!("({leaders} LIMIT {}) o", heads.len());
-        let joined = dialect.pick(
-            format!("CROSS JOIN LATERAL (SELECT f.id, f.size_bytes FROM {members} ORDER BY {order} LIMIT {run}) f"),
-            format!("STRAIGHT_JOIN {members}"),
-            format!("CROSS JOIN {members}"),
-        );
-        format!("{alone} UNION ALL SELECT o.id, f.id, f.size_bytes FROM {leaders} {joined}")
+        let ids = list(heads);
+        match run.checked_sub(2) {
+            None => sql!(self.tables, FETCH.heads_alone, ids),
+            Some(offset) => sql!(self.tables, FETCH.runs, ids, heads = heads.len(), run, offset),
+        }
+    }
+
+    async fn read_held(&self, query: String) -> Result<Vec<Row>, Error> {
+        let pool = &*self.database.pool;
+        let [rows] = snapshot_within(pool, Timeouts::RELAY, &[&self.tables.held], [query]).await?;
+        Ok(rows)
     }
 }

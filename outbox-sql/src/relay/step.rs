@@ -3,8 +3,8 @@
 use futures_util::future::{OptionFuture, join};
 use outbox_core::store::{Batch, Step, StepError};
 
-use super::RelayStore;
 use super::lanes::Lease;
+use super::store::RelayStore;
 use super::write::{Plan, Written};
 use crate::Dialect;
 

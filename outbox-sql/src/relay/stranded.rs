@@ -5,11 +5,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::RelayStore;
 use super::lanes::Lane;
+use super::store::{RelayStore, WRITE};
 use crate::Error;
-use crate::database::names::Tables;
+use crate::database::rows::{Rows, row};
 use crate::database::session::Session;
+use crate::database::sql_file::sql;
 use crate::tables::HeldTable;
 
 const PATROL_EVERY: Duration = Duration::from_secs(1);
@@ -35,6 +36,13 @@ impl Patrol {
     }
 }
 
+row! {
+    struct Extent {
+        size: usize,
+        last_id: Option<i64>,
+    }
+}
+
 impl RelayStore<'_> {
     /// Looks at the next page, and returns where to go on.
     pub(super) async fn patrol(
@@ -43,27 +51,19 @@ impl RelayStore<'_> {
         lane: &Lane,
         patrol: Patrol,
     ) -> Result<Patrol, Error> {
-        let Tables { dialect, held, .. } = &*self.database.tables;
-        let page = format!(
-            "(SELECT id, state, aggregate_type, aggregate_id FROM {held} {} WHERE {} \
-             ORDER BY id LIMIT {ROWS_IN_A_PATROL}) o",
-            dialect.pick("", "FORCE INDEX (PRIMARY)", ""),
-            patrol.after.map_or("1 = 1".into(), |id| format!("id > {id}"))
-        );
-        let extent = format!("SELECT count(*), max(id) FROM {page}");
-        let extent = session.query(extent, vec![]).await?.pop().unwrap_or_default();
-        let is_empty = extent.int(0) == Some(0);
-        if !is_empty {
-            let waiting = format!(
-                "SELECT aggregate_type, aggregate_id FROM {page} WHERE state = 'waiting' AND {}",
-                lane.has_row
-            );
+        let tables = self.tables;
+        let after = patrol.after.unwrap_or(i64::MIN + 1);
+        let page = sql!(tables, WRITE.held_page, after, limit = ROWS_IN_A_PATROL);
+        let extent: Extent =
+            session.query(sql!(tables, WRITE.extent_of_page, page), vec![]).await?.one()?;
+        if extent.size > 0 {
+            let waiting = sql!(tables, WRITE.waiting_in_page, page, in_lane = lane.in_lane);
             HeldTable::of(self.database).promote_stranded(session, &waiting).await?;
         }
         Ok(Patrol {
-            after: extent.int(1).filter(|_| extent.int(0) == Some(ROWS_IN_A_PATROL as i64)),
+            after: extent.last_id.filter(|_| extent.size == ROWS_IN_A_PATROL),
             next_at: Instant::now() + PATROL_EVERY,
-            nothing_is_held: is_empty && patrol.after.is_none(),
+            nothing_is_held: extent.size == 0 && patrol.after.is_none(),
         })
     }
 }

@@ -4,19 +4,19 @@ use std::collections::HashMap;
 
 use outbox_core::store::{Died, Hold, Setback, Step, StepError, Until, Wake};
 
-use super::RelayStore;
 use super::lanes::Lane;
 use super::refused::{Attempt, Search, is_refusal};
 use super::settle::Settled;
+use super::store::{RelayStore, WRITE};
 use super::stranded::Patrol;
 use crate::Error;
-use crate::database::names::Tables;
-use crate::database::selection::Selection;
+use crate::database::rows::Rows;
 use crate::database::session::Session;
-use crate::dialect::span_micros;
+use crate::database::sql_file::sql;
+use crate::dialect::{list, span_micros};
 use crate::driver::Param;
 use crate::tables::HeldTable;
-use crate::tables::held::{IS_HEAD, storable};
+use crate::tables::held::storable;
 
 /// Distinct setbacks that one statement records.
 const SETBACKS_IN_A_STATEMENT: usize = 64;
@@ -47,7 +47,10 @@ impl RelayStore<'_> {
     ) -> Result<Written, StepError> {
         let written = match self.try_to_write(lane, step, plan, Attempt::First).await {
             Err(error) if is_refusal(&error) => {
-                self.try_to_write(lane, step, plan, Attempt::Searching).await
+                let held: Vec<i64> =
+                    step.hold.iter().flat_map(|hold| &hold.rows).copied().collect();
+                let written = self.try_to_write(lane, step, plan, Attempt::Searching).await;
+                written.map_err(|error| self.cannot_hold(&held, error))
             }
             written => written,
         };
@@ -111,7 +114,7 @@ impl RelayStore<'_> {
             |hold: &&Hold| hold.setback.as_ref().is_some_and(|it| it.until == Until::Skipped);
         let heads = holds.iter().filter(is_skipped).filter_map(|hold| hold.rows.first());
         let heads: Vec<i64> = heads.copied().collect();
-        let mut search = Search::new(&heads, attempt);
+        let mut search = Search::new(self.tables, &heads, attempt);
         while let Some(ids) = search.next(session).await? {
             let discarded = HeldTable::of(self.database).discard_heads(session, ids, None).await;
             search.record(session, discarded).await?;
@@ -127,54 +130,35 @@ impl RelayStore<'_> {
         session: &mut Session,
         setbacks: &[(&Setback, Vec<i64>)],
     ) -> Result<(), Error> {
-        let Tables { dialect, held, .. } = &*self.database.tables;
-        let now = dialect.now();
-        let whens: Vec<_> = setbacks.iter().map(|(_, ids)| dialect.among("o.id", ids)).collect();
-        let mut assignments = format!("changed_at = {now}");
-        let mut params: Vec<Param> = Vec::new();
-        for (index, column) in SETBACK_COLUMNS.iter().enumerate() {
-            assignments += &format!(", {column} = CASE");
-            for ((setback, _), when) in setbacks.iter().zip(&whens) {
-                let from_now =
-                    if *column == "due_at" { format!("{now} + ") } else { String::new() };
-                assignments += &format!(" WHEN {when} THEN {from_now}?");
-                params.push(setback_values(setback)[index].clone());
-            }
-            assignments += " END";
-        }
+        let case = |(_, ids): &(_, Vec<i64>)| {
+            format!("WHEN {} THEN ?", self.tables.dialect.among("o.id", ids))
+        };
+        let cases = Vec::from_iter(setbacks.iter().map(case)).join(" ");
         let ids: Vec<i64> = setbacks.iter().flat_map(|(_, ids)| ids).copied().collect();
-        let heads = Selection::by_id(*dialect, held, &ids).and(IS_HEAD);
-        heads.update(session, &assignments, params).await.map(drop)
+        // The statement takes every setback's first value, then every one's second, and so on.
+        let values: Vec<_> = setbacks.iter().map(|(setback, _)| setback_values(setback)).collect();
+        let column = |column: usize| values.iter().map(move |values| values[column].clone());
+        let params = (0..SETBACK_COLUMNS).flat_map(column).collect();
+        let record = sql!(self.tables, WRITE.record_setbacks, ids = list(&ids), cases);
+        session.execute(record, params).await.map(drop)
     }
 
     async fn wake(&self, session: &mut Session, lane: &Lane, wake: &Wake) -> Result<usize, Error> {
-        // The longest-waiting head goes first, so that probes take turns and one bad event cannot
-        // keep its destination closed.
-        let waiting = format!(
-            "SELECT o.id FROM {} WHERE o.awaits = ? AND {} ORDER BY o.changed_at LIMIT {}",
-            self.database.tables.held_by("awaits", "o"),
-            lane.has_row,
-            wake.heads
-        );
-        let heads = session.ids(waiting, vec![wake.destination.as_str().into()]).await?;
-        HeldTable::of(self.database).make_due(session, &heads, "state = 'retrying'").await?;
+        let waiting =
+            sql!(self.tables, WRITE.heads_awaiting, in_lane = lane.in_lane, limit = wake.heads);
+        let heads: Vec<i64> =
+            session.query(waiting, vec![wake.destination.as_str().into()]).await?.all()?;
+        if !heads.is_empty() {
+            HeldTable::of(self.database).wake_heads(session, &heads).await?;
+        }
         Ok(heads.len())
-    }
-
-    /// Each destination that a head waits for.
-    pub(crate) async fn awaited_destinations(
-        &self,
-        session: &mut Session,
-    ) -> Result<Vec<String>, Error> {
-        let rows = session.query(self.database.tables.awaited_query(), vec![]).await?;
-        Ok(rows.iter().filter_map(|row| row.text(0)).collect())
     }
 }
 
-const SETBACK_COLUMNS: [&str; 6] =
-    ["state", "due_at", "awaits", "attempts", "rejections", "last_error"];
+const SETBACK_COLUMNS: usize = 6;
 
-fn setback_values(setback: &Setback) -> [Param<'_>; SETBACK_COLUMNS.len()] {
+/// The values for `record_setbacks`, in its order.
+fn setback_values(setback: &Setback) -> [Param<'_>; SETBACK_COLUMNS] {
     let (state, delay, destination) = match &setback.until {
         Until::After(delay) => ("retrying", Some(span_micros(*delay)), None),
         Until::DestinationOpens(destination) => ("retrying", None, Some(destination.into())),
@@ -187,6 +171,6 @@ fn setback_values(setback: &Setback) -> [Param<'_>; SETBACK_COLUMNS.len()] {
         Param::Text(destination),
         count(setback.failures.attempts),
         count(setback.failures.rejections),
-        storable(&setback.error, 2000).into(),
+        storable(&setback.error).into(),
     ]
 }

@@ -1,9 +1,10 @@
 //! What relays and operators both do to the outbox's tables.
 
 pub(crate) mod held;
+pub(crate) mod moves;
 mod pending;
 mod sequence;
-mod setup;
+pub(crate) mod setup;
 
 pub(crate) use self::held::HeldTable;
 pub(crate) use self::pending::PendingTable;

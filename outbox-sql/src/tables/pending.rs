@@ -2,59 +2,62 @@
 
 use crate::database::Database;
 use crate::database::names::{EVENT_COLUMNS, Tables};
-use crate::database::session::{Session, scalar};
+use crate::database::rows::Rows;
+use crate::database::session::Session;
+use crate::database::sql_file::{SqlFile, sql};
 use crate::driver::{Param, Row, Value};
 use crate::enqueue::statement_chunks;
 use crate::{Dialect, Error};
 
+static SQL: SqlFile = SqlFile::new(include_str!("pending.sql"));
+
 /// Adds to the pending table.
 pub(crate) struct PendingTable<'a> {
-    pub(crate) database: &'a Database,
+    tables: &'a Tables,
 }
 
 impl<'a> PendingTable<'a> {
     pub fn of(database: &'a Database) -> Self {
-        Self { database }
+        Self { tables: &database.tables }
     }
-}
 
-impl PendingTable<'_> {
     /// Enqueues the rows that `select` reads the given columns of, in its order, and counts them.
-    pub(crate) async fn copy_to_pending(
+    pub async fn copy_to_pending(
         &self,
         session: &mut Session,
         select: impl Fn(&str) -> String,
     ) -> Result<u64, Error> {
-        let Tables { dialect, pending, .. } = &*self.database.tables;
-        let insert = format!("INSERT INTO {pending} ({EVENT_COLUMNS})");
-        let copy = format!("{insert} {}", select(EVENT_COLUMNS));
-        if *dialect != Dialect::MySql {
+        let tables = self.tables;
+        let copy = sql!(tables, SQL.copy, rows = select(EVENT_COLUMNS));
+        if tables.dialect != Dialect::MySql {
             return session.execute(copy, vec![]).await;
         }
-        // MariaDB locks writers out for as long as an `INSERT … SELECT` runs, so the rows are read
-        // and written back.
-        let is_time = |column: &str| column.ends_with("_at");
-        let each = |render: &dyn Fn(&str) -> String| {
-            EVENT_COLUMNS.split(", ").map(render).collect::<Vec<_>>().join(", ")
-        };
-        let read = each(&|name| if is_time(name) { dialect.micros(name) } else { name.into() });
-        let write = each(&|name| if is_time(name) { dialect.timestamp("?") } else { "?".into() });
-        let found = session.query(select(&read), vec![]).await?;
+        // Times make the trip as numbers.
+        let (mut columns, mut placeholders) = (Vec::new(), Vec::new());
+        for column in EVENT_COLUMNS.split(", ") {
+            if column.ends_with("_at") {
+                columns.push(sql!(tables, SQL.micros, argument = column));
+                placeholders.push(sql!(tables, SQL.timestamp, argument = "?"));
+            } else {
+                columns.push(column.into());
+                placeholders.push("?".into());
+            }
+        }
+        let found = session.query(select(&columns.join(", ")), vec![]).await?;
         let chunks = statement_chunks(&found, size);
-        let largest = chunks.iter().map(|rows| rows.iter().map(size).sum::<usize>()).max();
-        let packet = session.query("SELECT CAST(@@max_allowed_packet AS SIGNED)".into(), vec![]);
+        let packet: usize = session.query(sql!(tables, SQL.largest_packet), vec![]).await?.one()?;
         // The server hangs up on a statement over that size, however often it is tried.
-        if largest.map(|bytes| 2 * bytes as i64) > scalar(&packet.await?) {
+        if chunks.iter().any(|rows| rows.iter().map(size).sum::<usize>() > packet / 2) {
             return session.execute(copy, vec![]).await;
         }
         for rows in chunks {
-            let values = vec![format!("({write})"); rows.len()].join(", ");
+            let values = vec![format!("({})", placeholders.join(", ")); rows.len()].join(", ");
             let params = rows.iter().flat_map(|row| &row.values).map(|value| match value {
                 Value::Null => Param::Int(None),
                 Value::Int(value) => Param::Int(Some(*value)),
                 Value::Bytes(bytes) => Param::Bytes(Some(bytes)),
             });
-            session.execute(format!("{insert} VALUES {values}"), params.collect()).await?;
+            session.execute(sql!(tables, SQL.insert, values), params.collect()).await?;
         }
         Ok(found.len() as u64)
     }

@@ -94,7 +94,7 @@ async fn a_postgres_database_that_is_not_utf8_is_refused_before_anything_is_made
         let options = format!("ENCODING '{encoding}' LOCALE 'C'");
         in_own_database(&server("TEST_POSTGRES_URL"), &options, async |db| {
             let error = db.store.migrate().await.unwrap_err().to_string();
-            assert!(error.contains(encoding) && error.contains("ENCODING 'UTF8'"), "{error}");
+            assert!(error.contains(encoding) && error.contains("UTF8"), "{error}");
             let made = format!("SELECT count(*) FROM pg_namespace WHERE nspname = '{}'", db.schema);
             assert_eq!(number(db, &made).await, 0);
         })

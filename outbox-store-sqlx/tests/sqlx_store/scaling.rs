@@ -113,10 +113,7 @@ async fn a_step_reads_no_more_rows_at_a_hundred_times_the_backlog(db: &Database)
     })
     .await;
     analyze(db).await;
-    let session = match db.store.dialect() {
-        Dialect::Postgres => AnyPool::Postgres(db.one_session().await),
-        _ => AnyPool::MySql(db.one_session().await),
-    };
+    let session = one_session(db).await;
     let mut lease = db.lease("relay", MINUTE).await.unwrap();
     pile_up(db, 0..100).await;
     let small = cost(db, &session, &mut lease).await;
@@ -127,4 +124,26 @@ async fn a_step_reads_no_more_rows_at_a_hundred_times_the_backlog(db: &Database)
     let fresh = cost(db, &session, &mut lease).await;
     println!("{small} rows read, then {stale} with stale statistics and {fresh} with fresh ones");
     assert!(small > 64 && stale.max(fresh) < 2 * small);
+}
+
+on!(postgres, mysql: holding_an_aggregate_for_the_first_time_reads_each_row_a_few_times);
+async fn holding_an_aggregate_for_the_first_time_reads_each_row_a_few_times(db: &Database) {
+    const ROWS: usize = 1000;
+    let values = vec!["('hot', 't')"; ROWS].join(", ");
+    db.sql(&format!("INSERT INTO @outbox (aggregate_id, event_type) VALUES {values}")).await;
+    let mut lease = db.lease("relay", MINUTE).await.unwrap();
+    let rows = db.step(&mut lease, &[]).await.unwrap().iter().map(|row| row.row).collect();
+    let session = one_session(db).await;
+    let before = rows_read(db, &session).await;
+    let step = Step { hold: vec![Hold { rows, setback: None }], ..Step::default() };
+    db.outbox.store(session.clone()).step(&mut lease, step).await.unwrap();
+    let read = rows_read(db, &session).await - before;
+    assert!(read < 30 * ROWS as u64, "{read}");
+}
+
+async fn one_session(db: &Database) -> AnyPool {
+    match db.store.dialect() {
+        Dialect::Postgres => AnyPool::Postgres(db.one_session().await),
+        _ => AnyPool::MySql(db.one_session().await),
+    }
 }

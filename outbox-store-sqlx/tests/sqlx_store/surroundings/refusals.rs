@@ -97,6 +97,28 @@ async fn an_event_that_history_refuses_dies_alone(db: &Database) {
     );
 }
 
+on!(postgres, mysql, sqlite: a_history_that_takes_only_some_kinds_of_event_stops_no_other);
+async fn a_history_that_takes_only_some_kinds_of_event_stops_no_other(db: &Database) {
+    refuse(db, "@outbox_history", "aggregate_id <> 'a'").await;
+    db.enqueue(events("a1 b1")).await;
+    deliver(&db.store).await.unwrap();
+    assert_eq!(states(db).await, "a1:published b1:dead");
+}
+
+on!(postgres, mysql, sqlite: an_event_that_cannot_even_be_held_is_named);
+async fn an_event_that_cannot_even_be_held_is_named(db: &Database) {
+    refuse(db, "@outbox_history", "event_id = 'b1'").await;
+    let held = "@outbox_held";
+    db.sql(&match db.store.dialect() {
+        Dialect::Sqlite => format!(
+            "CREATE TRIGGER closed BEFORE INSERT ON {held} BEGIN SELECT RAISE(ABORT, 'no'); END"
+        ),
+        _ => format!("ALTER TABLE {held} ADD CONSTRAINT closed CHECK (attempts < 0)"),
+    })
+    .await;
+    assert_stops_naming(db, "whose id is among [2]").await;
+}
+
 on!(postgres, mysql, sqlite: an_event_that_cannot_be_scheduled_dies_alone);
 async fn an_event_that_cannot_be_scheduled_dies_alone(db: &Database) {
     refuse(db, "@outbox_scheduled", "event_id = 'b1'").await;

@@ -87,6 +87,56 @@ async fn a_backlog_stays_first_even_once_the_sequence_has_passed_it_again(db: &D
     assert_eq!(ids(&deliver(&db.store).await.unwrap()), "a1 a2 a3 a4");
 }
 
+on!(postgres: the_cure_keeps_the_order_of_events_whose_times_disagree_with_it);
+async fn the_cure_keeps_the_order_of_events_whose_times_disagree_with_it(db: &Database) {
+    // As when each statement began before the one that it then waited for.
+    let reverse_times = |ids: &str| {
+        format!(
+            "UPDATE @outbox SET created_at = now() - id * interval '1 us' WHERE event_id IN ({ids})"
+        )
+    };
+    skip_ids(db, 10).await;
+    db.enqueue(events("a1 a2")).await;
+    db.sql(&reverse_times("'a1', 'a2'")).await;
+    set_back(db).await;
+    db.enqueue(events("a3 a4")).await;
+    db.sql(&reverse_times("'a3', 'a4'")).await;
+    cure(db).await;
+    assert_eq!(ids(&deliver(&db.store).await.unwrap()), "a1 a2 a3 a4");
+}
+
+on!(postgres: a_sequence_set_back_during_a_pause_is_remembered_even_if_the_lanes_change);
+async fn a_sequence_set_back_during_a_pause_is_remembered_even_if_the_lanes_change(db: &Database) {
+    skip_ids(db, 10).await;
+    let mut lease = hold_behind_dead(db, events("a1 a2")).await;
+    db.set_paused(true).await;
+    db.step(&mut lease, &[]).await.unwrap();
+    set_back(db).await;
+    db.enqueue(events("a3")).await;
+    assert!(db.step(&mut lease, &[]).await.is_err());
+    db.sql("SELECT setval('@outbox_id_seq', 100)").await;
+    db.set_lanes(2).await;
+    db.set_lanes(1).await;
+    db.set_paused(false).await;
+    cure(db).await;
+    db.retry("a1").await;
+    assert_eq!(ids(&deliver(&db.store).await.unwrap()), "a1 a2 a3");
+}
+
+on!(mysql, sqlite: a_lane_with_nothing_held_does_not_settle_an_id_that_another_lane_holds);
+async fn a_lane_with_nothing_held_does_not_settle_an_id_that_another_lane_holds(db: &Database) {
+    db.set_lanes(2).await;
+    let mut lease = lease(&db.store).await;
+    db.store.step(&mut lease, Step { renew: true, ..Step::default() }).await.unwrap();
+    db.sql(
+        "INSERT INTO @outbox_held (id, size_bytes, created_at, event_id, aggregate_type, \
+         aggregate_id, event_type, state) VALUES (5, 0, CURRENT_TIMESTAMP, 'x', 'x', 'x', 'x', 'dead')",
+    )
+    .await;
+    db.enqueue(events("a1 b1 c1 d1 e1 f1 g1 h1")).await;
+    assert!(db.step(&mut lease, &[]).await.unwrap_err().to_string().contains("set back"));
+}
+
 on!(postgres, mysql, sqlite: a_sequence_set_back_with_nothing_waiting_stops_nothing);
 async fn a_sequence_set_back_with_nothing_waiting_stops_nothing(db: &Database) {
     db.enqueue(events("a1 a2")).await;

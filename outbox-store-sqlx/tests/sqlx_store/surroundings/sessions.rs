@@ -167,3 +167,16 @@ async fn a_sqlite_file_that_is_replaced_or_removed_is_noticed() {
     assert!(matches!(store.check().await, Err(StoreError::Misconfigured(_))));
     assert!(!file.exists());
 }
+
+#[tokio::test]
+async fn a_sqlite_file_that_is_copied_over_with_its_log_removed_is_noticed() {
+    let db = Database::sqlite().await;
+    let file = db.url.trim_start_matches("sqlite://").trim_end_matches("?mode=rwc");
+    let store = db.outbox.store(db.one_session::<sqlx::Sqlite>().await);
+    store.status().await.unwrap();
+    for log in ["-wal", "-shm"] {
+        std::fs::remove_file(format!("{file}{log}")).unwrap();
+    }
+    assert!(store.status().await.unwrap_err().to_string().contains("replaced or removed"));
+    assert!(store.check_file().is_err());
+}
