@@ -4,7 +4,8 @@ use outbox_core::{EventId, IntoMessage};
 
 use crate::database::Database;
 use crate::database::names::TableName;
-use crate::driver::{Executor, IntoPool, Transaction};
+use crate::driver::transaction::CallerTransaction;
+use crate::driver::{IntoPool, Transaction};
 use crate::enqueue::{self, Sealed};
 use crate::migrate::OUTBOX_SCHEMA;
 use crate::{Dialect, Error, SqlStore};
@@ -47,10 +48,11 @@ impl Outbox {
         transaction: &'a mut T,
         event: M,
     ) -> impl Future<Output = Result<EventId, Error>> + Send + use<'a, Driver, T, M> {
-        let (mut executor, event) = (transaction.executor(), Sealed::new(event));
+        let mut transaction = CallerTransaction::new(transaction);
+        let event = Sealed::new(event);
         async move {
             let event = [event?];
-            enqueue::write(&mut *executor, &self.name, &event).await?;
+            enqueue::write(&mut transaction, &self.name, &event).await?;
             let [event] = event;
             Ok(event.into_id())
         }
@@ -63,24 +65,13 @@ impl Outbox {
         transaction: &'a mut T,
         events: I,
     ) -> impl Future<Output = Result<Vec<EventId>, Error>> + Send + use<'a, Driver, T, I> {
-        let (mut executor, events) = (transaction.executor(), Sealed::all(events));
+        let mut transaction = CallerTransaction::new(transaction);
+        let events = Sealed::all(events);
         async move {
             let events = events?;
-            enqueue::write(&mut *executor, &self.name, &events).await?;
+            enqueue::write(&mut transaction, &self.name, &events).await?;
             Ok(events.into_iter().map(Sealed::into_id).collect())
         }
-    }
-
-    /// [`enqueue_all`](Self::enqueue_all) for a driver that knows its transaction to be open.
-    #[doc(hidden)]
-    pub async fn enqueue_all_unchecked(
-        &self,
-        executor: &mut dyn Executor,
-        events: impl IntoIterator<Item: IntoMessage>,
-    ) -> Result<Vec<EventId>, Error> {
-        let events = Sealed::all(events)?;
-        enqueue::write_unchecked(executor, &self.name, &events).await?;
-        Ok(events.into_iter().map(Sealed::into_id).collect())
     }
 
     /// The store for a relay or an operator, on a driver's pool. A relay uses up to two

@@ -59,7 +59,7 @@ fn names<'a, DB: Backend>(row: &impl NamedRow<'a, DB>) -> Arc<[String]> {
     })
 }
 
-/// Reads the same for each backend, but its trait bounds would fill a page.
+/// A macro, because a generic function would need a page of trait bounds.
 macro_rules! query {
     ($texts:expr) => {
         fn query<'a>(statement: &'a Statement<'_>) -> Result<Query<'a, Self>, DbError> {
@@ -71,13 +71,17 @@ macro_rules! query {
             query!(statement, ToOwned::to_owned, $texts)
         }
     };
-    ($statement:ident, $hold:path, $texts:expr) => {{
+    ($statement:ident, $borrow_or_copy:path, $texts:expr) => {{
         let mut query: Query<Self> = diesel::sql_query(&*$statement.sql).into_boxed();
         for param in &$statement.params {
             query = match param {
                 Param::Int(value) => query.bind::<Nullable<BigInt>, _>(*value),
-                Param::Text(value) => query.bind::<Nullable<Text>, _>(value.as_deref().map($hold)),
-                Param::Bytes(value) => query.bind::<Nullable<Binary>, _>(value.map($hold)),
+                Param::Text(value) => {
+                    query.bind::<Nullable<Text>, _>(value.as_deref().map($borrow_or_copy))
+                }
+                Param::Bytes(value) => {
+                    query.bind::<Nullable<Binary>, _>(value.map($borrow_or_copy))
+                }
                 Param::Texts(values) => $texts(query, values)?,
             };
         }

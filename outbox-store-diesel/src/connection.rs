@@ -2,15 +2,42 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
+use diesel::QueryResult;
+use diesel::connection::TransactionManagerStatus;
+use outbox_sql::Dialect;
 use outbox_sql::driver::Executor;
 
 /// As long as r2d2 waits by default.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How a transaction ends.
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Commit,
+    RollBack,
+}
+
 /// One of diesel's or diesel-async's own connections.
-pub trait Driver: Send + 'static {
+#[async_trait]
+pub trait DieselConnection: Send + 'static {
+    const DIALECT: Dialect;
+
     /// Runs the outbox's statements on it, in whatever transaction is open.
     fn executor(&mut self) -> Box<dyn Executor + '_>;
+
+    fn transaction_status(&mut self) -> &mut TransactionManagerStatus;
+
+    /// Opens a consumer's transaction, as [`outbox_sql::driver::Connection::begin`] says.
+    async fn begin_consuming(&mut self, script: &str) -> QueryResult<()>;
+
+    async fn end_consuming(&mut self, ending: Ending) -> QueryResult<()>;
+
+    /// How many transactions and savepoints diesel takes to be open. `None` if it has lost count.
+    fn depth(&mut self) -> Option<u32> {
+        let depth = self.transaction_status().transaction_depth().ok()?;
+        Some(depth.map_or(0, u32::from))
+    }
 }
 
 /// A connection, bare or from a pool.
@@ -19,23 +46,14 @@ pub trait Driver: Send + 'static {
     note = "turn on the outbox's diesel feature for this database; pass `&mut *conn` for another pool's connection"
 )]
 pub trait AsConnection {
-    type Connection: Driver;
+    type Connection: DieselConnection;
 
     fn as_connection(&mut self) -> &mut Self::Connection;
 }
 
-/// Implements [`Driver`] and [`AsConnection`], given how to borrow it and its pooled type.
-macro_rules! driver {
-    ($connection:ty, $executor:ident, $pooled:ty) => {
-        impl $crate::connection::Driver for $connection {
-            fn executor(&mut self) -> Box<dyn outbox_sql::driver::Executor + '_> {
-                Box::new($executor(self))
-            }
-        }
-        $crate::connection::driver!(@as $connection, $connection);
-        $crate::connection::driver!(@as $pooled, $connection);
-    };
-    (@as $holder:ty, $connection:ty) => {
+/// Implements [`AsConnection`] for a type that is, or dereferences to, `$connection`.
+macro_rules! as_connection {
+    ($holder:ty => $connection:ty) => {
         impl $crate::connection::AsConnection for $holder {
             type Connection = $connection;
 
@@ -46,4 +64,4 @@ macro_rules! driver {
     };
 }
 
-pub(crate) use driver;
+pub(crate) use as_connection;

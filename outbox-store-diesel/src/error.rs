@@ -1,5 +1,5 @@
-//! Classing diesel's errors. It passes on an SQLSTATE, but not MySQL's or SQLite's own error
-//! numbers, and nothing but text for a failure to connect.
+//! Finding the kind of a diesel error. diesel passes on an SQLSTATE, but not MySQL's or SQLite's own
+//! error numbers, and only text for a failure to connect. So many are known by their words.
 
 use diesel::result::{ConnectionError, DatabaseErrorKind, Error};
 use outbox_sql::Dialect;
@@ -8,7 +8,7 @@ use outbox_sql::driver::DbErrorKind::{
     self, Conflict, Corrupt, Denied, Duplicate, Login, MissingTable, Other, Unavailable,
 };
 
-/// Phrases in lower case, and what a message that holds one means. The first match counts.
+/// Phrases in lower case, and what a message that contains one means. The first match counts.
 type Phrases = [(DbErrorKind, &'static [&'static str])];
 
 const MYSQL: &Phrases = &[

@@ -29,8 +29,8 @@ mod backend;
 mod blocking;
 mod connection;
 mod error;
-mod inbox;
-mod lent;
+mod pooled;
+mod transaction;
 mod writer;
 
 /// Waits for one of the store's calls on this thread, for a service without an async runtime:
@@ -50,13 +50,9 @@ pub mod prelude {
     pub use outbox_sql::inbox::{Inbox, Key};
 
     #[cfg(any(feature = "async-mysql", feature = "async-postgres", feature = "async-sqlite"))]
-    pub use crate::asynchronous::{AsyncOutboxExt, AsyncTx};
+    pub use crate::asynchronous::{AsyncInboxExt, AsyncOutboxExt, AsyncTx};
     #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
-    pub use crate::blocking::{OutboxExt, Tx};
-    #[cfg(any(feature = "async-mysql", feature = "async-postgres", feature = "async-sqlite"))]
-    pub use crate::inbox::asynchronous::AsyncInboxExt;
-    #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
-    pub use crate::inbox::blocking::{BlockingFirst, InboxExt};
+    pub use crate::blocking::{BlockingFirst, InboxExt, OutboxExt, Tx};
 }
 
 /// Marks this crate's implementations of the traits in [`outbox_sql::driver`].

@@ -1,20 +1,24 @@
-//! Enqueueing in an open transaction. A caller can swallow a statement's error, so the transaction
-//! is checked before an insert or the commit, unless the last statement was our own.
+//! Enqueueing in a transaction that we opened and will commit.
+//!
+//! The caller can ignore an error that has ended the transaction. So it is checked before each
+//! insert and before the commit, unless the last statement was our own.
 
 use diesel::QueryResult;
 use diesel::result::DatabaseErrorKind;
 use outbox_core::{EventId, IntoMessage};
 use outbox_sql::driver::{DbError, DbErrorKind};
-use outbox_sql::{Dialect, Error, Outbox};
+use outbox_sql::{Error, Outbox};
 
-use crate::connection::Driver;
+use crate::connection::DieselConnection;
+use crate::transaction::OpenTransaction;
 
+/// What is known about the transaction.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     /// The last statement was ours, and succeeded.
-    Sound,
-    /// The caller has had the connection since.
-    Lent,
+    Open,
+    /// The caller may have run statements since.
+    Unknown,
     /// An enqueue failed, or was dropped halfway.
     Failed,
 }
@@ -25,16 +29,17 @@ pub(crate) struct Writer<'a, C> {
     state: State,
 }
 
-impl<'a, C: Driver> Writer<'a, C> {
+impl<'a, C: DieselConnection> Writer<'a, C> {
     /// `connection` has just begun a transaction or a savepoint.
     pub fn new(outbox: &'a Outbox, connection: &'a mut C) -> Self {
         // On MySQL a savepoint also succeeds in an outer transaction that is already gone.
-        Self { outbox, connection, state: State::Lent }
+        Self { outbox, connection, state: State::Unknown }
     }
 
-    pub fn lend(&mut self) -> &mut C {
-        if self.state == State::Sound {
-            self.state = State::Lent;
+    /// The connection, for the caller's own statements.
+    pub fn connection(&mut self) -> &mut C {
+        if self.state == State::Open {
+            self.state = State::Unknown;
         }
         self.connection
     }
@@ -43,16 +48,18 @@ impl<'a, C: Driver> Writer<'a, C> {
         &mut self,
         events: impl IntoIterator<Item: IntoMessage>,
     ) -> Result<Vec<EventId>, Error> {
+        // It stays failed if this future is dropped.
         let before = std::mem::replace(&mut self.state, State::Failed);
-        // Postgres itself refuses an insert in a transaction that has failed.
-        if before == State::Failed || self.connection.executor().dialect() != Dialect::Postgres {
-            self.verify(before).await?;
+        if before == State::Failed {
+            return Err(enqueue_failed().into());
         }
-        let result =
-            self.outbox.enqueue_all_unchecked(&mut *self.connection.executor(), events).await;
+        let needs_check = before == State::Unknown;
+        let mut transaction = OpenTransaction { connection: &mut *self.connection, needs_check };
+        let result = self.outbox.enqueue_all(&mut transaction, events).await;
         self.state = match &result {
-            Ok(ids) if !ids.is_empty() => State::Sound,
+            Ok(ids) if !ids.is_empty() => State::Open,
             Err(Error::Database(_)) => State::Failed,
+            // No statement was run.
             _ => before,
         };
         result
@@ -60,23 +67,20 @@ impl<'a, C: Driver> Writer<'a, C> {
 
     /// Fails unless a commit would keep everything.
     pub async fn check_before_commit(&mut self) -> QueryResult<()> {
-        self.verify(self.state).await.map_err(|error| {
-            diesel::result::Error::DatabaseError(
-                DatabaseErrorKind::Unknown,
-                Box::new(error.to_string()),
-            )
+        let checked = match self.state {
+            State::Open => Ok(()),
+            State::Unknown => self.connection.executor().check_transaction().await,
+            State::Failed => Err(enqueue_failed()),
+        };
+        checked.map_err(|error| {
+            let message = Box::new(error.to_string());
+            diesel::result::Error::DatabaseError(DatabaseErrorKind::Unknown, message)
         })
     }
+}
 
-    async fn verify(&mut self, state: State) -> Result<(), DbError> {
-        match state {
-            State::Sound => Ok(()),
-            State::Lent => self.connection.executor().check_transaction().await,
-            State::Failed => {
-                let why = "an earlier enqueue failed, so this transaction cannot commit; return \
-                    every error from the closure, or catch it in a nested transaction";
-                Err(DbError::new(DbErrorKind::Other, why))
-            }
-        }
-    }
+fn enqueue_failed() -> DbError {
+    let why = "an earlier enqueue failed, so this transaction cannot commit; return every error \
+               from the closure, or catch it in a nested transaction";
+    DbError::new(DbErrorKind::Other, why)
 }

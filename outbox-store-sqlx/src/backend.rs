@@ -13,12 +13,12 @@ type Results<'c, DB> = BoxStream<
 >;
 
 /// A database that the outbox runs on: sqlx's `Postgres`, `MySql` or `Sqlite`.
-pub trait Backend: sqlx::Database + Port {}
+pub trait Backend: sqlx::Database + Sealed {}
 
-impl<DB: Port> Backend for DB {}
+impl<DB: Sealed> Backend for DB {}
 
 /// Not exported, so that nobody else implements or calls it.
-pub trait Port: sqlx::Database {
+pub trait Sealed: sqlx::Database {
     const DIALECT: Dialect;
 
     fn run<'c>(
@@ -94,7 +94,7 @@ where
 }
 
 #[cfg(feature = "postgres")]
-impl Port for sqlx::Postgres {
+impl Sealed for sqlx::Postgres {
     const DIALECT: Dialect = Dialect::Postgres;
 
     common!(Arguments::add);
@@ -109,7 +109,7 @@ impl Port for sqlx::Postgres {
 }
 
 #[cfg(feature = "mysql")]
-impl Port for sqlx::MySql {
+impl Sealed for sqlx::MySql {
     const DIALECT: Dialect = Dialect::MySql;
 
     common!(|_, _| Err("MySQL has no arrays".into()));
@@ -133,7 +133,7 @@ impl Port for sqlx::MySql {
 }
 
 #[cfg(feature = "sqlite")]
-impl Port for sqlx::Sqlite {
+impl Sealed for sqlx::Sqlite {
     const DIALECT: Dialect = Dialect::Sqlite;
 
     common!(|_, _| Err("SQLite has no arrays".into()));

@@ -10,16 +10,18 @@ use outbox_sql::Dialect;
 use outbox_sql::driver::{DbError, DbErrorKind, Executor, Param, Row, Statement, Transaction};
 use sqlx::Either;
 
-use crate::{Backend, Sqlx};
+use crate::Sqlx;
+use crate::backend::Backend;
+use crate::error::classify;
 
 /// Runs statements on whatever `C` holds: the caller's transaction, or a connection of our own.
-pub(crate) struct Runner<DB, C> {
+pub struct SqlxExecutor<DB, C> {
     pub connection: C,
     keep_prepared: bool,
     database: PhantomData<fn() -> DB>,
 }
 
-impl<DB: Backend, C: DerefMut<Target = DB::Connection>> Runner<DB, C> {
+impl<DB: Backend, C: DerefMut<Target = DB::Connection>> SqlxExecutor<DB, C> {
     /// The store's statements carry their ids in their text, and a plan cached while a table was
     /// empty would be ruinous once it is full.
     pub fn for_store(connection: C) -> Self {
@@ -66,13 +68,14 @@ fn names(row: &impl sqlx::Row) -> Arc<[String]> {
 }
 
 #[async_trait]
-impl<DB: Backend, C: DerefMut<Target = DB::Connection> + Send> Executor for Runner<DB, C> {
+impl<DB: Backend, C: DerefMut<Target = DB::Connection> + Send> Executor for SqlxExecutor<DB, C> {
     fn dialect(&self) -> Dialect {
         DB::DIALECT
     }
 
     async fn execute(&mut self, statement: &Statement<'_>) -> Result<u64, DbError> {
-        Ok(self.run(statement.sql.to_string(), &statement.params).await?.1)
+        let (_, matched) = self.run(statement.sql.to_string(), &statement.params).await?;
+        Ok(matched)
     }
 
     async fn query(&mut self, statement: &Statement<'_>) -> Result<Vec<Row>, DbError> {
@@ -85,37 +88,13 @@ impl<DB: Backend, C: DerefMut<Target = DB::Connection> + Send> Executor for Runn
     }
 
     async fn batch(&mut self, statements: &[String]) -> Result<Vec<Vec<Row>>, DbError> {
-        Ok(self.run(statements.join(";\n"), &[]).await?.0)
+        let (results, _) = self.run(statements.join(";\n"), &[]).await?;
+        Ok(results)
     }
 }
 
 impl<DB: Backend> Transaction<Sqlx> for sqlx::Transaction<'_, DB> {
     fn executor(&mut self) -> Box<dyn Executor + '_> {
-        Box::new(Runner::<DB, _>::for_caller(&mut **self))
+        Box::new(SqlxExecutor::<DB, _>::for_caller(&mut **self))
     }
-}
-
-pub(crate) fn classify<DB: Backend>(error: sqlx::Error) -> DbError {
-    use sqlx::Error::{
-        Configuration, Database, Io, PoolClosed, PoolTimedOut, Protocol, Tls, WorkerCrashed,
-    };
-    use std::io::ErrorKind::{InvalidData, NotFound, PermissionDenied};
-
-    let (kind, message) = match &error {
-        Database(server) => {
-            let kind = DbErrorKind::of(DB::DIALECT, &DB::code(&**server), server.message());
-            (kind, server.message().to_owned())
-        }
-        // A refused certificate and an unreadable certificate file both arrive as I/O errors.
-        Io(cause) if matches!(cause.kind(), InvalidData | NotFound | PermissionDenied) => {
-            (DbErrorKind::Login, cause.to_string())
-        }
-        Configuration(cause) | Tls(cause) => (DbErrorKind::Login, cause.to_string()),
-        PoolTimedOut => (DbErrorKind::Unavailable, "no connection could be made in time".into()),
-        Io(_) | Protocol(_) | PoolClosed | WorkerCrashed => {
-            (DbErrorKind::Unavailable, error.to_string())
-        }
-        _ => (DbErrorKind::Other, error.to_string()),
-    };
-    DbError::new(kind, message).caused_by(error)
 }

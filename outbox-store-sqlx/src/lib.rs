@@ -47,10 +47,11 @@
 #![cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 
 mod backend;
+mod error;
 mod executor;
-mod inbox;
 mod open;
 mod pool;
+mod pool_options;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod server;
 

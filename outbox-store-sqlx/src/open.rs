@@ -1,20 +1,12 @@
 //! From a URL to a pool that suits a relay.
 
-use std::time::Duration;
-
 use outbox_sql::Error;
 use outbox_sql::driver::{IntoPool, Pool};
 use outbox_url::DatabaseUrl;
-use sqlx::pool::PoolOptions;
 
 use crate::Sqlx;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 use crate::server;
-
-pub(crate) const POOL_SIZE: u32 = 16;
-pub(crate) const WAIT: Duration = Duration::from_secs(5);
-/// A ping before each use would add a round trip to every step.
-pub(crate) const PING_AFTER: Duration = Duration::from_secs(1);
 
 /// A sqlx pool for whichever database a URL names, for [`Outbox::store`](crate::Outbox::store).
 ///
@@ -52,11 +44,15 @@ impl AnyPool {
             #[cfg(feature = "postgres")]
             DatabaseUrl::Postgres(url) => server::pool(url).map(Self::Postgres),
             #[cfg(not(feature = "postgres"))]
-            DatabaseUrl::Postgres(_) => Err(missing_feature("the postgres driver", "postgres")),
+            DatabaseUrl::Postgres(_) => {
+                Err(crate::error::missing_feature("the postgres driver", "postgres"))
+            }
             #[cfg(feature = "mysql")]
             DatabaseUrl::MySql(url) => server::pool(server::MySql::new(url)).map(Self::MySql),
             #[cfg(not(feature = "mysql"))]
-            DatabaseUrl::MySql(_) => Err(missing_feature("the mysql driver", "mysql")),
+            DatabaseUrl::MySql(_) => {
+                Err(crate::error::missing_feature("the mysql driver", "mysql"))
+            }
             #[cfg(feature = "sqlite")]
             DatabaseUrl::Sqlite(url) => {
                 let options = sqlx::sqlite::SqliteConnectOptions::new()
@@ -65,35 +61,14 @@ impl AnyPool {
                     .read_only(url.read_only)
                     .row_buffer_size(1024);
                 let options = sqlx::ConnectOptions::disable_statement_logging(options);
-                Ok(Self::Sqlite(pool_options().connect_lazy_with(options)))
+                Ok(Self::Sqlite(crate::pool_options::pool_options().connect_lazy_with(options)))
             }
             #[cfg(not(feature = "sqlite"))]
-            DatabaseUrl::Sqlite(_) => Err(missing_feature("the sqlite driver", "sqlite")),
+            DatabaseUrl::Sqlite(_) => {
+                Err(crate::error::missing_feature("the sqlite driver", "sqlite"))
+            }
         }
     }
-}
-
-#[allow(dead_code, reason = "a build with every feature lacks none")]
-pub(crate) fn missing_feature(what: &str, feature: &str) -> Error {
-    Error::InvalidSetting(format!(
-        "this build lacks {what}; turn on outbox's feature `sqlx-{feature}`, \
-         or outbox-store-sqlx's `{feature}`"
-    ))
-}
-
-pub(crate) fn pool_options<DB: sqlx::Database>() -> PoolOptions<DB> {
-    PoolOptions::new()
-        .max_connections(POOL_SIZE)
-        .acquire_timeout(WAIT)
-        .test_before_acquire(false)
-        .before_acquire(|connection: &mut DB::Connection, usage| {
-            Box::pin(async move {
-                if usage.idle_for > PING_AFTER {
-                    sqlx::Connection::ping(connection).await?;
-                }
-                Ok(true)
-            })
-        })
 }
 
 impl IntoPool<Sqlx> for AnyPool {

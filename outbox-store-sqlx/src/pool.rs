@@ -1,93 +1,130 @@
-//! Lending a sqlx pool's connections to the store.
+//! A sqlx pool and its connections, as the outbox and the inbox use them.
 
-use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use outbox_sql::Dialect;
-use outbox_sql::driver::{Connection, DbError, DbErrorKind, IntoPool, Pool};
-use sqlx::ConnectOptions;
+use outbox_sql::driver::{CloseOnDrop, Connection, DbError, DriverPool, Executor};
 use sqlx::pool::PoolConnection;
+use sqlx::{AssertSqlSafe, ConnectOptions, SqlSafeStr};
 use sqlx_core::rt;
+use sqlx_core::transaction::TransactionManager;
 
-use crate::executor::{Runner, classify};
-use crate::{Backend, Sqlx};
+use crate::Sqlx;
+use crate::backend::Backend;
+use crate::error::{all_in_use, classify};
+use crate::executor::SqlxExecutor;
 
 const RETURN_TIMEOUT: Duration = Duration::from_secs(5);
 const CAUSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Lender<DB: Backend>(pub sqlx::Pool<DB>);
-
-impl<DB: Backend> IntoPool<Sqlx> for sqlx::Pool<DB> {
-    fn into_pool(self) -> Box<dyn Pool> {
-        Box::new(Lender(self))
-    }
-}
+type Pooled<DB> = SqlxExecutor<DB, CloseOnDrop<PoolConnection<DB>>>;
 
 #[async_trait]
-impl<DB: Backend> Pool for Lender<DB> {
+impl<DB: Backend> DriverPool<Sqlx> for sqlx::Pool<DB> {
+    type Connection = DB::Connection;
+    type Pooled = Pooled<DB>;
+
     fn dialect(&self) -> Dialect {
         DB::DIALECT
     }
 
-    async fn connect(&self) -> Result<Box<dyn Connection>, DbError> {
-        Ok(Box::new(Runner::<DB, _>::for_store(Lent(Some(acquire(&self.0).await?)))))
+    fn max_connections(&self) -> usize {
+        self.options().get_max_connections() as usize
     }
-}
 
-/// Takes a connection. sqlx retries a server that is full or down until its timeout, and then
-/// reports only that, so one more attempt finds the cause.
-pub(crate) async fn acquire<DB: Backend>(
-    pool: &sqlx::Pool<DB>,
-) -> Result<PoolConnection<DB>, DbError> {
-    match pool.acquire().await {
-        Err(sqlx::Error::PoolTimedOut) => {}
-        other => return other.map_err(classify::<DB>),
+    async fn check_out(&self) -> Result<Pooled<DB>, DbError> {
+        let connection = self.acquire().await.map_err(classify::<DB>)?;
+        Ok(Pooled::<DB>::for_caller(close_on_drop(connection)))
     }
-    let size = pool.options().get_max_connections();
-    if pool.size() >= size {
-        return Err(all_in_use(size));
-    }
-    let options = pool.connect_options();
-    let cause = rt::timeout(CAUSE_TIMEOUT, options.connect()).await.ok().and_then(Result::err);
-    Err(classify::<DB>(cause.unwrap_or(sqlx::Error::PoolTimedOut)))
-}
 
-pub(crate) fn all_in_use(size: u32) -> DbError {
-    let why = format!("all {size} of the pool's connections are busy, or waiting for the server");
-    DbError::new(DbErrorKind::Unavailable, why)
-}
-
-/// A connection that is closed when dropped. It is `None` only once it has been given back.
-pub(crate) struct Lent<DB: sqlx::Database>(pub Option<PoolConnection<DB>>);
-
-impl<DB: Backend> Connection for Runner<DB, Lent<DB>> {
-    fn recycle(mut self: Box<Self>) {
-        // sqlx pings a connection on its way back, and would wait for a silent server for ever,
-        // keeping its place in the pool.
-        if let Some(mut connection) = self.connection.0.take() {
-            rt::spawn(rt::timeout(RETURN_TIMEOUT, connection.return_to_pool()));
+    async fn check_out_for_store(&self) -> Result<Box<dyn Connection>, DbError> {
+        match self.acquire().await {
+            Ok(connection) => Ok(Box::new(Pooled::<DB>::for_store(close_on_drop(connection)))),
+            Err(sqlx::Error::PoolTimedOut) => Err(cause_of_timeout(self).await),
+            Err(error) => Err(classify::<DB>(error)),
         }
     }
 }
 
-impl<DB: sqlx::Database> Drop for Lent<DB> {
-    fn drop(&mut self) {
-        // Closing politely would wait for a server that may be the reason we gave up.
-        drop(self.0.take().map(PoolConnection::detach));
+/// sqlx retries a server that is full or down until its timeout, and then reports only the timeout.
+/// One more attempt finds the cause.
+async fn cause_of_timeout<DB: Backend>(pool: &sqlx::Pool<DB>) -> DbError {
+    let size = pool.options().get_max_connections();
+    if pool.size() >= size {
+        return all_in_use(size);
+    }
+    let options = pool.connect_options();
+    let cause = rt::timeout(CAUSE_TIMEOUT, options.connect()).await.ok().and_then(Result::err);
+    classify::<DB>(cause.unwrap_or(sqlx::Error::PoolTimedOut))
+}
+
+fn close_on_drop<DB: Backend>(connection: PoolConnection<DB>) -> CloseOnDrop<PoolConnection<DB>> {
+    // Closing politely would wait for a server that may be the reason we gave up.
+    CloseOnDrop::new(connection, |connection| drop(connection.detach()))
+}
+
+impl<DB: Backend> AsMut<DB::Connection> for Pooled<DB> {
+    fn as_mut(&mut self) -> &mut DB::Connection {
+        &mut self.connection
     }
 }
 
-impl<DB: sqlx::Database> Deref for Lent<DB> {
-    type Target = DB::Connection;
+#[async_trait]
+impl<DB: Backend> Connection for Pooled<DB> {
+    fn recycle(self: Box<Self>) {
+        // sqlx pings a connection on its way back, and would wait for a silent server for ever,
+        // keeping its place in the pool.
+        let mut connection = self.connection.into_inner();
+        rt::spawn(rt::timeout(RETURN_TIMEOUT, connection.return_to_pool()));
+    }
 
-    fn deref(&self) -> &DB::Connection {
-        self.0.as_ref().expect("a connection is not used after it is given back")
+    async fn begin(&mut self, script: &str) -> Result<(), DbError> {
+        let script = AssertSqlSafe(script).into_sql_str();
+        let connection = &mut *self.connection;
+        DB::TransactionManager::begin(connection, Some(script)).await.map_err(classify::<DB>)?;
+        allow_commits::<DB>(connection, false).await
+    }
+
+    fn is_nested(&mut self) -> bool {
+        DB::TransactionManager::get_transaction_depth(&self.connection) > 1
+    }
+
+    async fn commit(&mut self) -> Result<(), DbError> {
+        let connection = &mut *self.connection;
+        allow_commits::<DB>(connection, true).await?;
+        DB::TransactionManager::commit(connection).await.map_err(classify::<DB>)
+    }
+
+    async fn roll_back(&mut self) -> Result<(), DbError> {
+        let connection = &mut *self.connection;
+        match (DB::TransactionManager::get_transaction_depth(connection), DB::DIALECT) {
+            // sqlx has queued a rollback for the failed `begin`, and sends it on release.
+            (0, Dialect::Postgres) => Ok(()),
+            (0, _) => self.script("ROLLBACK").await,
+            _ => {
+                DB::TransactionManager::rollback(connection).await.map_err(classify::<DB>)?;
+                allow_commits::<DB>(connection, true).await
+            }
+        }
     }
 }
 
-impl<DB: sqlx::Database> DerefMut for Lent<DB> {
-    fn deref_mut(&mut self) -> &mut DB::Connection {
-        self.0.as_mut().expect("a connection is not used after it is given back")
+/// Sets or removes SQLite's commit hook. It does nothing on other databases.
+#[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+async fn allow_commits<DB: Backend>(
+    connection: &mut DB::Connection,
+    allowed: bool,
+) -> Result<(), DbError> {
+    #[cfg(feature = "sqlite")]
+    if let Some(sqlite) =
+        (connection as &mut (dyn std::any::Any + Send)).downcast_mut::<sqlx::SqliteConnection>()
+    {
+        let mut handle = sqlite.lock_handle().await.map_err(classify::<DB>)?;
+        match allowed {
+            true => handle.remove_commit_hook(),
+            false => handle.set_commit_hook(|| false),
+        }
     }
+    Ok(())
 }

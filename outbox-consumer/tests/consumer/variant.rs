@@ -5,7 +5,7 @@ use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
 use diesel_async::{AsyncConnection, SimpleAsyncConnection};
 use outbox_consumer::{Failure, async_trait};
 use outbox_sql::Dialect;
-use outbox_sql::inbox::lending::AsLender;
+use outbox_sql::driver::DriverPool;
 use outbox_sql::inbox::{Inbox, Key};
 use outbox_store_diesel::{AsyncInboxExt, Diesel};
 use outbox_store_sqlx::Sqlx;
@@ -23,9 +23,9 @@ pub trait Sql: Send + 'static {
 
 pub trait Variant {
     const DIALECT: Dialect;
-    type Driver;
+    type Driver: 'static;
     type Connection: Sql;
-    type Pool: AsLender<Self::Driver, Connection = Self::Connection> + Clone + Send + Sync;
+    type Pool: DriverPool<Self::Driver, Connection = Self::Connection>;
 
     fn pool(url: &str) -> Self::Pool;
 

@@ -26,7 +26,7 @@ pub enum DbErrorKind {
 }
 
 impl DbErrorKind {
-    /// Classes a server's error by its code: an SQLSTATE on Postgres, the error number on MySQL,
+    /// The kind of a server's error, by its code: an SQLSTATE on Postgres, the error number on MySQL,
     /// and the extended result code on SQLite.
     pub fn of(dialect: Dialect, code: &str, message: &str) -> Self {
         match dialect {
@@ -49,7 +49,7 @@ impl DbErrorKind {
             ("08P01", _) if says("authentication failed") || says("no such ") => Self::Login,
             // Closed to writes by wraparound, or to connections by its owner.
             ("54000" | "55000", _) if says(" accepting ") => Self::Unavailable,
-            // Read-only, and three timeouts.
+            // Read-only; or idle, in a transaction or waiting for a lock for too long.
             ("25006" | "25P03" | "25P04" | "55P03", _) => Self::Unavailable,
             (_, "08" | "53" | "57" | "58") => Self::Unavailable,
             _ => Self::Other,
@@ -135,8 +135,8 @@ impl DbError {
     }
 }
 
-/// Phrases in lower case, and the way out for an error of that kind whose message holds one. The
-/// first match counts, and the empty phrase always matches.
+/// A kind of error, phrases in lower case, and the advice for such an error whose message contains
+/// one of them. The first match counts, and the empty phrase always matches.
 const ADVICE: &[(DbErrorKind, &[&str], &str)] = &[
     (
         DbErrorKind::Unavailable,

@@ -2,7 +2,6 @@
 
 mod insert;
 mod mysql_limits;
-mod transaction;
 
 use std::collections::BTreeMap;
 
@@ -10,7 +9,8 @@ use outbox_core::{Envelope, EventId, IntoMessage, Schedule};
 use uuid::Uuid;
 
 use crate::database::names::TableName;
-use crate::driver::{DbError, DbErrorKind, Executor};
+use crate::driver::transaction::CallerTransaction;
+use crate::driver::{DbError, DbErrorKind};
 use crate::{Dialect, Error};
 
 /// These keep a statement within every database's limits on parameters and packet size.
@@ -55,22 +55,14 @@ impl Sealed {
 
 /// Writes the events, unless the transaction has ended.
 pub(crate) async fn write(
-    executor: &mut dyn Executor,
+    transaction: &mut CallerTransaction<'_>,
     name: &TableName,
     events: &[Sealed],
 ) -> Result<(), Error> {
-    // Postgres itself refuses every statement of a transaction that has failed.
-    if executor.dialect() != Dialect::Postgres && !events.is_empty() {
-        executor.check_transaction().await?;
+    if events.is_empty() {
+        return Ok(());
     }
-    write_unchecked(executor, name, events).await
-}
-
-pub(crate) async fn write_unchecked(
-    executor: &mut dyn Executor,
-    name: &TableName,
-    events: &[Sealed],
-) -> Result<(), Error> {
+    let executor = transaction.checked().await?;
     let dialect = executor.dialect();
     let mut most_bytes = BYTES_IN_A_STATEMENT;
     if dialect == Dialect::MySql {

@@ -4,13 +4,17 @@ use std::fmt;
 
 use outbox_core::Incoming;
 
-use super::INBOX_SCHEMA;
-use super::hold::Hold;
-use super::listing::{Listed, ParkedFilter, ParkedMessage, ParkedState, ParkedType, state_sql};
-use super::scope::{Marker, Scope};
+use super::listing::{ParkedFilter, ParkedMessage, ParkedState, ParkedType};
+use super::markers::Marker;
+use super::messages;
+use super::name::Name;
+use super::queue::Queue;
+use super::schema::INBOX_SCHEMA;
+use super::search::{Found, Search};
+use super::tables::ConsumerTables;
 use crate::Error;
 use crate::database::names::TableName;
-use crate::database::session::{Session, read, scalar};
+use crate::database::session::Session;
 use crate::driver::{IntoPool, Pool};
 
 /// The most that one listing returns.
@@ -40,41 +44,26 @@ impl InboxAdmin {
         after: i64,
         limit: usize,
     ) -> Result<Vec<ParkedMessage>, Error> {
-        self.check().await?;
-        let page = format!("p.id > {after} ORDER BY p.id LIMIT {}", limit.min(PAGE));
-        Ok(self.select(filter, &page).await?.into_iter().map(|listed| listed.message).collect())
+        let found = self.search(filter).await?.oldest_after(after, limit.min(PAGE)).await?;
+        Ok(found.into_iter().map(ParkedMessage::from).collect())
     }
 
     /// How many messages match.
     pub async fn count(&self, filter: &ParkedFilter) -> Result<u64, Error> {
-        self.check().await?;
-        let count = format!("SELECT count(*) {}", self.matching(filter));
-        let [count] = read(&*self.pool, [count]).await?;
-        Ok(scalar(&count).unwrap_or(0).unsigned_abs())
+        self.search(filter).await?.count().await
     }
 
     /// Counts the newest messages that match, by consumer, state and type.
     pub async fn types(&self, filter: &ParkedFilter) -> Result<Vec<ParkedType>, Error> {
-        self.check().await?;
-        let count = format!(
-            "SELECT consumer, state, event_type, count(*) FROM (\
-             SELECT p.consumer, {} AS state, p.event_type {} ORDER BY p.id DESC LIMIT {}) newest \
-             GROUP BY consumer, state, event_type ORDER BY consumer, state, event_type",
-            state_sql(),
-            self.matching(filter),
-            Self::MOST_COUNTED
-        );
-        let [rows] = read(&*self.pool, [count]).await?;
-        Ok(rows.iter().map(ParkedType::read).collect())
+        self.search(filter).await?.count_types(Self::MOST_COUNTED).await
     }
 
     /// The message with this number as it arrived, with its headers and its body.
     pub async fn message(&self, number: i64) -> Result<Option<Incoming>, Error> {
-        self.check().await?;
-        let filter = ParkedFilter { number: Some(number), ..ParkedFilter::default() };
-        let Some(listed) = self.select(&filter, "1 = 1").await?.pop() else { return Ok(None) };
+        let search = self.search(&ParkedFilter::default()).await?;
+        let Some(found) = search.newest_among(&[number]).await?.pop() else { return Ok(None) };
         let mut session = Session::begin(&*self.pool).await?;
-        let stored = self.scope_of(&listed).read_message(session.executor(), number).await?;
+        let stored = messages::read(&self.tables_of(&found), session.executor(), number).await?;
         session.commit().await?;
         Ok(stored.map(|stored| stored.message))
     }
@@ -83,19 +72,19 @@ impl InboxAdmin {
     /// counts them. A running consumer applies each within about a second, and then those behind
     /// it, in order. An unhandled or too old one is applied after later events of its aggregate.
     pub async fn retry(&self, filter: &ParkedFilter) -> Result<u64, Error> {
-        self.check().await?;
-        let (mut retried, mut after) = (0, 0);
+        let search = self.search(filter).await?;
+        let mut retried = 0;
+        let mut after = 0;
         loop {
-            let page = format!("p.id > {after} ORDER BY p.id LIMIT {PAGE}");
-            let page = self.select(filter, &page).await?;
-            for listed in &page {
-                if filter.retries(listed.message.state) {
-                    retried += u64::from(self.retry_one(listed).await?);
+            let page = search.oldest_after(after, PAGE).await?;
+            for found in &page {
+                if filter.retries(found.state) && self.retry_one(found).await? {
+                    retried += 1;
                 }
             }
-            match page.get(PAGE - 1) {
-                Some(last) => after = last.message.number,
-                None => return Ok(retried),
+            match page.last() {
+                Some(last) if page.len() == PAGE => after = last.id,
+                _ => return Ok(retried),
             }
         }
     }
@@ -103,17 +92,17 @@ impl InboxAdmin {
     /// Deletes the matching messages for good, and counts them. Each gets a marker, so that another
     /// copy is dropped too. Messages that waited only for these go ahead.
     pub async fn discard(&self, filter: &ParkedFilter) -> Result<u64, Error> {
-        self.check().await?;
-        let (mut discarded, mut before) = (0, i64::MAX);
+        let search = self.search(filter).await?;
+        let mut discarded = 0;
+        let mut before = i64::MAX;
         loop {
             // Newest first. Discarding a head releases the next message, which a running consumer
             // could apply before we had come to it.
-            let page = format!("p.id < {before} ORDER BY p.id DESC LIMIT {PAGE}");
-            let page = self.select(filter, &page).await?;
-            discarded += self.discard_listed(&page).await?;
-            match page.get(PAGE - 1) {
-                Some(last) => before = last.message.number,
-                None => return Ok(discarded),
+            let page = search.newest_before(before, PAGE).await?;
+            discarded += self.discard_all(&page).await?;
+            match page.last() {
+                Some(last) if page.len() == PAGE => before = last.id,
+                _ => return Ok(discarded),
             }
         }
     }
@@ -124,36 +113,39 @@ impl InboxAdmin {
         filter: &ParkedFilter,
         numbers: &[i64],
     ) -> Result<u64, Error> {
-        self.check().await?;
-        let among = format!("{} ORDER BY p.id DESC", self.pool.dialect().among("p.id", numbers));
-        self.discard_listed(&self.select(filter, &among).await?).await
+        let found = self.search(filter).await?.newest_among(numbers).await?;
+        self.discard_all(&found).await
     }
 
-    async fn retry_one(&self, listed: &Listed) -> Result<bool, Error> {
-        let (scope, number) = (self.scope_of(listed), listed.message.number);
+    /// Fails unless the tables are at a version that this release can use.
+    async fn search(&self, filter: &ParkedFilter) -> Result<Search<'_>, Error> {
+        INBOX_SCHEMA.check(&*self.pool, &self.tables).await?;
+        Ok(Search::new(&*self.pool, &self.tables, filter))
+    }
+
+    async fn retry_one(&self, found: &Found) -> Result<bool, Error> {
+        let tables = self.tables_of(found);
+        let aggregate = Name::stored(&found.aggregate_key);
         let mut session = Session::begin(&*self.pool).await?;
-        let mut hold = Hold::lock(session.executor(), &scope, &listed.aggregate).await?;
-        let is_retried = if listed.message.state != ParkedState::Parked {
-            hold.take_in(number).await?
-        } else if hold.head.is_none_or(|head| head == number) {
-            hold.promote().await?;
-            hold.head.is_some()
-        } else {
-            false
+        let mut queue = Queue::lock(&tables, session.executor(), &aggregate).await?;
+        let is_retried = match found.state {
+            ParkedState::Parked => queue.retry_head(found.id).await?,
+            _ => queue.add_kept(found.id).await?,
         };
         session.commit().await?;
         Ok(is_retried)
     }
 
-    async fn discard_listed(&self, all: &[Listed]) -> Result<u64, Error> {
-        let (kept, in_line): (Vec<_>, Vec<_>) =
-            all.iter().partition(|listed| listed.message.state.is_kept());
+    async fn discard_all(&self, all: &[Found]) -> Result<u64, Error> {
+        let (kept, queued): (Vec<_>, Vec<_>) = all.iter().partition(|found| found.state.is_kept());
         let mut discarded = 0;
-        for listed in in_line {
-            let (mut session, scope) = (Session::begin(&*self.pool).await?, self.scope_of(listed));
-            let mut hold = Hold::lock(session.executor(), &scope, &listed.aggregate).await?;
-            if hold.remove(listed.message.number).await? {
-                self.drop_later_copies(&mut session, listed).await?;
+        for found in queued {
+            let tables = self.tables_of(found);
+            let aggregate = Name::stored(&found.aggregate_key);
+            let mut session = Session::begin(&*self.pool).await?;
+            let mut queue = Queue::lock(&tables, session.executor(), &aggregate).await?;
+            if queue.remove(found.id).await? {
+                mark_as_handled(&tables, &mut session, found).await?;
                 discarded += 1;
             }
             session.commit().await?;
@@ -161,10 +153,10 @@ impl InboxAdmin {
         // There can be a whole topic of these, and they need no aggregate's lock.
         for batch in kept.chunks(KEPT_BATCH) {
             let mut session = Session::begin(&*self.pool).await?;
-            for listed in batch {
-                let scope = self.scope_of(listed);
-                if scope.delete_kept(session.executor(), listed.message.number).await? {
-                    self.drop_later_copies(&mut session, listed).await?;
+            for found in batch {
+                let tables = self.tables_of(found);
+                if messages::delete_kept(&tables, session.executor(), found.id).await? {
+                    mark_as_handled(&tables, &mut session, found).await?;
                     discarded += 1;
                 }
             }
@@ -173,31 +165,23 @@ impl InboxAdmin {
         Ok(discarded)
     }
 
-    async fn drop_later_copies(&self, session: &mut Session, listed: &Listed) -> Result<(), Error> {
-        if let Some(id) = listed.id.clone() {
-            let marker = Marker { source: listed.source.clone(), id, stored_at: None };
-            self.scope_of(listed).claim(session.executor(), &marker).await?;
-        }
-        Ok(())
+    fn tables_of(&self, found: &Found) -> ConsumerTables {
+        let consumer = Name::stored(&found.consumer);
+        ConsumerTables { dialect: self.pool.dialect(), name: self.tables.clone(), consumer }
     }
+}
 
-    async fn check(&self) -> Result<(), Error> {
-        INBOX_SCHEMA.check(&*self.pool, &self.tables).await
+/// Writes a discarded message's marker, so that a later copy is dropped as a duplicate.
+async fn mark_as_handled(
+    tables: &ConsumerTables,
+    session: &mut Session,
+    found: &Found,
+) -> Result<(), Error> {
+    if let Some(event_id) = found.event_id.as_deref().map(Name::stored) {
+        let marker = Marker { source: Name::stored(&found.source), event_id, stored_at: None };
+        marker.claim(tables, session.executor()).await?;
     }
-
-    async fn select(&self, filter: &ParkedFilter, page: &str) -> Result<Vec<Listed>, Error> {
-        let select = format!("SELECT {} {} AND {page}", Listed::columns(), self.matching(filter));
-        let [rows] = read(&*self.pool, [select]).await?;
-        Ok(rows.iter().map(Listed::read).collect())
-    }
-
-    fn matching(&self, filter: &ParkedFilter) -> String {
-        filter.sql(&self.tables, self.pool.dialect())
-    }
-
-    fn scope_of(&self, listed: &Listed) -> Scope {
-        Scope { tables: self.tables.clone(), consumer: listed.consumer.clone() }
-    }
+    Ok(())
 }
 
 impl fmt::Debug for InboxAdmin {

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':').remove(b'/').remove(b'@');
 
-/// Three of these fit in one index entry on every database.
+/// A marker's three names fit in one index entry on every database.
 const LONGEST: usize = 255;
 const DIGEST_LENGTH: usize = 1 + 64;
 
@@ -28,10 +28,15 @@ impl Name {
         Self::shortened(format!("{source},{kind},{id}"))
     }
 
-    /// A name that was made before. Whatever else it is given comes out harmless.
+    /// A name that was read from a table. Any character that no name has is escaped, so that an
+    /// altered row cannot inject SQL.
     pub fn stored(name: &str) -> Self {
         const UNEXPECTED: &AsciiSet = &ESCAPED.remove(b'%').remove(b',').remove(b'#');
         Self(utf8_percent_encode(name, UNEXPECTED).to_string())
+    }
+
+    pub fn of_key(key: &AggregateKey) -> Self {
+        Self::stored(&key.0)
     }
 
     /// A key that no aggregate has, because only here can a name get a `!`.
@@ -39,7 +44,8 @@ impl Name {
         Self(format!("!{word}"))
     }
 
-    /// Only a digest follows a `#`, so no short name can equal a long one's.
+    /// Cuts a long name short, and appends `#` and its digest. No other name has a `#`, so the result
+    /// cannot equal the name of a shorter text.
     fn shortened(mut name: String) -> Self {
         if name.len() > LONGEST {
             let digest = Sha256::digest(&name);

@@ -4,71 +4,107 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use outbox_core::inbox::{
     Aggregate, AggregateKey, Begun, Deferral, Head, InboxError, InboxStore, InboxTransaction, Key,
     Parked, Parking, Survey, Version,
 };
 use outbox_core::{EventId, Message, Timestamp};
 
-use super::expiry::is_too_old;
-use super::hold::Hold;
-use super::kept::Kept;
-use super::lending::Lender;
+use super::first::{First, PooledConnection};
+use super::markers::Marker;
 use super::name::Name;
-use super::scope::{Marker, Scope, query};
-use super::{First, INBOX_SCHEMA, Inbox};
-use crate::database::session::{Session, read, scalar};
-use crate::database::sqlite_file::SqliteFile;
-use crate::driver::DbErrorKind;
+use super::queue::{Queue, replace_missing_heads};
+use super::schema::INBOX_SCHEMA;
+use super::tables::{ConsumerTables, consumer_sql, query};
+use super::{expiry, versions};
+use crate::database::rows::{Rows, row};
+use crate::database::session::{Session, read};
+use crate::database::sql_file::SqlFile;
+use crate::database::sqlite_file::{SqliteFile, WatchedPool};
+use crate::driver::{DbError, DbErrorKind, DriverPool, IntoPool};
 use crate::migrate::OUTBOX_SCHEMA;
 use crate::{Dialect, Error, Outbox};
 
-/// Keeps a survey's cost level, however many aggregates are stuck.
-const MOST_COUNTED: u32 = 10_000;
+static SQL: SqlFile = SqlFile::new(include_str!("store.sql"));
 
-/// An [`Inbox`] on a pool of connections `C`, for the consumer loop. See [`Inbox::store`].
+/// [`DriverPool::check_out`], for a pool whose type is not known.
+type CheckOut<C> = Box<dyn Fn() -> BoxFuture<'static, CheckedOut<C>> + Send + Sync>;
+type CheckedOut<C> = Result<Box<dyn PooledConnection<C>>, DbError>;
+
+/// An inbox on a pool of connections `C`, for the consumer loop. See
+/// [`Inbox::store`](super::Inbox::store).
 pub struct SqlInbox<C> {
-    pub(super) inbox: Inbox,
-    pub(super) pool: Box<dyn Lender<C>>,
-    pub(super) file: Arc<SqliteFile>,
+    consumer: Arc<str>,
+    tables: Arc<ConsumerTables>,
+    retention: Duration,
+    /// For our own transactions.
+    pool: WatchedPool,
+    /// For the transactions that handlers run in, from the same pool.
+    check_out: CheckOut<C>,
+    max_connections: usize,
 }
 
 impl<C> fmt::Debug for SqlInbox<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SqlInbox").field(&self.inbox).finish()
+        f.debug_struct("SqlInbox")
+            .field("consumer", &self.consumer)
+            .field("tables", &self.tables.name)
+            .finish_non_exhaustive()
+    }
+}
+
+row! {
+    struct Obstacles {
+        has_row_security: bool,
+        deleted_through: Option<Timestamp>,
+        has_queue: Option<bool>,
     }
 }
 
 impl<C: 'static> SqlInbox<C> {
-    fn scope(&self) -> &Scope {
-        &self.inbox.scope
+    pub(super) fn new<Driver: 'static>(
+        consumer: Arc<str>,
+        tables: ConsumerTables,
+        retention: Duration,
+        pool: impl DriverPool<Driver, Connection = C>,
+    ) -> Self {
+        Self {
+            consumer,
+            tables: Arc::new(tables),
+            retention,
+            pool: WatchedPool { pool: pool.clone().into_pool().into(), file: Arc::default() },
+            max_connections: pool.max_connections(),
+            check_out: Box::new(move || {
+                let pool = pool.clone();
+                Box::pin(async move { Ok(Box::new(pool.check_out().await?) as Box<_>) })
+            }),
+        }
     }
 
-    fn handling(&self, transaction: First<C>) -> Handling<C> {
-        Handling { transaction, scope: self.inbox.scope.clone(), file: self.file.clone() }
-    }
-
-    /// Says why an event whose marker `first` has just written must not be applied, if it must not.
-    async fn obstacle<T>(
+    /// Opens a handler's transaction. `None` means that `marker` exists.
+    async fn open(
         &self,
-        first: &mut First<C>,
-        stored_at: Option<Timestamp>,
-        aggregate: &Name,
-    ) -> Result<Option<Begun<T>>, Error> {
-        let (scope, dialect) = (self.scope(), self.pool.dialect());
-        let select = format!(
-            "SELECT {}, ({}), (SELECT 1 FROM {} WHERE {}) LIMIT 1",
-            scope.row_security(dialect),
-            scope.deleted_through(dialect),
-            scope.tables.table(dialect, "_holds"),
-            scope.rows_of(aggregate)
-        );
-        let row = query(first.sql(), select).await?.pop().unwrap_or_default();
-        scope.refuse_row_security(row.int(0))?;
-        Ok(match is_too_old(stored_at, row.int(1)) {
-            true => Some(Begun::TooOld),
-            false => row.int(2).map(|_| Begun::BehindParked),
-        })
+        marker: Option<&Marker>,
+        idle_timeout: Duration,
+    ) -> Result<Option<Handling<C>>, Error> {
+        let file = &self.pool.file;
+        file.check()?;
+        let mut connection = (self.check_out)().await?;
+        file.note(&mut *connection).await?;
+        let first = First::begin(&self.tables, connection, marker, Some(idle_timeout)).await?;
+        Ok(first.map(|first| Handling { first, tables: self.tables.clone(), file: file.clone() }))
+    }
+
+    fn refuse_row_security(&self, has_row_security: bool) -> Result<(), Error> {
+        if !has_row_security {
+            return Ok(());
+        }
+        Err(Error::Schema(format!(
+            "row-level security applies to this role on the tables of the inbox {}, and could \
+             hide their rows; run ALTER TABLE ... DISABLE ROW LEVEL SECURITY on each of them",
+            self.tables.name
+        )))
     }
 }
 
@@ -78,14 +114,14 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
     type Transaction = Handling<C>;
 
     fn consumer(&self) -> &str {
-        &self.inbox.consumer
+        &self.consumer
     }
 
     fn concurrency(&self) -> usize {
-        match self.pool.dialect() {
+        match self.tables.dialect {
             Dialect::Sqlite => 1,
-            // The rest is left for housekeeping and for the service.
-            _ => (self.pool.max_size().saturating_mul(4) / 5).clamp(1, 32),
+            // The rest is left for cleaning up and for the service.
+            _ => (self.max_connections.saturating_mul(4) / 5).clamp(1, 32),
         }
     }
 
@@ -94,9 +130,9 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
     }
 
     async fn check(&self, outbox: Option<&Outbox>) -> Result<(), InboxError> {
-        INBOX_SCHEMA.check(&*self.pool, &self.scope().tables).await?;
+        INBOX_SCHEMA.check(&self.pool, &self.tables.name).await?;
         if let Some(outbox) = outbox {
-            match OUTBOX_SCHEMA.check(&*self.pool, &outbox.name).await {
+            match OUTBOX_SCHEMA.check(&self.pool, &outbox.name).await {
                 // A writer needs no grant but `INSERT`.
                 Err(Error::Database(error)) if error.kind() == DbErrorKind::Denied => {}
                 checked => checked?,
@@ -106,16 +142,14 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
     }
 
     async fn prepare(&self) -> Result<(), InboxError> {
-        let scope = self.scope();
-        let select = format!("SELECT {}", scope.row_security(self.pool.dialect()));
-        let [row_security] = read(&*self.pool, [select]).await?;
-        scope.refuse_row_security(scalar(&row_security))?;
-        match scope.delete_expired_markers(&*self.pool, self.inbox.retention, 0).await {
-            // A refusal would end the consumer, and this one passes.
+        let [rows] = read(&self.pool, [consumer_sql!(self.tables, SQL.row_security)]).await?;
+        self.refuse_row_security(rows.one()?)?;
+        match expiry::note_unrecorded_deletions(&self.tables, &self.pool, self.retention).await {
+            // The consumer ends if it is refused at its start, but a deadlock is worth another try.
             Err(Error::Database(error)) if error.kind() == DbErrorKind::Conflict => {
                 Err(InboxError::Unavailable(error.to_string()))
             }
-            noted => Ok(noted.map(drop)?),
+            noted => Ok(noted?),
         }
     }
 
@@ -124,93 +158,81 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         key: Key<'_>,
         stored_at: Option<Timestamp>,
         aggregate: &AggregateKey,
-        patience: Duration,
+        idle_timeout: Duration,
     ) -> Result<Begun<Handling<C>>, InboxError> {
-        self.file.check().map_err(Error::from)?;
-        let (scope, marker) = (self.scope(), Marker::new(key, stored_at));
-        let insert = scope.marker_insert(self.pool.dialect(), &marker);
-        let Some(mut first) = First::open(&*self.pool, Some(insert), Some(patience)).await? else {
+        let marker = Marker::new(key, stored_at);
+        let Some(mut handling) = self.open(Some(&marker), idle_timeout).await? else {
             if stored_at.is_some() {
-                let mut session = Session::begin(&*self.pool).await?;
-                scope.renew(session.executor(), &marker).await?;
+                let mut session = Session::begin(&self.pool).await?;
+                marker.renew(&self.tables, session.executor()).await?;
                 session.commit().await?;
             }
             return Ok(Begun::Duplicate);
         };
-        self.file.note(first.sql()).await.map_err(Error::from)?;
         // This comes after the marker, which has waited for any instance that is parking the same
         // event, or deleting its old marker.
-        match self.obstacle(&mut first, stored_at, &Name::stored(&aggregate.0)).await? {
-            Some(obstacle) => Ok(first.roll_back().await.map(|()| obstacle)?),
-            None => Ok(Begun::First(self.handling(first))),
-        }
+        let select = consumer_sql!(self.tables, SQL.obstacles, aggregate = Name::of_key(aggregate));
+        let obstacles: Obstacles = query(handling.first.as_executor(), select).await?.one()?;
+        self.refuse_row_security(obstacles.has_row_security)?;
+        let obstacle = if expiry::is_too_old(stored_at, obstacles.deleted_through) {
+            Begun::TooOld
+        } else if obstacles.has_queue.is_some() {
+            Begun::BehindParked
+        } else {
+            return Ok(Begun::First(handling));
+        };
+        handling.roll_back().await?;
+        Ok(obstacle)
     }
 
     async fn park(&self, parking: Parking<'_>) -> Result<Parked, InboxError> {
         let aggregate = Name::of_aggregate(parking.aggregate);
-        let mut session = Session::begin(&*self.pool).await?;
-        let mut hold = Hold::lock(session.executor(), self.scope(), &aggregate).await?;
-        let parked = hold.park(parking).await?;
-        if hold.head.is_none() {
-            hold.promote().await?;
-        }
+        let mut session = Session::begin(&self.pool).await?;
+        let mut queue = Queue::lock(&self.tables, session.executor(), &aggregate).await?;
+        let parked = queue.park(parking).await?;
         session.commit().await?;
-        self.file.check().map_err(Error::from)?;
+        // The message is acknowledged next, so it must not have gone into a file that is gone.
+        self.pool.file.check().map_err(Error::from)?;
         Ok(parked)
     }
 
     async fn survey(&self, limit: usize) -> Result<Survey, InboxError> {
-        self.file.check().map_err(Error::from)?;
-        let (scope, dialect) = (self.scope(), self.pool.dialect());
-        let (holds, now) = (scope.tables.table(dialect, "_holds"), dialect.now());
-        let ours = format!("FROM {holds} WHERE consumer = {}", scope.consumer);
-        let parked = scope.tables.table(dialect, "_parked");
-        let too_old = format!("FROM {parked} WHERE {}", scope.rows_of(&Kept::TooOld.key()));
-        let queries = [
-            format!(
-                "SELECT aggregate_key {ours} AND due_at <= {now} ORDER BY due_at LIMIT {limit}"
-            ),
-            format!(
-                "SELECT (SELECT count(*) FROM (SELECT 1 {ours} AND due_at IS NULL LIMIT {MOST_COUNTED}) a) \
-                 + (SELECT count(*) FROM (SELECT 1 {too_old} LIMIT {MOST_COUNTED}) b)"
-            ),
-        ];
-        let [due, stuck] = read(&*self.pool, queries).await?;
-        Ok(Survey {
-            due: due.iter().filter_map(|row| row.text(0).map(AggregateKey)).collect(),
-            stuck: scalar(&stuck).unwrap_or(0).unsigned_abs(),
-        })
+        let due = consumer_sql!(self.tables, SQL.due_aggregates, limit);
+        let stuck = consumer_sql!(self.tables, SQL.count_stuck);
+        let [due, stuck] = read(&self.pool, [due, stuck]).await?;
+        Ok(Survey { due: due.all()?.into_iter().map(AggregateKey).collect(), stuck: stuck.one()? })
     }
 
     async fn resume(
         &self,
         aggregate: &AggregateKey,
-        patience: Duration,
+        idle_timeout: Duration,
     ) -> Result<Option<(Handling<C>, Head)>, InboxError> {
-        let Some(mut first) = First::open(&*self.pool, None, Some(patience)).await? else {
+        let Some(mut handling) = self.open(None, idle_timeout).await? else { return Ok(None) };
+        let executor = handling.first.as_executor();
+        let row_security = query(executor, consumer_sql!(self.tables, SQL.row_security)).await?;
+        self.refuse_row_security(row_security.one()?)?;
+
+        let aggregate = Name::of_key(aggregate);
+        let mut queue = Queue::lock(&self.tables, executor, &aggregate).await?;
+        let Some((row, attempts)) = queue.due_head() else {
+            handling.roll_back().await?;
             return Ok(None);
         };
-        let (scope, aggregate) = (self.scope(), Name::stored(&aggregate.0));
-        let row_security = format!("SELECT {} LIMIT 1", scope.row_security(self.pool.dialect()));
-        scope.refuse_row_security(scalar(&query(first.sql(), row_security).await?))?;
-        let mut hold = Hold::lock(first.sql(), scope, &aggregate).await?;
-        let (Some(row), true, attempts) = (hold.head, hold.is_due, hold.attempts) else {
-            first.roll_back().await?;
-            return Ok(None);
-        };
-        let (message, was_kept) = match scope.read_message(hold.sql, row).await {
+        let head = match queue.read(row).await {
             Ok(Some(stored)) => {
-                hold.remove(row).await?;
-                (Ok(stored.message), stored.was_kept)
+                queue.remove(row).await?;
+                Head { row, attempts, was_kept: stored.was_kept, message: Ok(stored.message) }
             }
             // Someone deleted the head by hand. The next one takes its place.
             Ok(None) => {
-                hold.remove(row).await?;
-                return Ok(first.commit().await.map(|()| None)?);
+                queue.remove(row).await?;
+                handling.commit().await?;
+                return Ok(None);
             }
-            Err(error) => (Err(error.into()), false),
+            Err(error) => Head { row, attempts, was_kept: false, message: Err(error.into()) },
         };
-        Ok(Some((self.handling(first), Head { row, attempts, was_kept, message })))
+        Ok(Some((handling, head)))
     }
 
     async fn defer_head(
@@ -219,34 +241,34 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         row: i64,
         deferral: Deferral<'_>,
     ) -> Result<(), InboxError> {
-        let aggregate = Name::stored(&aggregate.0);
-        let mut session = Session::begin(&*self.pool).await?;
-        let mut hold = Hold::lock(session.executor(), self.scope(), &aggregate).await?;
-        match hold.head {
-            Some(head) if head == row => hold.defer_head(deferral).await?,
-            Some(_) => {}
-            None => hold.promote().await?,
-        }
+        let aggregate = Name::of_key(aggregate);
+        let mut session = Session::begin(&self.pool).await?;
+        let mut queue = Queue::lock(&self.tables, session.executor(), &aggregate).await?;
+        queue.defer_head(row, deferral).await?;
         Ok(session.commit().await?)
     }
 
     async fn keep_again(&self, aggregate: &AggregateKey, row: i64) -> Result<(), InboxError> {
-        let aggregate = Name::stored(&aggregate.0);
-        let mut session = Session::begin(&*self.pool).await?;
-        Hold::lock(session.executor(), self.scope(), &aggregate).await?.keep_again(row).await?;
+        let aggregate = Name::of_key(aggregate);
+        let mut session = Session::begin(&self.pool).await?;
+        let mut queue = Queue::lock(&self.tables, session.executor(), &aggregate).await?;
+        queue.keep_again(row).await?;
         Ok(session.commit().await?)
     }
 
     async fn clean_up_some(&self) -> Result<bool, InboxError> {
-        let (_, more) = self.inbox.clean_up_some(&*self.pool).await?;
-        Ok(more)
+        let batch = expiry::delete_batch(&self.tables, &self.pool, self.retention).await?;
+        if !batch.may_have_left_more {
+            replace_missing_heads(&self.tables, &self.pool).await?;
+        }
+        Ok(batch.may_have_left_more)
     }
 }
 
 /// The transaction in which the consumer loop handles one message.
 pub struct Handling<C> {
-    transaction: First<C>,
-    scope: Arc<Scope>,
+    first: First<C>,
+    tables: Arc<ConsumerTables>,
     file: Arc<SqliteFile>,
 }
 
@@ -255,7 +277,7 @@ impl<C: 'static> InboxTransaction for Handling<C> {
     type Outbox = Outbox;
 
     fn connection(&mut self) -> &mut C {
-        self.transaction.conn()
+        self.first.conn()
     }
 
     async fn claim(
@@ -263,7 +285,7 @@ impl<C: 'static> InboxTransaction for Handling<C> {
         key: Key<'_>,
         stored_at: Option<Timestamp>,
     ) -> Result<bool, InboxError> {
-        Ok(self.scope.claim(self.transaction.sql(), &Marker::new(key, stored_at)).await?)
+        Ok(Marker::new(key, stored_at).claim(&self.tables, self.first.as_executor()).await?)
     }
 
     async fn advance(
@@ -271,21 +293,22 @@ impl<C: 'static> InboxTransaction for Handling<C> {
         aggregate: &AggregateKey,
         version: i64,
     ) -> Result<Version, InboxError> {
-        let aggregate = Name::stored(&aggregate.0);
-        Ok(self.scope.advance(self.transaction.sql(), &aggregate, version).await?)
+        let aggregate = Name::of_key(aggregate);
+        Ok(versions::advance(&self.tables, self.first.as_executor(), &aggregate, version).await?)
     }
 
     async fn emit(&mut self, outbox: &Outbox, message: Message) -> Result<EventId, InboxError> {
-        Ok(outbox.enqueue(&mut self.transaction, message).await?)
+        Ok(outbox.enqueue(&mut self.first, message).await?)
     }
 
     async fn commit(self) -> Result<(), InboxError> {
-        self.transaction.commit().await?;
+        self.first.commit().await?;
+        // The message is acknowledged next, so its effect must not be in a file that is gone.
         Ok(self.file.check().map_err(Error::from)?)
     }
 
     async fn roll_back(self) -> Result<(), InboxError> {
-        Ok(self.transaction.roll_back().await?)
+        Ok(self.first.roll_back().await?)
     }
 }
 

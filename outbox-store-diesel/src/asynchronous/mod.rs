@@ -1,7 +1,9 @@
 //! diesel-async.
 
-pub(crate) mod driver;
-pub(crate) mod pool;
+mod driver;
+mod inbox;
+mod pool;
 mod transaction;
 
+pub use inbox::AsyncInboxExt;
 pub use transaction::{AsyncOutboxExt, AsyncTx};

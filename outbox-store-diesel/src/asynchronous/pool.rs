@@ -1,76 +1,83 @@
-//! Lending a deadpool's connections to the store.
+//! A deadpool of diesel-async connections, as the outbox and the inbox use it.
 
 use async_trait::async_trait;
 use diesel_async::pooled_connection::PoolError as Cause;
-use diesel_async::pooled_connection::deadpool::{self, Object, PoolError};
+use diesel_async::pooled_connection::deadpool::{Object, Pool, PoolError};
 use outbox_sql::Dialect;
-use outbox_sql::driver::{Connection, DbError, DbErrorKind, IntoPool, Pool};
+use outbox_sql::driver::{CloseOnDrop, DbError, DbErrorKind, DriverPool};
 
 use crate::Diesel;
-use crate::connection::CONNECT_TIMEOUT;
+use crate::connection::{CONNECT_TIMEOUT, DieselConnection};
 use crate::error::{classify, classify_connecting, connecting_timed_out};
+use crate::pooled::Pooled;
 
-struct Lender<P>(P);
+/// A macro, because a generic implementation would need trait bounds that are private to diesel.
+macro_rules! driver_pool {
+    ($connection:ty { $($overrides:tt)* }) => {
+        #[async_trait]
+        impl DriverPool<Diesel> for Pool<$connection> {
+            type Connection = $connection;
+            type Pooled = Pooled<Object<$connection>>;
 
-pub(crate) fn not_lent(dialect: Dialect, error: PoolError) -> DbError {
+            fn dialect(&self) -> Dialect {
+                <$connection>::DIALECT
+            }
+
+            fn max_connections(&self) -> usize {
+                self.status().max_size
+            }
+
+            async fn check_out(&self) -> Result<Self::Pooled, DbError> {
+                let object = in_time(self.get()).await?;
+                let object = object.map_err(|error| classify_pool(<$connection>::DIALECT, error))?;
+                // The pool would keep open a transaction whose `BEGIN` diesel has not seen.
+                Ok(Pooled(CloseOnDrop::new(object, |object| drop(Object::take(object)))))
+            }
+
+            $($overrides)*
+        }
+    };
+}
+
+#[cfg(feature = "async-postgres")]
+driver_pool!(diesel_async::AsyncPgConnection {});
+
+#[cfg(feature = "async-mysql")]
+driver_pool!(diesel_async::AsyncMysqlConnection {});
+
+#[cfg(feature = "async-sqlite")]
+driver_pool!(super::driver::AsyncSqliteConnection {
+    /// Dropping one of the SQLite wrapper's futures blocks the runtime's thread until the call
+    /// returns, or panics if there is only one thread. The store drops its futures at a deadline, so
+    /// its connections are driven from a thread that never does.
+    async fn check_out_for_store(&self) -> Result<Box<dyn outbox_sql::driver::Connection>, DbError> {
+        let pool = self.clone();
+        let runtime = tokio::runtime::Handle::current();
+        let worker = crate::blocking::worker::Worker::start(move |requests| {
+            runtime.block_on(async {
+                let object = pool.get().await;
+                let mut object = object.map_err(|error| classify_pool(Dialect::Sqlite, error))?;
+                let serving = object.spawn_blocking(|connection| Ok(requests.serve(connection)));
+                let is_reusable = serving.await == Ok(true);
+                if !is_reusable {
+                    drop(Object::take(object));
+                }
+                Ok(())
+            })
+        });
+        Ok(Box::new(in_time(worker).await??))
+    }
+});
+
+/// A deadpool has no deadline unless its owner sets one.
+async fn in_time<T>(connecting: impl Future<Output = T>) -> Result<T, DbError> {
+    tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| connecting_timed_out())
+}
+
+fn classify_pool(dialect: Dialect, error: PoolError) -> DbError {
     match error {
         PoolError::Backend(Cause::ConnectionError(error)) => classify_connecting(dialect, error),
         PoolError::Backend(Cause::QueryError(error)) => classify(dialect, error),
         _ => DbError::new(DbErrorKind::Unavailable, error),
     }
 }
-
-macro_rules! lender {
-    ($connection:ty, $dialect:expr, async |$pool:ident| $connect:expr) => {
-        impl IntoPool<Diesel> for deadpool::Pool<$connection> {
-            fn into_pool(self) -> Box<dyn Pool> {
-                Box::new(Lender(self))
-            }
-        }
-
-        #[async_trait]
-        impl Pool for Lender<deadpool::Pool<$connection>> {
-            fn dialect(&self) -> Dialect {
-                $dialect
-            }
-
-            async fn connect(&self) -> Result<Box<dyn Connection>, DbError> {
-                let $pool = &self.0;
-                // A deadpool has no deadline unless its owner sets one.
-                let lent = tokio::time::timeout(CONNECT_TIMEOUT, async { $connect }).await;
-                Ok(Box::new(lent.map_err(|_| connecting_timed_out())??))
-            }
-        }
-    };
-}
-
-#[cfg(feature = "async-postgres")]
-lender!(diesel_async::AsyncPgConnection, Dialect::Postgres, async |pool| {
-    let object = pool.get().await.map_err(|error| not_lent(Dialect::Postgres, error));
-    object
-        .map(|object| crate::lent::Lent::new(Dialect::Postgres, object, |o| drop(Object::take(o))))
-});
-
-#[cfg(feature = "async-mysql")]
-lender!(diesel_async::AsyncMysqlConnection, Dialect::MySql, async |pool| {
-    let object = pool.get().await.map_err(|error| not_lent(Dialect::MySql, error));
-    object.map(|object| crate::lent::Lent::new(Dialect::MySql, object, |o| drop(Object::take(o))))
-});
-
-// Dropping one of the SQLite wrapper's futures blocks the runtime's thread until the call returns,
-// or panics if there is only one thread. So they are driven from a thread that never drops them.
-#[cfg(feature = "async-sqlite")]
-lender!(super::driver::AsyncSqliteConnection, Dialect::Sqlite, async |pool| {
-    let (pool, runtime) = (pool.clone(), tokio::runtime::Handle::current());
-    let worker = crate::blocking::worker::Worker::start(move |orders| {
-        runtime.block_on(async {
-            let mut object = pool.get().await.map_err(|error| not_lent(Dialect::Sqlite, error))?;
-            let reusable = object.spawn_blocking(|connection| Ok(orders.serve(connection))).await;
-            if reusable != Ok(true) {
-                drop(Object::take(object));
-            }
-            Ok(())
-        })
-    });
-    worker.await
-});

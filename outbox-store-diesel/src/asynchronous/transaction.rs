@@ -39,9 +39,9 @@ impl AsyncOutboxExt for Outbox {
         C: AsConnection<Connection: AsyncDriver>,
         E: From<diesel::result::Error>,
     {
-        let mut watched = Watched { connection: connection.as_connection(), finished: false };
-        let result = run(self, watched.connection, body).await;
-        watched.finished = true;
+        let mut guard = BreakIfDropped { connection: connection.as_connection(), finished: false };
+        let result = run(self, guard.connection, body).await;
+        guard.finished = true;
         result
     }
 }
@@ -69,18 +69,19 @@ async fn run<C: AsyncDriver, T, E: From<diesel::result::Error>>(
     }
 }
 
-/// A dropped transaction stays open. The next one on that connection would be a mere savepoint in
-/// it, and report success for what is never committed.
-struct Watched<'a, C: AsyncDriver> {
+/// Marks the connection as broken if the transaction's future is dropped halfway. The transaction
+/// stays open then, so the next one on that connection would be only a savepoint in it, and would
+/// report success for what is never committed.
+struct BreakIfDropped<'a, C: AsyncDriver> {
     connection: &'a mut C,
     finished: bool,
 }
 
-impl<C: AsyncDriver> Drop for Watched<'_, C> {
+impl<C: AsyncDriver> Drop for BreakIfDropped<'_, C> {
     fn drop(&mut self) {
         // The SQLite wrapper panics if asked for its state during a call, and a second panic aborts.
         if !self.finished && !std::thread::panicking() {
-            C::TransactionManager::transaction_manager_status_mut(self.connection).set_in_error();
+            self.connection.transaction_status().set_in_error();
         }
     }
 }
@@ -91,7 +92,7 @@ pub struct AsyncTx<'a, C>(Writer<'a, C>);
 impl<C: AsyncDriver> AsyncTx<'_, C> {
     /// The connection, for the business write.
     pub fn conn(&mut self) -> &mut C {
-        self.0.lend()
+        self.0.connection()
     }
 
     /// Writes an event, and returns its id.

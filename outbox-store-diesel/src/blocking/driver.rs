@@ -8,16 +8,14 @@ use outbox_sql::Dialect;
 use outbox_sql::driver::{DbError, Executor, Row, Statement};
 
 use crate::backend::{Database, Query, rows};
-use crate::connection::{Driver, driver};
+use crate::connection::{DieselConnection, Ending, as_connection};
 use crate::error::classify;
 
 /// `PgConnection`, `MysqlConnection` or `SqliteConnection`.
 #[diagnostic::on_unimplemented(note = "for diesel-async, call `transaction_async`")]
 pub trait BlockingDriver:
-    Driver + R2D2Connection<Backend: Database, TransactionManager = AnsiTransactionManager>
+    DieselConnection + R2D2Connection<Backend: Database, TransactionManager = AnsiTransactionManager>
 {
-    const DIALECT: Dialect = <Self::Backend as Database>::DIALECT;
-
     fn count(&mut self, query: Query<'_, Self::Backend>) -> QueryResult<u64>;
 
     fn rows(&mut self, query: Query<'_, Self::Backend>) -> QueryResult<Vec<Row>>;
@@ -26,6 +24,9 @@ pub trait BlockingDriver:
     fn prepare(&mut self) -> QueryResult<()> {
         Ok(())
     }
+
+    /// Sets or removes SQLite's commit hook. It does nothing on other databases.
+    fn allow_commits(&mut self, _allowed: bool) {}
 
     /// Runs `body` in a transaction that may write, or in a savepoint.
     fn write<T, E: From<diesel::result::Error>>(
@@ -38,7 +39,29 @@ pub trait BlockingDriver:
 
 macro_rules! blocking_driver {
     ($connection:ty { $($overrides:item)* }) => {
-        driver!($connection, Borrowed, PooledConnection<ConnectionManager<$connection>>);
+        as_connection!($connection => $connection);
+        as_connection!(PooledConnection<ConnectionManager<$connection>> => $connection);
+
+        #[async_trait]
+        impl DieselConnection for $connection {
+            const DIALECT: Dialect = <Self as diesel::Connection>::Backend::DIALECT;
+
+            fn executor(&mut self) -> Box<dyn Executor + '_> {
+                Box::new(BlockingExecutor(self))
+            }
+
+            fn transaction_status(&mut self) -> &mut TransactionManagerStatus {
+                AnsiTransactionManager::transaction_manager_status_mut(self)
+            }
+
+            async fn begin_consuming(&mut self, script: &str) -> QueryResult<()> {
+                begin_consuming(self, script)
+            }
+
+            async fn end_consuming(&mut self, ending: Ending) -> QueryResult<()> {
+                end_consuming(self, ending)
+            }
+        }
 
         impl BlockingDriver for $connection {
             fn count(&mut self, query: Query<'_, Self::Backend>) -> QueryResult<u64> {
@@ -65,10 +88,18 @@ blocking_driver!(diesel::SqliteConnection {
     /// diesel sets no busy timeout, so a write would fail whenever another is under way.
     fn prepare(&mut self) -> QueryResult<()> {
         let timeout = self.rows(diesel::sql_query("PRAGMA busy_timeout").into_boxed())?;
-        if timeout.first().and_then(|row| row.int(0)) == Some(0) {
+        if timeout.first().is_some_and(|row| row.values == [outbox_sql::driver::Value::Int(0)]) {
             self.set_busy_timeout(std::time::Duration::from_secs(5));
         }
         Ok(())
+    }
+
+    fn allow_commits(&mut self, allowed: bool) {
+        if allowed {
+            self.remove_commit_hook();
+        } else {
+            self.on_commit(|| diesel::sqlite::CommitDecision::Rollback);
+        }
     }
 
     fn write<T, E: From<diesel::result::Error>>(
@@ -76,7 +107,7 @@ blocking_driver!(diesel::SqliteConnection {
         body: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
         self.prepare()?;
-        match status(self).transaction_depth()? {
+        match self.transaction_status().transaction_depth()? {
             // A transaction that reads and then writes fails if another wrote in between.
             None => self.immediate_transaction(body),
             Some(_) => diesel::Connection::transaction(self, body),
@@ -84,15 +115,32 @@ blocking_driver!(diesel::SqliteConnection {
     }
 });
 
-pub(crate) fn status<C: BlockingDriver>(connection: &mut C) -> &mut TransactionManagerStatus {
-    AnsiTransactionManager::transaction_manager_status_mut(connection)
+pub(crate) fn begin_consuming(
+    connection: &mut impl BlockingDriver,
+    script: &str,
+) -> QueryResult<()> {
+    connection.prepare()?;
+    AnsiTransactionManager::begin_transaction_sql(connection, script)?;
+    connection.allow_commits(false);
+    Ok(())
+}
+
+pub(crate) fn end_consuming(
+    connection: &mut impl BlockingDriver,
+    ending: Ending,
+) -> QueryResult<()> {
+    connection.allow_commits(true);
+    match ending {
+        Ending::Commit => AnsiTransactionManager::commit_transaction(connection),
+        Ending::RollBack => AnsiTransactionManager::rollback_transaction(connection),
+    }
 }
 
 /// Its futures block, and are ready when first polled.
-struct Borrowed<'a, C>(&'a mut C);
+struct BlockingExecutor<'a, C>(&'a mut C);
 
 #[async_trait]
-impl<C: BlockingDriver> Executor for Borrowed<'_, C> {
+impl<C: BlockingDriver> Executor for BlockingExecutor<'_, C> {
     fn dialect(&self) -> Dialect {
         C::DIALECT
     }

@@ -1,9 +1,11 @@
 //! Blocking diesel.
 
 pub(crate) mod driver;
-mod place;
+mod inbox;
+mod permit;
 mod pool;
 mod transaction;
 pub(crate) mod worker;
 
+pub use inbox::{BlockingFirst, InboxExt};
 pub use transaction::{OutboxExt, Tx};

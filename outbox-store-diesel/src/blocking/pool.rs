@@ -10,7 +10,7 @@ use outbox_sql::Dialect;
 use outbox_sql::driver::{Connection, DbError, DbErrorKind, IntoPool, Pool};
 
 use super::driver::BlockingDriver;
-use super::place::Place;
+use super::permit::Permit;
 use super::worker::Worker;
 use crate::Diesel;
 use crate::connection::CONNECT_TIMEOUT;
@@ -22,23 +22,27 @@ const POOL_SIZE: usize = 16;
 
 /// The store's own connections.
 ///
-/// Nothing can interrupt a blocking call on a silent socket. In an r2d2 pool each would keep its
-/// place, until none was left; here it loses its [`Place`] after a while.
-struct Own<C> {
+/// Nothing can interrupt a blocking call on a silent socket. In an r2d2 pool each stuck connection
+/// would count against the limit until none could be made. Here it loses its [`Permit`] after a while.
+struct OwnConnections<C> {
     manager: ConnectionManager<C>,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     /// Each with the time it was given back, oldest first.
     idle: Mutex<Vec<(C, Instant)>>,
 }
 
 impl<C: BlockingDriver> IntoPool<Diesel> for ConnectionManager<C> {
     fn into_pool(self) -> Box<dyn Pool> {
-        let places = Arc::new(Semaphore::new(POOL_SIZE));
-        Box::new(OwnPool(Arc::new(Own { manager: self, places, idle: Mutex::default() })))
+        let permits = Arc::new(Semaphore::new(POOL_SIZE));
+        Box::new(OwnPool(Arc::new(OwnConnections {
+            manager: self,
+            permits,
+            idle: Mutex::default(),
+        })))
     }
 }
 
-impl<C: BlockingDriver> Own<C> {
+impl<C: BlockingDriver> OwnConnections<C> {
     fn idle(&self) -> MutexGuard<'_, Vec<(C, Instant)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -55,7 +59,8 @@ impl<C: BlockingDriver> Own<C> {
 
     /// On yet another thread, because diesel's `establish` has no deadline.
     fn establish(self: &Arc<Self>) -> Result<C, DbError> {
-        let (own, (report, result)) = (self.clone(), mpsc::channel());
+        let own = self.clone();
+        let (report, result) = mpsc::channel();
         std::thread::Builder::new()
             .spawn(move || drop(report.send(own.manager.connect())))
             .map_err(|error| DbError::new(DbErrorKind::Unavailable, error))?;
@@ -67,7 +72,7 @@ impl<C: BlockingDriver> Own<C> {
     }
 }
 
-struct OwnPool<C>(Arc<Own<C>>);
+struct OwnPool<C>(Arc<OwnConnections<C>>);
 
 #[async_trait]
 impl<C: BlockingDriver> Pool for OwnPool<C> {
@@ -77,11 +82,11 @@ impl<C: BlockingDriver> Pool for OwnPool<C> {
 
     async fn connect(&self) -> Result<Box<dyn Connection>, DbError> {
         let own = self.0.clone();
-        let (place, watch) = Place::take(&own.places).await;
-        let starting = Worker::start(move |orders| {
-            let _place = place;
+        let (permit, watchdog) = Permit::take(&own.permits).await;
+        let starting = Worker::start(move |requests| {
+            let _permit = permit;
             let mut connection = own.take()?;
-            if orders.serve(&mut connection) {
+            if requests.serve(&mut connection) {
                 own.idle().push((connection, Instant::now()));
             } else {
                 // Whatever broke this one has probably broken the others.
@@ -91,11 +96,12 @@ impl<C: BlockingDriver> Pool for OwnPool<C> {
             Ok(())
         });
         let mut worker = starting.await?;
-        worker.watch = Some(watch);
+        worker.watchdog = Some(watchdog);
         Ok(Box::new(worker))
     }
 }
 
+/// The caller's r2d2 pool, each of whose connections is used on a thread of its own.
 struct SharedPool<C: BlockingDriver>(r2d2::Pool<ConnectionManager<C>>);
 
 impl<C: BlockingDriver> IntoPool<Diesel> for r2d2::Pool<ConnectionManager<C>> {
@@ -112,9 +118,9 @@ impl<C: BlockingDriver> Pool for SharedPool<C> {
 
     async fn connect(&self) -> Result<Box<dyn Connection>, DbError> {
         let pool = self.0.clone();
-        let worker = Worker::<C>::start(move |orders| {
+        let worker = Worker::<C>::start(move |requests| {
             let mut connection = pool.get().map_err(|error| not_connected(&error.to_string()))?;
-            orders.serve(&mut connection);
+            requests.serve(&mut connection);
             Ok(())
         });
         Ok(Box::new(worker.await?))

@@ -50,7 +50,7 @@ pub struct Tx<'a, C>(Writer<'a, C>);
 impl<C: BlockingDriver> Tx<'_, C> {
     /// The connection, for the business write.
     pub fn conn(&mut self) -> &mut C {
-        self.0.lend()
+        self.0.connection()
     }
 
     /// Writes an event, and returns its id.

@@ -1,7 +1,7 @@
 //! A blocking connection on a thread of its own, driven from async code.
 //!
 //! Connecting, running and closing all happen on that thread. It belongs to no runtime, so a call
-//! that never returns holds up neither other tasks nor the runtime's shutdown.
+//! that never returns delays neither other tasks nor the runtime's shutdown.
 
 use std::sync::mpsc;
 
@@ -12,38 +12,38 @@ use futures_lite::future::block_on;
 use outbox_sql::Dialect;
 use outbox_sql::driver::{Connection, DbError, DbErrorKind, Executor, Row, Statement};
 
-use super::driver::{BlockingDriver, status};
-use super::place::Watch;
+use super::driver::BlockingDriver;
+use super::permit::Watchdog;
 use crate::backend::Database;
 use crate::error::classify;
 
-enum Order<C> {
+enum Request<C> {
     Run(Box<dyn FnOnce(&mut C) + Send>),
-    GiveBack,
+    Recycle,
 }
 
 /// The async side. Dropping it closes the connection, once any call under way has returned.
 pub(crate) struct Worker<C> {
-    orders: mpsc::Sender<Order<C>>,
+    requests: mpsc::Sender<Request<C>>,
     /// Present if its connection counts against the store's own limit.
-    pub watch: Option<Watch>,
+    pub watchdog: Option<Watchdog>,
 }
 
-/// The thread's side.
-pub(crate) struct Orders<C>(mpsc::Receiver<Order<C>>);
+/// The thread's side of a [`Worker`].
+pub(crate) struct Requests<C>(mpsc::Receiver<Request<C>>);
 
 impl<C: BlockingDriver> Worker<C> {
-    /// Starts a thread, on which `work` gets a connection and has [`Orders::serve`] use it.
+    /// Starts a thread, on which `work` gets a connection and has [`Requests::serve`] use it.
     pub async fn start(
-        work: impl FnOnce(Orders<C>) -> Result<(), DbError> + Send + 'static,
+        work: impl FnOnce(Requests<C>) -> Result<(), DbError> + Send + 'static,
     ) -> Result<Self, DbError> {
-        let (sender, orders) = mpsc::channel();
+        let (sender, requests) = mpsc::channel();
         let (report, ended) = oneshot::channel();
         std::thread::Builder::new()
             .name("outbox-diesel".into())
-            .spawn(move || drop(report.send(work(Orders(orders)))))
+            .spawn(move || drop(report.send(work(Requests(requests)))))
             .map_err(|error| DbError::new(DbErrorKind::Unavailable, error))?;
-        let worker = Self { orders: sender, watch: None };
+        let worker = Self { requests: sender, watchdog: None };
         match worker.run(C::prepare).await {
             Some(prepared) => {
                 prepared.map(|()| worker).map_err(|error| classify(C::DIALECT, error))
@@ -52,22 +52,22 @@ impl<C: BlockingDriver> Worker<C> {
         }
     }
 
-    /// Runs `job` on the connection's thread. `None` means that the thread has ended.
+    /// Runs `call` on the connection's thread. `None` means that the thread has ended.
     pub async fn run<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut C) -> T + Send + 'static,
+        call: impl FnOnce(&mut C) -> T + Send + 'static,
     ) -> Option<T> {
         let (reply, result) = oneshot::channel();
-        let job = move |connection: &mut C| drop(reply.send(job(connection)));
-        self.orders.send(Order::Run(Box::new(job))).ok()?;
+        let call = move |connection: &mut C| drop(reply.send(call(connection)));
+        self.requests.send(Request::Run(Box::new(call))).ok()?;
         result.await.ok()
     }
 
     async fn try_run<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut C) -> QueryResult<T> + Send + 'static,
+        call: impl FnOnce(&mut C) -> QueryResult<T> + Send + 'static,
     ) -> Result<T, DbError> {
-        self.run(job).await.ok_or_else(thread_ended)?.map_err(|error| classify(C::DIALECT, error))
+        self.run(call).await.ok_or_else(thread_ended)?.map_err(|error| classify(C::DIALECT, error))
     }
 }
 
@@ -75,18 +75,18 @@ fn thread_ended() -> DbError {
     DbError::new(DbErrorKind::Unavailable, "the connection's thread has ended")
 }
 
-impl<C: BlockingDriver> Orders<C> {
+impl<C: BlockingDriver> Requests<C> {
     /// Works until the worker is recycled or dropped. Returns whether `connection` can be reused.
     pub fn serve(self, connection: &mut C) -> bool {
-        for order in self.0 {
-            match order {
-                Order::Run(job) => job(connection),
-                Order::GiveBack => return true,
+        for request in self.0 {
+            match request {
+                Request::Run(call) => call(connection),
+                Request::Recycle => return true,
             }
         }
-        // diesel has not seen the store's `BEGIN`, so a pool would lend this connection again in
+        // diesel has not seen the store's `BEGIN`, so a pool would hand this connection out again in
         // the middle of a transaction. Pools close one whose transaction manager is broken.
-        status(connection).set_in_error();
+        connection.transaction_status().set_in_error();
         false
     }
 }
@@ -114,17 +114,17 @@ impl<C: BlockingDriver> Executor for Worker<C> {
 
     async fn batch(&mut self, statements: &[String]) -> Result<Vec<Vec<Row>>, DbError> {
         let statements = statements.to_vec();
-        let job = move |connection: &mut C| block_on(connection.executor().batch(&statements));
-        self.run(job).await.ok_or_else(thread_ended)?
+        let call = move |connection: &mut C| block_on(connection.executor().batch(&statements));
+        self.run(call).await.ok_or_else(thread_ended)?
     }
 }
 
 impl<C: BlockingDriver> Connection for Worker<C> {
     fn recycle(mut self: Box<Self>) {
-        if let Some(watch) = &mut self.watch {
-            watch.cancel();
+        if let Some(watchdog) = &mut self.watchdog {
+            watchdog.cancel();
         }
         // If the thread has ended, so has the connection.
-        let _ = self.orders.send(Order::GiveBack);
+        let _ = self.requests.send(Request::Recycle);
     }
 }

@@ -3,6 +3,7 @@
 //! A sqlx pool cannot be told how to connect, only where. So beside each one that
 //! [`AnyPool`](crate::AnyPool) opens there is a [`StorePool`], which can.
 
+mod connector;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -11,36 +12,16 @@ mod store_pool;
 
 use std::any::Any;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
 
-use async_trait::async_trait;
 use outbox_sql::Error;
-use outbox_sql::driver::{DbError, DbErrorKind, IntoPool, Pool};
-use outbox_url::Tls;
-use sqlx_core::rt;
+use outbox_sql::driver::{IntoPool, Pool};
 
+use self::connector::Connector;
 #[cfg(feature = "mysql")]
 pub(crate) use self::mysql::MySql;
 use self::store_pool::StorePool;
-use crate::Backend;
-use crate::open::pool_options;
-
-type Options<DB> = <<DB as sqlx::Database>::Connection as sqlx::Connection>::Options;
-
-#[async_trait]
-pub(crate) trait Server<DB: Backend>: Send + Sync + 'static {
-    /// As much of the URL as sqlx can honour itself.
-    fn sqlx_options(&self) -> Result<Options<DB>, Error>;
-
-    /// Checks the rest, on a connection that sqlx has made with those options.
-    async fn check(&self, connection: &mut DB::Connection) -> Result<(), DbError>;
-
-    /// Makes a connection just as the URL says.
-    async fn connect(&self) -> Result<DB::Connection, DbError>;
-
-    /// The longest that `connect` takes.
-    fn longest_connect(&self) -> Duration;
-}
+use crate::backend::Backend;
+use crate::pool_options::pool_options;
 
 /// Finds a sqlx pool's [`StorePool`], for which a variant of `AnyPool` has no room.
 struct Companion {
@@ -57,15 +38,15 @@ fn companions() -> MutexGuard<'static, Vec<Companion>> {
     companions
 }
 
-pub(crate) fn pool<DB: Backend>(server: impl Server<DB>) -> Result<sqlx::Pool<DB>, Error> {
-    let options = server.sqlx_options()?;
-    let store_pool = Arc::new(StorePool::new(Box::new(server)));
+pub(crate) fn pool<DB: Backend>(connector: impl Connector<DB>) -> Result<sqlx::Pool<DB>, Error> {
+    let options = connector.sqlx_options()?;
+    let store_pool = Arc::new(StorePool::new(Box::new(connector)));
     let weak = Arc::downgrade(&store_pool);
     let checked = pool_options::<DB>().after_connect(move |connection, _| {
         let store_pool = store_pool.clone();
-        Box::pin(
-            async move { store_pool.server().check(connection).await.map_err(sqlx::Error::config) },
-        )
+        Box::pin(async move {
+            store_pool.connector().check(connection).await.map_err(sqlx::Error::config)
+        })
     });
     let pool = checked.connect_lazy_with(options);
     let options = Arc::downgrade(&pool.connect_options());
@@ -82,29 +63,4 @@ pub(crate) fn store_pool<DB: Backend>(pool: sqlx::Pool<DB>) -> Box<dyn Pool> {
         Some(store_pool) => Box::new(store_pool),
         None => pool.into_pool(),
     }
-}
-
-/// Makes sure that this build can do what `tls` asks.
-#[cfg(feature = "tls")]
-fn prepare_tls(tls: &Tls) -> Result<(), Error> {
-    if tls.mode == outbox_url::TlsMode::VerifyCa {
-        outbox_url::handshake::install_provider();
-    }
-    Ok(())
-}
-
-#[cfg(not(feature = "tls"))]
-fn prepare_tls(tls: &Tls) -> Result<(), Error> {
-    match tls.authority {
-        Some(_) => Err(crate::open::missing_feature("the means to trust one authority", "tls")),
-        None => Ok(()),
-    }
-}
-
-async fn within<T>(
-    limit: Duration,
-    connecting: impl Future<Output = Result<T, DbError>>,
-) -> Result<T, DbError> {
-    let late = || DbError::new(DbErrorKind::Unavailable, "no connection could be made in time");
-    rt::timeout(limit, connecting).await.map_err(|_| late())?
 }

@@ -8,8 +8,8 @@ use outbox_url::{MySqlUrl, TlsMode};
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::{ConnectOptions, MySqlConnection};
 
-use super::{Server, prepare_tls, within};
-use crate::executor::classify;
+use super::connector::{Connector, prepare_tls, within};
+use crate::error::classify;
 
 pub(crate) struct MySql {
     url: MySqlUrl,
@@ -91,7 +91,7 @@ impl MySql {
 }
 
 #[async_trait]
-impl Server<sqlx::MySql> for MySql {
+impl Connector<sqlx::MySql> for MySql {
     fn sqlx_options(&self) -> Result<MySqlConnectOptions, Error> {
         prepare_tls(&self.url.tls)?;
         Ok(self.options())

@@ -8,11 +8,12 @@ use outbox_url::{Host, PostgresUrl, TlsMode};
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, PgConnection, Postgres};
 
-use super::{Server, prepare_tls, within};
-use crate::executor::{Runner, classify};
+use super::connector::{Connector, prepare_tls, within};
+use crate::error::classify;
+use crate::executor::SqlxExecutor;
 
 #[async_trait]
-impl Server<Postgres> for PostgresUrl {
+impl Connector<Postgres> for PostgresUrl {
     fn sqlx_options(&self) -> Result<PgConnectOptions, Error> {
         self.hosts.iter().try_for_each(|host| prepare_tls(&self.tls(host)))?;
         Ok(options(self, &self.hosts[0]).map_err(classify::<Postgres>)?)
@@ -84,7 +85,7 @@ fn explain(url: &PostgresUrl, host: &Host, error: sqlx::Error) -> DbError {
 
 async fn check_session(url: &PostgresUrl, connection: &mut PgConnection) -> Result<(), DbError> {
     if let Some(check) = url.host_check
-        && !holds(connection, check).await?
+        && !is_true(connection, check).await?
     {
         let why = "the server is a standby or read-only, which target_session_attrs rules out";
         return Err(DbError::new(Unavailable, why));
@@ -94,17 +95,17 @@ async fn check_session(url: &PostgresUrl, connection: &mut PgConnection) -> Resu
         let check = format!(
             "SELECT current_schema() = '{schema}' OR current_setting('search_path') = '\"{schema}\"'"
         );
-        if !holds(connection, &check).await? {
+        if !is_true(connection, &check).await? {
             return Err(DbError::new(Login, format!("the session is not in the schema {schema}")));
         }
     }
     Ok(())
 }
 
-async fn holds(connection: &mut PgConnection, query: &str) -> Result<bool, DbError> {
+async fn is_true(connection: &mut PgConnection, query: &str) -> Result<bool, DbError> {
     let sql = format!("SELECT 1 WHERE ({query})");
-    let mut runner = Runner::<Postgres, _>::for_store(connection);
-    Ok(runner.batch(&[sql]).await?.iter().any(|rows| !rows.is_empty()))
+    let mut executor = SqlxExecutor::<Postgres, _>::for_store(connection);
+    Ok(executor.batch(&[sql]).await?.iter().any(|rows| !rows.is_empty()))
 }
 
 /// sqlx starts from the `PG*` variables. The URL has taken those into account, and overrides them.

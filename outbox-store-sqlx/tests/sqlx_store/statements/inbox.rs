@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use outbox_core::inbox::{Begun, Cause, Deferral, InboxStore, InboxTransaction, Parking};
 use outbox_core::{Incoming, Payload, Timestamp};
 use outbox_sql::Dialect;
-use outbox_sql::driver::{Connection, DbError, Executor, Pool, Row, Statement};
-use outbox_sql::inbox::lending::{AsLender, Lender, Loan};
 use outbox_sql::inbox::{Aggregate, Inbox, InboxAdmin, Key, ParkedFilter, ParkedState};
 
 use super::recorder::Recorder;
@@ -110,67 +107,4 @@ async fn inbox_statements_are_pinned(db: &Database) {
     assert_eq!(inbox.retention(Duration::ZERO).clean_up(recorder.clone()).await.unwrap(), 5);
 
     recorder.assert_matches_snapshot("inbox");
-}
-
-impl AsLender<Self> for Recorder {
-    type Connection = ();
-    fn lender(&self) -> Box<dyn Lender<()>> {
-        Box::new(self.clone())
-    }
-}
-
-#[async_trait]
-impl Lender<()> for Recorder {
-    fn max_size(&self) -> usize {
-        1
-    }
-    async fn lend(&self) -> Result<Box<dyn Loan<()>>, DbError> {
-        Ok(Box::new(Lent(self.connect().await?, ())))
-    }
-}
-
-struct Lent(Box<dyn Connection>, ());
-
-#[async_trait]
-impl Loan<()> for Lent {
-    fn native(&mut self) -> &mut () {
-        &mut self.1
-    }
-    async fn begin(&mut self, script: &str) -> Result<(), DbError> {
-        for statement in script.split(';') {
-            self.script(statement.trim()).await?;
-        }
-        Ok(())
-    }
-    fn depth(&mut self) -> usize {
-        1
-    }
-    async fn commit(&mut self) -> Result<(), DbError> {
-        self.script("COMMIT").await
-    }
-    async fn roll_back(&mut self) -> Result<(), DbError> {
-        self.script("ROLLBACK").await
-    }
-}
-
-impl Connection for Lent {
-    fn recycle(self: Box<Self>) {
-        self.0.recycle();
-    }
-}
-
-#[async_trait]
-impl Executor for Lent {
-    fn dialect(&self) -> Dialect {
-        self.0.dialect()
-    }
-    async fn execute(&mut self, statement: &Statement<'_>) -> Result<u64, DbError> {
-        self.0.execute(statement).await
-    }
-    async fn query(&mut self, statement: &Statement<'_>) -> Result<Vec<Row>, DbError> {
-        self.0.query(statement).await
-    }
-    async fn script(&mut self, sql: &str) -> Result<(), DbError> {
-        self.0.script(sql).await
-    }
 }

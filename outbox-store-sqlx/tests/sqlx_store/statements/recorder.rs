@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use outbox_sql::Dialect;
-use outbox_sql::driver::{Connection, DbError, Executor, IntoPool, Pool, Row, Statement};
+use outbox_sql::driver::{
+    Connection, DbError, DriverPool, Executor, IntoPool, Pool, Row, Statement,
+};
 
 use crate::fixture::Database;
 
@@ -89,31 +91,47 @@ fn normalised(sql: &str) -> String {
     text
 }
 
-impl IntoPool<Self> for Recorder {
-    fn into_pool(self) -> Box<dyn Pool> {
-        Box::new(self)
-    }
-}
-
 #[async_trait]
-impl Pool for Recorder {
+impl DriverPool<Self> for Recorder {
+    type Connection = Box<dyn Connection>;
+    type Pooled = Recorded;
+
     fn dialect(&self) -> Dialect {
         self.pool.dialect()
     }
 
-    async fn connect(&self) -> Result<Box<dyn Connection>, DbError> {
-        Ok(Box::new(Recorded { connection: self.pool.connect().await?, recorder: self.clone() }))
+    fn max_connections(&self) -> usize {
+        1
+    }
+
+    async fn check_out(&self) -> Result<Recorded, DbError> {
+        Ok(Recorded { connection: self.pool.connect().await?, recorder: self.clone() })
     }
 }
 
-struct Recorded {
+pub struct Recorded {
     connection: Box<dyn Connection>,
     recorder: Recorder,
 }
 
+impl AsMut<Box<dyn Connection>> for Recorded {
+    fn as_mut(&mut self) -> &mut Box<dyn Connection> {
+        &mut self.connection
+    }
+}
+
+#[async_trait]
 impl Connection for Recorded {
     fn recycle(self: Box<Self>) {
         self.connection.recycle();
+    }
+
+    /// One statement at a time, so that those after `BEGIN` are recorded.
+    async fn begin(&mut self, script: &str) -> Result<(), DbError> {
+        for statement in script.split(';') {
+            self.script(statement.trim()).await?;
+        }
+        Ok(())
     }
 }
 

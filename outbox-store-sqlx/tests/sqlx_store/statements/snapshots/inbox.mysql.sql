@@ -2,9 +2,9 @@
 
 SET @inbox_autocommit = @@autocommit, @inbox_wait = @@wait_timeout, @inbox_lock_wait = @@innodb_lock_wait_timeout, @inbox_completion = @@completion_type, autocommit = N, completion_type = N;
 START TRANSACTION;
-INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'a', TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)));
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'a', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
 SAVEPOINT inbox_intact;
-INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'b', TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)));
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'b', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
 INSERT INTO `shop`.`inbox_versions` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
 SELECT version FROM `shop`.`inbox_versions` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 UPDATE `shop`.`inbox_versions` SET version = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
@@ -13,10 +13,10 @@ SET autocommit = @inbox_autocommit, wait_timeout = @inbox_wait, innodb_lock_wait
 
 -- the loop starts
 
-SELECT N;
+SELECT N LIMIT N;
 INSERT INTO `shop`.`inbox_versions` (consumer, aggregate_key) VALUES ('billing', '!oldest-marker') ON DUPLICATE KEY UPDATE consumer = consumer;
 SELECT version FROM `shop`.`inbox_versions` WHERE consumer = 'billing' AND aggregate_key = '!oldest-marker' LIMIT N FOR UPDATE;
-SELECT TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), min(CAST(UNIX_TIMESTAMP(applied_at) * N AS SIGNED)) FROM `shop`.`inbox_migrations`;
+SELECT TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) AS now, min(CAST(UNIX_TIMESTAMP(applied_at) * N AS SIGNED)) AS tables_created_at FROM `shop`.`inbox_migrations`;
 SELECT handled_at FROM `shop`.`inbox` WHERE consumer = 'billing' ORDER BY handled_at LIMIT N;
 UPDATE `shop`.`inbox_versions` SET version = N WHERE consumer = 'billing' AND aggregate_key = '!oldest-marker';
 
@@ -25,9 +25,9 @@ UPDATE `shop`.`inbox_versions` SET version = N WHERE consumer = 'billing' AND ag
 SET @inbox_autocommit = @@autocommit, @inbox_wait = @@wait_timeout, @inbox_lock_wait = @@innodb_lock_wait_timeout, @inbox_completion = @@completion_type, autocommit = N, completion_type = N, wait_timeout = N, innodb_lock_wait_timeout = N;
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 START TRANSACTION;
-INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'c', GREATEST(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'c', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
 SAVEPOINT inbox_intact;
-SELECT N, (SELECT version FROM `shop`.`inbox_versions` WHERE consumer = 'billing' AND aggregate_key = '!markers-deleted-through'), (SELECT N FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x') LIMIT N;
+SELECT N AS has_row_security, (SELECT version FROM `shop`.`inbox_versions` WHERE consumer = 'billing' AND aggregate_key = '!markers-deleted-through') AS deleted_through, (SELECT N FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x') AS has_queue LIMIT N;
 RELEASE SAVEPOINT inbox_intact;
 SET autocommit = @inbox_autocommit, wait_timeout = @inbox_wait, innodb_lock_wait_timeout = @inbox_lock_wait, completion_type = @inbox_completion;
 ROLLBACK;
@@ -36,9 +36,9 @@ UPDATE `shop`.`inbox` SET handled_at = N WHERE consumer = 'billing' AND source =
 -- the loop parks a message
 
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT N FROM `shop`.`inbox_parked` WHERE event_id = 'd' AND consumer = 'billing' AND aggregate_key = 'shop,order,x' AND source = 'shop';
-INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'd', GREATEST(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'd', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
 DELETE FROM `shop`.`inbox` WHERE consumer = 'billing' AND source = 'shop' AND event_id = 'd';
 SELECT version FROM `shop`.`inbox_versions` WHERE consumer = 'billing' AND aggregate_key = '!markers-deleted-through';
 SELECT @@max_allowed_packet;
@@ -46,14 +46,14 @@ INSERT INTO `shop`.`inbox_parked` (parked_at, body_bytes, consumer, aggregate_ke
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' ORDER BY consumer, aggregate_key, id LIMIT N;
 UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
 UPDATE `shop`.`inbox_parked` SET reason = ? WHERE id = N;
-UPDATE `shop`.`inbox_holds` SET head = N, due_at = NULL, attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
+UPDATE `shop`.`inbox_holds` SET due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) + NULL, attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
 
 -- the loop keeps a message that has no handler
 
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT N FROM `shop`.`inbox_parked` WHERE event_id = 'e' AND consumer = 'billing' AND aggregate_key = 'shop,order,x' AND source = 'shop';
-INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'e', GREATEST(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'e', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
 DELETE FROM `shop`.`inbox` WHERE consumer = 'billing' AND source = 'shop' AND event_id = 'e';
 SELECT version FROM `shop`.`inbox_versions` WHERE consumer = 'billing' AND aggregate_key = '!markers-deleted-through';
 SELECT N FROM `shop`.`inbox_parked` WHERE event_id = 'e' AND consumer = 'billing' AND aggregate_key = '!unhandled' AND source = 'shop';
@@ -64,24 +64,24 @@ INSERT INTO `shop`.`inbox_parked` (parked_at, body_bytes, consumer, aggregate_ke
 
 SELECT N FROM information_schema.tables WHERE table_schema = 'shop' AND table_name = 'inbox_migrations';
 SELECT version, breaking FROM `shop`.`inbox_migrations`;
-SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key), p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.consumer = 'billing' AND CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END = N AND p.id > N ORDER BY p.id LIMIT N;
+SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key) AS aggregate_key, p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.consumer = 'billing' AND CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END = N AND p.id > N ORDER BY p.id LIMIT N;
 SELECT count(*) FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%';
-SELECT consumer, state, event_type, count(*) FROM (SELECT p.consumer, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state, p.event_type FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' ORDER BY p.id DESC LIMIT N) newest GROUP BY consumer, state, event_type ORDER BY consumer, state, event_type;
+SELECT consumer, state, event_type, count(*) AS count FROM (SELECT p.consumer, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state, p.event_type FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' ORDER BY p.id DESC LIMIT N) newest GROUP BY consumer, state, event_type ORDER BY consumer, state, event_type;
 
 -- inbox show
 
 SELECT N FROM information_schema.tables WHERE table_schema = 'shop' AND table_name = 'inbox_migrations';
 SELECT version, breaking FROM `shop`.`inbox_migrations`;
-SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key), p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.id = N AND N = N;
+SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key) AS aggregate_key, p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.id IN (N) ORDER BY p.id DESC;
 SELECT body_bytes, kept_under, envelope, body FROM `shop`.`inbox_parked` WHERE id = ? LIMIT N;
 
 -- inbox retry
 
 SELECT N FROM information_schema.tables WHERE table_schema = 'shop' AND table_name = 'inbox_migrations';
 SELECT version, breaking FROM `shop`.`inbox_migrations`;
-SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key), p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.id > N ORDER BY p.id LIMIT N;
+SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key) AS aggregate_key, p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.id > N ORDER BY p.id LIMIT N;
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' ORDER BY consumer, aggregate_key, id LIMIT N;
 UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
 UPDATE `shop`.`inbox_parked` SET aggregate_key = kept_from WHERE id = N AND aggregate_key = kept_under;
@@ -89,14 +89,14 @@ UPDATE `shop`.`inbox_parked` SET aggregate_key = kept_from WHERE id = N AND aggr
 -- the loop resumes a head, fails, and defers it
 
 SELECT aggregate_key FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) ORDER BY due_at LIMIT N;
-SELECT (SELECT count(*) FROM (SELECT N FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND due_at IS NULL LIMIT N) a) + (SELECT count(*) FROM (SELECT N FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = '!too-old' LIMIT N) b);
+SELECT (SELECT count(*) FROM (SELECT N FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND due_at IS NULL LIMIT N) a) + (SELECT count(*) FROM (SELECT N FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = '!too-old' LIMIT N) b) AS stuck;
 SET @inbox_autocommit = @@autocommit, @inbox_wait = @@wait_timeout, @inbox_lock_wait = @@innodb_lock_wait_timeout, @inbox_completion = @@completion_type, autocommit = N, completion_type = N, wait_timeout = N, innodb_lock_wait_timeout = N;
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 START TRANSACTION;
 SAVEPOINT inbox_intact;
 SELECT N LIMIT N;
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT body_bytes, kept_under, envelope, body FROM `shop`.`inbox_parked` WHERE id = ? LIMIT N;
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = '!piece-of-N' ORDER BY consumer, aggregate_key, id LIMIT N;
 DELETE FROM `shop`.`inbox_parked` WHERE id = N;
@@ -105,37 +105,37 @@ UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N
 ROLLBACK;
 SET autocommit = @inbox_autocommit, wait_timeout = @inbox_wait, innodb_lock_wait_timeout = @inbox_lock_wait, completion_type = @inbox_completion;
 UPDATE `shop`.`inbox_parked` SET reason = ? WHERE id = N;
-UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) + N, attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
+UPDATE `shop`.`inbox_holds` SET due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) + N, attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
 
 -- the loop keeps a retried message again
 
 SELECT N FROM information_schema.tables WHERE table_schema = 'shop' AND table_name = 'inbox_migrations';
 SELECT version, breaking FROM `shop`.`inbox_migrations`;
-SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key), p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END = N AND p.id > N ORDER BY p.id LIMIT N;
+SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key) AS aggregate_key, p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END = N AND p.id > N ORDER BY p.id LIMIT N;
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 UPDATE `shop`.`inbox_parked` SET aggregate_key = kept_under WHERE id = N AND aggregate_key = kept_from;
 
 -- inbox discard
 
 SELECT N FROM information_schema.tables WHERE table_schema = 'shop' AND table_name = 'inbox_migrations';
 SELECT version, breaking FROM `shop`.`inbox_migrations`;
-SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key), p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.id IN (N) ORDER BY p.id DESC;
+SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key) AS aggregate_key, p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.id IN (N) ORDER BY p.id DESC;
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = '!piece-of-N' ORDER BY consumer, aggregate_key, id LIMIT N;
 DELETE FROM `shop`.`inbox_parked` WHERE id = N;
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' ORDER BY consumer, aggregate_key, id LIMIT N;
 DELETE FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
-INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'd', TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)));
-SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key), p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.id < N ORDER BY p.id DESC LIMIT N;
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'd', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
+SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key) AS aggregate_key, p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.id < N ORDER BY p.id DESC LIMIT N;
 DELETE FROM `shop`.`inbox_parked` WHERE id = N AND aggregate_key = kept_under;
-INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'e', TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)));
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'e', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
 
 -- the loop parks a message that is larger than a packet
 
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT @@max_allowed_packet;
 INSERT INTO `shop`.`inbox_parked` (parked_at, body_bytes, consumer, aggregate_key, kept_under, kept_from, source, event_id, event_type, aggregate_type, aggregate_id, reason, envelope, body) VALUES (TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N, 'billing', '!unhandled', '!unhandled', 'shop,order,x', 'shop', NULL, NULL, 'order', 'x', ?, ?, ?);
 SELECT LAST_INSERT_ID();
@@ -151,7 +151,7 @@ SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_ke
 DELETE FROM `shop`.`inbox_parked` WHERE id = N;
 INSERT INTO `shop`.`inbox_versions` (consumer, aggregate_key) VALUES ('billing', '!oldest-marker') ON DUPLICATE KEY UPDATE consumer = consumer;
 SELECT version FROM `shop`.`inbox_versions` WHERE consumer = 'billing' AND aggregate_key = '!oldest-marker' LIMIT N FOR UPDATE;
-SELECT TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), min(CAST(UNIX_TIMESTAMP(applied_at) * N AS SIGNED)) FROM `shop`.`inbox_migrations`;
+SELECT TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) AS now, min(CAST(UNIX_TIMESTAMP(applied_at) * N AS SIGNED)) AS tables_created_at FROM `shop`.`inbox_migrations`;
 SELECT handled_at FROM `shop`.`inbox` WHERE consumer = 'billing' ORDER BY handled_at LIMIT N;
 INSERT INTO `shop`.`inbox_versions` (consumer, aggregate_key) VALUES ('billing', '!markers-deleted-through') ON DUPLICATE KEY UPDATE consumer = consumer;
 SELECT version FROM `shop`.`inbox_versions` WHERE consumer = 'billing' AND aggregate_key = '!markers-deleted-through' LIMIT N FOR UPDATE;
