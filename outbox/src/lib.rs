@@ -25,15 +25,19 @@
 //! | `otel` | One OpenTelemetry trace from the request through the relay to the consumer |
 //! | `metrics` | The backlog's gauges. `relay` and `consumer` turn it on. |
 //!
-//! The everyday names are at the top, and each module is one of the crates behind them. For tests,
-//! add `outbox-testkit` as a dev-dependency.
+//! The everyday names are at the top, and each module has the rest of what users need from one of
+//! the crates behind them. To write a store or a SQL driver, depend on `outbox-ports` or `outbox-sql`
+//! itself. For tests, add `outbox-testkit` as a dev-dependency.
+
+pub mod ports;
+pub mod sql;
 
 pub use outbox_core::{Event, EventId, IntoMessage, InvalidEvent, Message, Payload};
 pub use outbox_sql::driver::{DbError, DbErrorKind};
 pub use outbox_sql::inbox::{Inbox, Key};
 pub use outbox_sql::{Dialect, Error, Outbox, SqlStore};
 #[doc(inline)]
-pub use {outbox_core as ports, outbox_sql as sql, outbox_sql::inbox};
+pub use sql::inbox;
 
 #[cfg(any(feature = "sqlx-mysql", feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
 #[doc(inline)]
@@ -49,7 +53,6 @@ pub use outbox_store_sqlx::{AnyPool, Backend as SqlxBackend};
 #[doc(inline)]
 pub use outbox_store_diesel::{block_on, prelude::*};
 
-// Re-exporting this crate or NATS's whole would copy its client's documentation into ours.
 #[cfg(feature = "amqp")]
 #[doc(inline)]
 pub use outbox_broker_amqp::Amqp;
@@ -60,12 +63,21 @@ pub mod amqp {
     #[doc(no_inline)]
     pub use outbox_broker_amqp::lapin;
     #[doc(inline)]
-    pub use outbox_broker_amqp::{Amqp, AmqpReceipt, AmqpSubscriber};
+    pub use outbox_broker_amqp::{Amqp, AmqpSubscriber};
 }
 
 #[cfg(feature = "kafka")]
 #[doc(inline)]
-pub use outbox_broker_kafka::{self as kafka, Kafka};
+pub use outbox_broker_kafka::Kafka;
+
+/// Kafka's subscriber, and its client's configuration.
+#[cfg(feature = "kafka")]
+pub mod kafka {
+    #[doc(no_inline)]
+    pub use outbox_broker_kafka::ClientConfig;
+    #[doc(inline)]
+    pub use outbox_broker_kafka::{Kafka, KafkaSubscriber};
+}
 
 #[cfg(feature = "nats")]
 #[doc(inline)]
@@ -77,7 +89,7 @@ pub mod nats {
     #[doc(no_inline)]
     pub use outbox_broker_nats::async_nats;
     #[doc(inline)]
-    pub use outbox_broker_nats::{Nats, NatsReceipt, NatsSubscriber};
+    pub use outbox_broker_nats::{Nats, NatsSubscriber};
 }
 
 #[cfg(feature = "relay")]
