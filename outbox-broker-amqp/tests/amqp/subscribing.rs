@@ -81,6 +81,9 @@ async fn redeliveries_are_reported_well_before_the_default_limit_drops_a_message
     let log = tempfile::NamedTempFile::new().unwrap();
     let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
     let _logging = tracing::subscriber::set_default(logger);
+    // With only one logger in the process, tracing turns a log line off for every thread if it is
+    // first reached on a thread that has none, as it is by the test above.
+    let _second_logger = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     run(async |rabbit: &Rabbit<true>| {
         rabbit.fill(&rabbit.name, 0..1).await;
         for redeliveries in 0..=10 {
