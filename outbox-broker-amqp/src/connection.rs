@@ -17,7 +17,7 @@ use crate::settings::Settings;
 use crate::tls;
 
 /// How long the server may leave a request unanswered.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(8);
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub(crate) const ACCESS_REFUSED: u16 = 403;
 pub(crate) const NOT_FOUND: u16 = 404;
@@ -33,7 +33,7 @@ pub(crate) struct Connection {
 }
 
 /// Shuts the socket when dropped. Left alone, lapin would keep a thread waiting for a silent server
-/// to answer its goodbye, and would still send abandoned publishes once that server woke up.
+/// to confirm the close, and would still send abandoned publishes once that server woke up.
 #[derive(Default)]
 struct SocketGuard(Arc<OnceLock<Socket>>);
 
@@ -48,11 +48,12 @@ impl Drop for SocketGuard {
 
 impl Connection {
     pub async fn open(settings: &Settings) -> Result<Self, BrokerError> {
-        let opened = timeout(settings.connect_timeout(), Self::open_eventually(settings.clone()));
+        let opened =
+            timeout(settings.connect_timeout(), Self::open_without_timeout(settings.clone()));
         opened.await.unwrap_or_else(|_| Err(unanswered(settings)))
     }
 
-    async fn open_eventually(settings: Settings) -> Result<Self, BrokerError> {
+    async fn open_without_timeout(settings: Settings) -> Result<Self, BrokerError> {
         let read_files = tokio::task::spawn_blocking(move || {
             let settings = settings.reread()?;
             Ok((tls::connector(&settings)?, settings))
@@ -83,7 +84,7 @@ impl Connection {
         &self,
         request: impl Future<Output = lapin::Result<T>>,
     ) -> Result<Result<T, Refusal>, BrokerError> {
-        match timeout(PATIENCE, request).await {
+        match timeout(ANSWER_TIMEOUT, request).await {
             Ok(Ok(answer)) => Ok(Ok(answer)),
             Ok(Err(error)) => Refusal::of(&error).map(Err).ok_or_else(|| self.lost(&error)),
             Err(_) => Err(self.unanswered()),
@@ -112,11 +113,11 @@ impl Connection {
         )))
     }
 
-    /// Says goodbye, so that the server logs no warning.
+    /// Closes it in the proper way, so that the server logs no warning.
     pub async fn close(&self) {
-        let goodbye = self.client.close(REPLY_SUCCESS, "OK".into());
+        let closing = self.client.close(REPLY_SUCCESS, "OK".into());
         // Dropping the connection ends it either way.
-        let _ = timeout(Duration::from_secs(2), goodbye).await;
+        let _ = timeout(Duration::from_secs(2), closing).await;
     }
 }
 
@@ -182,7 +183,7 @@ fn explain_refused_connection(settings: &Settings, error: &lapin::Error) -> Brok
     let advice = match error.kind() {
         ErrorKind::ProtocolError(refusal) => match refusal.get_id() {
             ACCESS_REFUSED => Some("check the username and password"),
-            // The same code announces a connection limit, which passes.
+            // The same code announces a connection limit, which is temporary.
             NOT_ALLOWED if !refusal.get_message().as_str().contains("connection limit") => {
                 Some("check the vhost, and the user's permissions on it")
             }

@@ -19,7 +19,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use lapin;
-use outbox_core::{Broker, BrokerError, Outcome, Outgoing};
+use outbox_broker_common::Adapter;
+use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Template};
 
 use crate::publish::Publisher;
 use crate::settings::Settings;
@@ -27,7 +28,6 @@ pub use crate::subscriber::{AmqpReceipt, AmqpSubscriber};
 
 /// A RabbitMQ server. It connects on first use, and again after any failure.
 pub struct Amqp {
-    settings: Settings,
     publisher: Publisher,
 }
 
@@ -48,35 +48,41 @@ impl Amqp {
     }
 
     fn new(settings: Settings) -> Self {
-        Self { settings, publisher: Publisher::default() }
+        Self { publisher: Publisher::new(settings) }
     }
 
     /// Sets an option: `exchange`, `accept_unroutable`, `username`, `password`, `auth_mechanism`,
     /// `cacertfile`, `certfile`, `keyfile`, `heartbeat`, `connection_timeout`, `connection_name`,
     /// `frame_max`, `channel_max` or `management_url`. Any other is refused.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self, BrokerError> {
-        self.settings.set(key, value)?;
-        Ok(Self::new(self.settings))
+        self.publisher.settings.set(key, value)?;
+        Ok(Self::new(self.publisher.settings))
     }
 
     /// Sets an option to what a file holds, less its final newline. The file is read now, and again
     /// for each new connection.
     pub fn set_from_file(mut self, key: &str, path: impl AsRef<Path>) -> Result<Self, BrokerError> {
-        self.settings.set_from_file(key, path.as_ref())?;
-        Ok(Self::new(self.settings))
+        self.publisher.settings.set_from_file(key, path.as_ref())?;
+        Ok(Self::new(self.publisher.settings))
     }
 
     /// Creates the exchange whenever it is missing, as a durable topic exchange. Queues belong to
     /// their consumers: see [`AmqpSubscriber::bind`].
     #[must_use]
     pub fn provision(mut self) -> Self {
-        self.settings.provision = true;
-        Self::new(self.settings)
+        self.publisher.settings.provision = true;
+        Self::new(self.publisher.settings)
     }
 
     /// A subscriber to `queue`, on a connection of its own that the first `receive` opens.
     pub fn subscribe(&self, queue: impl Into<String>) -> AmqpSubscriber {
-        AmqpSubscriber::new(self.settings.clone(), queue.into())
+        AmqpSubscriber::new(self.publisher.settings.clone(), queue.into())
+    }
+
+    /// Checks the exchange and, given the option `management_url`, the queues that are bound to it.
+    /// It changes nothing.
+    pub async fn diagnose(&self) -> Result<Vec<Finding>, BrokerError> {
+        diagnose::diagnose(&self.publisher.settings).await
     }
 }
 
@@ -84,19 +90,45 @@ impl Broker for Amqp {
     const SYSTEM: &str = "rabbitmq";
 
     async fn publish(&self, message: &Outgoing) -> Outcome {
-        self.publisher.link(&self.settings).publish(message).await
+        self.publisher.publish(message).await
     }
 
     async fn probe(&self) -> Result<(), BrokerError> {
-        self.publisher.link(&self.settings).probe().await
+        self.publisher.probe().await
+    }
+}
+
+/// Every destination is a routing key on one exchange, so none is provisioned or checked by itself.
+impl Adapter for Amqp {
+    const URL_PREFIXES: &[&str] = &["amqp://", "amqps://"];
+    const URL_HELP: &str = "amqp[s]://USER:PASSWORD@HOST/VHOST";
+
+    fn from_url(url: &str) -> Result<Self, BrokerError> {
+        Amqp::from_url(url)
+    }
+
+    fn set(self, key: &str, value: &str) -> Result<Self, BrokerError> {
+        Amqp::set(self, key, value)
+    }
+
+    fn set_from_file(self, key: &str, path: &Path) -> Result<Self, BrokerError> {
+        Amqp::set_from_file(self, key, path)
+    }
+
+    fn provision(self, _: &Template) -> Result<Self, BrokerError> {
+        Ok(Amqp::provision(self))
+    }
+
+    async fn diagnose(&self, _: &[String]) -> Result<Vec<Finding>, BrokerError> {
+        Amqp::diagnose(self).await
     }
 }
 
 impl fmt::Debug for Amqp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Amqp")
-            .field("server", &self.settings.server())
-            .field("exchange", &self.settings.exchange.as_str())
+            .field("server", &self.publisher.settings.server())
+            .field("exchange", &self.publisher.settings.exchange.as_str())
             .finish_non_exhaustive()
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use lapin::types::ShortString;
 use lapin::uri::{AMQPScheme, AMQPUri};
+use outbox_broker_common::Options;
 use outbox_core::BrokerError;
 use url::Url;
 
@@ -15,7 +16,7 @@ const OPTIONS: &str = "exchange, accept_unroutable, username, password, auth_mec
     cacertfile, certfile, keyfile, heartbeat, connection_timeout, connection_name, frame_max, \
     channel_max, management_url";
 
-/// Both sides give up on a silent peer after two or three of these.
+/// Both sides give up on a silent peer after two or three heartbeats.
 const HEARTBEAT_SECONDS: u16 = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// One to publish, one to probe, one to declare, and one that is still closing.
@@ -39,7 +40,8 @@ pub(crate) struct Settings {
     pub exchange: ShortString,
     pub accept_unroutable: bool,
     pub provision: bool,
-    from_files: Vec<(String, PathBuf)>,
+    /// As the user gave them, so that their files can be read again.
+    options: Options,
 }
 
 impl Settings {
@@ -55,7 +57,8 @@ impl Settings {
             ))
         };
         let mut url = Url::parse(text.trim()).map_err(|error| invalid(&error))?;
-        // Checked first, so that no later message quotes the tail of a password.
+        // An unescaped `/` or `?` in a password puts the rest of it here. This is checked first, so
+        // that no later error quotes it.
         if url[url::Position::BeforePath..].contains('@') {
             return Err(invalid(&"an @ is out of place"));
         }
@@ -65,7 +68,7 @@ impl Settings {
         let options: Vec<_> = url.query_pairs().into_owned().collect();
         url.set_query(None);
         let mut uri = AMQPUri::from_str(url.as_str()).map_err(|error| invalid(&error))?;
-        // By the letter a trailing slash names the empty vhost, which nobody means.
+        // By the specification a trailing slash names the empty vhost, but users mean the default.
         if uri.vhost.is_empty() {
             uri.vhost = "/".into();
         }
@@ -94,29 +97,29 @@ impl Settings {
             exchange: "outbox".into(),
             accept_unroutable: false,
             provision: false,
-            from_files: Vec::new(),
+            options: Options::new("RabbitMQ"),
         }
     }
 
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), BrokerError> {
-        self.from_files.retain(|(from_file, _)| from_file != key);
+        self.options.set(key, value);
         self.apply(key, value)
     }
 
     pub fn set_from_file(&mut self, key: &str, path: &Path) -> Result<(), BrokerError> {
+        // These options are paths already.
         if matches!(key, "cacertfile" | "certfile" | "keyfile") {
             return self.set(key, &path.to_string_lossy());
         }
-        self.set(key, &read_value(key, path)?)?;
-        self.from_files.push((key.to_owned(), path.to_owned()));
-        Ok(())
+        let value = self.options.set_from_file(key, path)?;
+        self.apply(key, &value)
     }
 
     /// These settings, with what their files hold now. It blocks.
     pub fn reread(&self) -> Result<Self, BrokerError> {
         let mut current = self.clone();
-        for (key, path) in &self.from_files {
-            current.apply(key, &read_value(key, path)?)?;
+        for (key, value) in self.options.read()? {
+            current.apply(key, &value)?;
         }
         Ok(current)
     }
@@ -203,13 +206,4 @@ fn parse<T: FromStr>(key: &str, value: &str, expected: &str) -> Result<T, Broker
     value.trim().parse().map_err(|_| {
         BrokerError::Misconfigured(format!("the RabbitMQ option {key:?} must be {expected}"))
     })
-}
-
-fn read_value(key: &str, path: &Path) -> Result<String, BrokerError> {
-    let text = std::fs::read_to_string(path).map_err(|error| {
-        BrokerError::Misconfigured(format!(
-            "cannot read the RabbitMQ option {key:?} from {path:?}: {error}"
-        ))
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }

@@ -21,8 +21,9 @@ use crate::connection::{ACCESS_REFUSED, Connection, NOT_FOUND, PRECONDITION_FAIL
 use crate::settings::{Settings, name};
 use crate::{takeover, topology, wire};
 
-/// The thousand that a caller may hold, and some to keep them coming. It is the same for every
-/// subscriber: a quorum queue keeps its order only if a successor takes all that was given back.
+/// A caller may keep a thousand messages unacknowledged, and the rest is read ahead. It cannot be
+/// configured, because a quorum queue keeps its order only if a successor fetches at once all that
+/// its predecessor left unacknowledged.
 const PREFETCH: u16 = 1_280;
 /// Half of RabbitMQ 4's default delivery limit.
 const MANY_REDELIVERIES: i64 = 10;
@@ -49,7 +50,8 @@ struct Subscription {
     settings: Settings,
     queue: String,
     patterns: Vec<String>,
-    /// Tells a queue that is being declared anew from a name that is wrong.
+    /// A missing queue that has existed is probably being declared anew, and so is waited for. One
+    /// that never has is probably a wrong name.
     has_existed: Arc<AtomicBool>,
 }
 
@@ -134,11 +136,11 @@ impl Subscription {
         // keeps its messages, and a successor that saw no consumer would start past them.
         let mut consumer = None;
         let opening = Connection::open(&self.settings);
-        let Some(connection) = unless_left(deliver, opening).await.transpose()? else {
+        let Some(connection) = until_caller_leaves(deliver, opening).await.transpose()? else {
             return Ok(());
         };
         let consuming = async {
-            let taking_over = unless_left(deliver, self.take_over(&connection));
+            let taking_over = until_caller_leaves(deliver, self.take_over(&connection));
             let Some((channel, started)) = taking_over.await.transpose()? else { return Ok(()) };
             let (acknowledge, mut tags) = unbounded_channel();
             let consumer = consumer.insert(started);
@@ -240,7 +242,7 @@ impl Subscription {
         let why = format!("cannot read the queue {:?}: {refusal}", self.queue);
         let may_appear = !self.patterns.is_empty() || self.has_existed.load(Ordering::Relaxed);
         match refusal.code {
-            // The same code stands for a queue whose node is down.
+            // The server also sends this code for a queue whose node is down.
             NOT_FOUND if refusal.text.contains("no queue") && !may_appear => {
                 BrokerError::Misconfigured(format!("{why}; create it, or subscribe with `bind`"))
             }
@@ -251,7 +253,7 @@ impl Subscription {
                     self.queue
                 ))
             }
-            // The same code stands for another client's exclusive consumer.
+            // The server also sends this code if another client is an exclusive consumer.
             ACCESS_REFUSED if !refusal.text.contains("exclusive use") => {
                 BrokerError::Misconfigured(format!(
                     "{why}; check the name and the user's permissions"
@@ -270,7 +272,8 @@ async fn send_acknowledgements<T>(
     deliver: &UnboundedSender<T>,
 ) -> Result<(), BrokerError> {
     let mut ready = Vec::new();
-    while let Some(1..) = unless_left(deliver, tags.recv_many(&mut ready, usize::MAX)).await {
+    while let Some(1..) = until_caller_leaves(deliver, tags.recv_many(&mut ready, usize::MAX)).await
+    {
         let sending = ready.drain(..).map(|tag| channel.basic_ack(tag, BasicAckOptions::default()));
         connection
             .ask(try_join_all(sending))
@@ -281,8 +284,8 @@ async fn send_acknowledgements<T>(
     connection.ask(channel.close(REPLY_SUCCESS, "OK".into())).await.map(drop)
 }
 
-/// Runs `work` until it has to wait and the caller has left.
-async fn unless_left<T, D>(
+/// Runs `work`. Once the caller has left, it gives `None` unless `work` can finish without waiting.
+async fn until_caller_leaves<T, D>(
     deliver: &UnboundedSender<D>,
     work: impl Future<Output = T>,
 ) -> Option<T> {
@@ -290,7 +293,7 @@ async fn unless_left<T, D>(
     tokio::select! {
         biased;
         done = &mut work => Some(done),
-        // Once more, for what the caller did between that poll and leaving.
+        // Poll it once more: the caller may have sent acknowledgements just before it left.
         () = deliver.closed() => futures_util::FutureExt::now_or_never(tokio::task::unconstrained(work)),
     }
 }

@@ -41,7 +41,8 @@ pub(crate) async fn wait_for_turn(connection: &Connection, queue: &str) -> Answe
             }
             continue;
         }
-        // A dead owner's lock can go before its messages are back. Its consumer goes with them.
+        // The server can free a dead owner's lock before it has requeued that owner's messages. It
+        // removes the consumer when it requeues them, so wait until there is no consumer.
         let is_vacant = counts.consumers == 0;
         if is_unattended(counts) || vacant.observe(is_vacant) >= EMPTY_BELIEVED_AFTER {
             return Ok(Ok(()));
@@ -76,7 +77,7 @@ impl Lock {
         if self.unattended.observe(is_unattended(counts)) >= ABANDONED_AFTER {
             *self = Self { abandoned: self.abandoned + 1, ..Self::default() };
         }
-        // Not trying spares the server's log an error for each failed attempt.
+        // Do not try for the lock while there is a consumer: the server logs each failed attempt.
         if counts.consumers > 0 {
             self.abandoned = 0;
             return Ok(Ok(()));
@@ -130,13 +131,13 @@ impl StandbyLog {
     }
 }
 
-/// How long a condition has held at every look.
+/// For how long a condition has been true at every check.
 #[derive(Default)]
 struct Streak(Option<Instant>);
 
 impl Streak {
-    fn observe(&mut self, holds: bool) -> Duration {
-        self.0 = holds.then(|| self.0.unwrap_or_else(Instant::now));
+    fn observe(&mut self, is_true: bool) -> Duration {
+        self.0 = is_true.then(|| self.0.unwrap_or_else(Instant::now));
         self.0.map_or(Duration::ZERO, |since| since.elapsed())
     }
 }

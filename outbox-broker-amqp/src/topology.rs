@@ -35,7 +35,8 @@ pub(crate) async fn find_exchange(connection: &Connection) -> Answer<()> {
 
 pub(crate) async fn declare_exchange(connection: &Connection, passive: bool) -> Answer<()> {
     let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
-    let (channel, name) = (connection.channel().await?, connection.settings.exchange.clone());
+    let channel = connection.channel().await?;
+    let name = connection.settings.exchange.clone();
     let kind = ExchangeKind::Topic;
     connection.ask(channel.exchange_declare(name, kind, options, FieldTable::default())).await
 }
@@ -59,8 +60,10 @@ pub(crate) async fn bind(
     queue: &ShortString,
     pattern: &ShortString,
 ) -> Answer<()> {
-    let (channel, exchange) = (connection.channel().await?, connection.settings.exchange.clone());
-    let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
+    let channel = connection.channel().await?;
+    let exchange = connection.settings.exchange.clone();
+    let options = QueueBindOptions::default();
+    let arguments = FieldTable::default();
     connection
         .ask(channel.queue_bind(queue.clone(), exchange, pattern.clone(), options, arguments))
         .await

@@ -102,7 +102,7 @@ pub(crate) fn decode(delivery: Delivery) -> Incoming {
     incoming
 }
 
-/// A header that holds a 64-bit integer. A writer's own headers are text, so never count.
+/// A header that holds a 64-bit integer. A writer's headers are all text, so none can pose as one.
 pub(crate) fn number(properties: &BasicProperties, name: &str) -> Option<i64> {
     properties.headers().as_ref()?.inner().get(name)?.as_long_long_int()
 }

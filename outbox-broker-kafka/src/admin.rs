@@ -1,4 +1,4 @@
-//! Questions to the cluster about itself, and the creation of topics. These calls block.
+//! Reads the cluster's metadata and settings, and creates topics. These calls block.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub(crate) struct Admin {
 
 /// The settings of a topic or a server. It has none if it is missing, or they are hidden.
 #[derive(Default)]
-pub(crate) struct Described(HashMap<String, String>);
+pub(crate) struct ResourceConfig(HashMap<String, String>);
 
 impl Admin {
     pub(crate) fn new(settings: &Settings, runtime: Handle) -> Result<Self, BrokerError> {
@@ -35,20 +35,23 @@ impl Admin {
     }
 
     /// One answer for each resource, in their order. No resource may be named twice.
-    pub(crate) fn describe(&self, resources: &[ResourceSpecifier]) -> KafkaResult<Vec<Described>> {
+    pub(crate) fn describe(
+        &self,
+        resources: &[ResourceSpecifier],
+    ) -> KafkaResult<Vec<ResourceConfig>> {
         if resources.is_empty() {
             return Ok(Vec::new());
         }
         let answers =
             match self.runtime.block_on(self.client.describe_configs(resources, &options())) {
                 Err(KafkaError::AdminOp(Code::UnsupportedFeature | Code::UnsupportedVersion)) => {
-                    return Ok(resources.iter().map(|_| Described::default()).collect());
+                    return Ok(resources.iter().map(|_| ResourceConfig::default()).collect());
                 }
                 answers => answers?,
             };
         let described = answers.into_iter().map(|answer| {
             let entries = answer.map(|resource| resource.entries).unwrap_or_default();
-            Described(entries.into_iter().filter_map(|e| Some((e.name, e.value?))).collect())
+            ResourceConfig(entries.into_iter().filter_map(|e| Some((e.name, e.value?))).collect())
         });
         Ok(described.collect())
     }
@@ -61,7 +64,7 @@ impl Admin {
     }
 }
 
-impl Described {
+impl ResourceConfig {
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }

@@ -3,64 +3,66 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use outbox_broker_common::DURABILITY;
 use outbox_core::BrokerError::{self, Unavailable};
-use outbox_core::{Broker, Finding};
+use outbox_core::Finding;
 use rdkafka::admin::ResourceSpecifier;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::metadata::MetadataTopic;
 use tokio::runtime::Handle;
 
-use crate::Kafka;
-use crate::admin::{Admin, Described};
-use crate::threads::unblock;
+use crate::admin::{Admin, ResourceConfig};
+use crate::publisher::Publisher;
+use crate::threads::run_on_thread;
 use crate::wire::check_topic;
 
-const DURABILITY: &str = "broker durability";
 const NAME_CHECK: &str = "ssl.endpoint.identification.algorithm";
 
-impl Kafka {
-    /// Checks that each of `topics` exists, and how it is replicated. It changes nothing.
-    pub async fn diagnose(&self, topics: &[String]) -> Result<Vec<Finding>, BrokerError> {
-        let topics = BTreeSet::from_iter(topics.iter().cloned());
-        let mut findings = self.ask(move |admin| examine(admin, &topics)).await?;
-        let config = self.0.setup.settings.config(&[])?;
-        if config.get(NAME_CHECK).is_some_and(|check| check.eq_ignore_ascii_case("none")) {
-            findings.push(Finding::warning(
-                "broker",
-                "the server's name is not verified, so any holder of a trusted certificate can pose as it",
-                format!("leave out the option {NAME_CHECK}"),
-            ));
-        }
-        Ok(findings)
+pub(crate) async fn diagnose(
+    publisher: &Publisher,
+    topics: &[String],
+) -> Result<Vec<Finding>, BrokerError> {
+    let topics = BTreeSet::from_iter(topics.iter().cloned());
+    let mut findings = with_admin(publisher, move |admin| check_topics(admin, &topics)).await?;
+    let config = publisher.setup.settings.config(&[])?;
+    if config.get(NAME_CHECK).is_some_and(|check| check.eq_ignore_ascii_case("none")) {
+        findings.push(Finding::warning(
+            "broker",
+            "the server's name is not verified, so any holder of a trusted certificate can pose as it",
+            format!("leave out the option {NAME_CHECK}"),
+        ));
     }
-
-    /// How long the topic keeps a record: `Duration::MAX` if it deletes none for its age, and
-    /// `None` if it is missing or its settings are hidden.
-    pub async fn retention(&self, destination: &str) -> Result<Option<Duration>, BrokerError> {
-        if check_topic(destination).is_err() {
-            return Ok(None);
-        }
-        let topic = destination.to_owned();
-        let described = self.ask(move |admin| admin.describe(&[ResourceSpecifier::Topic(&topic)]));
-        Ok(described.await?.first().and_then(retention))
-    }
-
-    async fn ask<T: Send + 'static>(
-        &self,
-        question: impl FnOnce(&Admin) -> KafkaResult<T> + Send + 'static,
-    ) -> Result<T, BrokerError> {
-        // The probe explains a refused login, which to the admin client is only a timeout.
-        self.probe().await?;
-        let (setup, runtime) = (self.0.setup.clone(), Handle::current());
-        unblock(move || {
-            question(&Admin::new(&setup.settings, runtime)?)
-                .map_err(|error| Unavailable(format!("cannot look up Kafka's topics: {error}")))
-        })
-        .await?
-    }
+    Ok(findings)
 }
 
-fn retention(topic: &Described) -> Option<Duration> {
+pub(crate) async fn retention(
+    publisher: &Publisher,
+    topic: &str,
+) -> Result<Option<Duration>, BrokerError> {
+    if check_topic(topic).is_err() {
+        return Ok(None);
+    }
+    let topic = topic.to_owned();
+    let describe = move |admin: &Admin| admin.describe(&[ResourceSpecifier::Topic(&topic)]);
+    Ok(with_admin(publisher, describe).await?.first().and_then(configured_retention))
+}
+
+async fn with_admin<T: Send + 'static>(
+    publisher: &Publisher,
+    request: impl FnOnce(&Admin) -> KafkaResult<T> + Send + 'static,
+) -> Result<T, BrokerError> {
+    // The probe explains a refused login, which to the admin client is only a timeout.
+    publisher.probe().await?;
+    let setup = publisher.setup.clone();
+    let runtime = Handle::current();
+    run_on_thread(move || {
+        request(&Admin::new(&setup.settings, runtime)?)
+            .map_err(|error| Unavailable(format!("cannot look up Kafka's topics: {error}")))
+    })
+    .await?
+}
+
+fn configured_retention(topic: &ResourceConfig) -> Option<Duration> {
     if topic.get("cleanup.policy").is_some_and(|policy| !policy.contains("delete")) {
         return Some(Duration::MAX);
     }
@@ -69,11 +71,12 @@ fn retention(topic: &Described) -> Option<Duration> {
 }
 
 /// Two requests, however many topics there are.
-fn examine(admin: &Admin, topics: &BTreeSet<String>) -> KafkaResult<Vec<Finding>> {
+fn check_topics(admin: &Admin, topics: &BTreeSet<String>) -> KafkaResult<Vec<Finding>> {
     let metadata = admin.metadata(None)?;
     let listed: HashMap<_, _> =
         metadata.topics().iter().map(|found| (found.name(), found)).collect();
-    let (mut findings, mut usable) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
+    let mut usable = Vec::new();
     for topic in topics {
         let why = match listed.get(topic.as_str()).map(|found| (found, found.error())) {
             Some((found, None)) => {
@@ -93,12 +96,12 @@ fn examine(admin: &Admin, topics: &BTreeSet<String>) -> KafkaResult<Vec<Finding>
     let resources =
         Vec::from_iter(usable.iter().map(|found| ResourceSpecifier::Topic(found.name())));
     for (topic, config) in usable.iter().zip(admin.describe(&resources)?) {
-        findings.extend(judge(topic, &config));
+        findings.extend(check_durability(topic, &config));
     }
     Ok(findings)
 }
 
-fn judge(topic: &MetadataTopic, config: &Described) -> Vec<Finding> {
+fn check_durability(topic: &MetadataTopic, config: &ResourceConfig) -> Vec<Finding> {
     let replicas = topic.partitions().iter().map(|partition| partition.replicas().len());
     let replicas = replicas.min().unwrap_or_default();
     let seen = |what: &str| format!("the topic {:?} {what}", topic.name());

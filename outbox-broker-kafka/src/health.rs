@@ -1,34 +1,33 @@
-//! What a client says about its connections, and the round trip that judges them.
+//! Collects a client's connection errors, and checks with a round trip that the cluster answers.
 
 use std::sync::Mutex;
 use std::time::Duration;
 
+use outbox_broker_common::lock;
 use outbox_core::BrokerError::{self, Misconfigured, Unavailable};
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
 use rdkafka::config::RDKafkaLogLevel as Level;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use crate::threads::lock;
-
 /// Asked about when no real topic is at hand. It need not exist, and is never created. Asking for
 /// no topic would list the whole cluster.
 pub(crate) const PROBE_TOPIC: &str = "outbox.probe";
 
 /// How long each try of a round trip waits. A request cannot be interrupted, so short ones come
-/// first: they report a refusal promptly, and pass over one silent server of several.
+/// first: a refused login is then reported soon, and a silent server does not use up all the time.
 const WAITS_MS: [u64; 5] = [200, 400, 800, 1600, 3000];
 
-/// "All servers are down" is believed from this try on. It is also said after only the first of a
-/// name's addresses has failed.
+/// "All servers are down" is believed only from this try on, because librdkafka also reports it
+/// when just the first of a name's addresses has failed.
 const BELIEVE_DOWN_FROM: usize = 2;
 
-/// The trouble that a client has reported since its last good round trip.
+/// The errors that a client has reported since its last good round trip.
 #[derive(Default)]
-pub(crate) struct Health(Mutex<Trouble>);
+pub(crate) struct Health(Mutex<Errors>);
 
 #[derive(Default)]
-struct Trouble {
+struct Errors {
     latest: Option<String>,
     refusal: Option<String>,
     all_down: bool,
@@ -48,27 +47,28 @@ impl Health {
                 None => {}
             }
             let answered = client.fetch_metadata(Some(topic), Duration::from_millis(wait)).is_ok();
-            let mut trouble = lock(&self.0);
+            let mut errors = lock(&self.0);
             if answered {
-                *trouble = Trouble::default();
+                *errors = Errors::default();
                 return Ok(());
             }
-            if let Some(why) = &trouble.refusal {
+            if let Some(why) = &errors.refusal {
                 return Err(Misconfigured(format!(
                     "cannot log in to Kafka: {why}; check the sasl.* and ssl.* options"
                 )));
             }
-            if trouble.all_down && attempt >= BELIEVE_DOWN_FROM {
+            if errors.all_down && attempt >= BELIEVE_DOWN_FROM {
                 break;
             }
         }
         Err(Unavailable(self.explain("Kafka does not answer")))
     }
 
-    /// `what`, followed by the client's latest complaint if there is one.
+    /// `what`, followed by the client's latest error if there is one.
     pub(crate) fn explain(&self, what: &str) -> String {
         match &lock(&self.0).latest {
-            // A TLS listener hangs up on a plaintext client's first request, without a word.
+            // A TLS listener closes the connection at a plaintext client's first request, with no
+            // error.
             Some(why) if why.contains("Disconnected") && why.contains("APIVERSION_QUERY") => {
                 format!("{what}: {why}; if it is up, check security.protocol")
             }
@@ -77,13 +77,13 @@ impl Health {
         }
     }
 
-    fn note(&self, code: Option<Code>, reason: &str) {
-        let mut trouble = lock(&self.0);
+    fn record(&self, code: Option<Code>, reason: &str) {
+        let mut errors = lock(&self.0);
         let reason = reason.replace(char::is_control, " ");
         if is_refusal(code, &reason) {
-            trouble.refusal = Some(reason.clone());
+            errors.refusal = Some(reason.clone());
         }
-        trouble.latest = Some(reason);
+        errors.latest = Some(reason);
     }
 }
 
@@ -108,7 +108,7 @@ impl ClientContext for Health {
         match (facility, level) {
             // A plain disconnect is logged, but not reported as an error.
             ("FAIL", Level::Debug) => {}
-            ("FAIL", _) => self.note(None, message),
+            ("FAIL", _) => self.record(None, message),
             // One set of options serves producers and consumers, and each warns of the other's.
             ("CONFWARN", _) | (_, Level::Notice | Level::Info | Level::Debug) => {}
             _ => return tracing::warn!(facility, "{message}"),
@@ -119,7 +119,7 @@ impl ClientContext for Health {
     fn error(&self, error: KafkaError, reason: &str) {
         match error.rdkafka_error_code() {
             Some(Code::AllBrokersDown) => lock(&self.0).all_down = true,
-            code => self.note(code, reason),
+            code => self.record(code, reason),
         }
     }
 }

@@ -14,8 +14,10 @@ mod wire;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
+use std::time::Duration;
 
-use outbox_core::{Broker, BrokerError, Outcome, Outgoing, Template};
+use outbox_broker_common::Adapter;
+use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Template};
 pub use rdkafka::ClientConfig;
 
 use crate::publisher::{Publisher, Setup};
@@ -95,6 +97,17 @@ impl Kafka {
         KafkaSubscriber::new(self.0.setup.settings.clone(), group, topics)
     }
 
+    /// Checks that each of `topics` exists, and how it is replicated. It changes nothing.
+    pub async fn diagnose(&self, topics: &[String]) -> Result<Vec<Finding>, BrokerError> {
+        diagnose::diagnose(&self.0, topics).await
+    }
+
+    /// How long the topic keeps a record: `Duration::MAX` if it deletes none for its age, and
+    /// `None` if it is missing or its settings are hidden.
+    pub async fn retention(&self, destination: &str) -> Result<Option<Duration>, BrokerError> {
+        diagnose::retention(&self.0, destination).await
+    }
+
     fn into_setup(self) -> Setup {
         std::sync::Arc::unwrap_or_clone(self.0.setup)
     }
@@ -109,6 +122,35 @@ impl Broker for Kafka {
 
     fn probe(&self) -> impl Future<Output = Result<(), BrokerError>> + Send {
         self.0.probe()
+    }
+}
+
+impl Adapter for Kafka {
+    const URL_PREFIXES: &[&str] = &["kafka://"];
+    const URL_HELP: &str = "kafka://HOST[,HOST…]";
+
+    fn from_url(url: &str) -> Result<Self, BrokerError> {
+        Kafka::from_url(url)
+    }
+
+    fn set(self, key: &str, value: &str) -> Result<Self, BrokerError> {
+        Kafka::set(self, key, value)
+    }
+
+    fn set_from_file(self, key: &str, path: &Path) -> Result<Self, BrokerError> {
+        Kafka::set_from_file(self, key, path)
+    }
+
+    fn provision(self, destinations: &Template) -> Result<Self, BrokerError> {
+        Ok(Kafka::provision(self, destinations))
+    }
+
+    async fn diagnose(&self, destinations: &[String]) -> Result<Vec<Finding>, BrokerError> {
+        Kafka::diagnose(self, destinations).await
+    }
+
+    async fn retention(&self, destination: &str) -> Result<Option<Duration>, BrokerError> {
+        Kafka::retention(self, destination).await
     }
 }
 

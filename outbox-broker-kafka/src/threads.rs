@@ -1,7 +1,6 @@
 //! librdkafka blocks, so its calls run on threads of their own. Tokio's blocking pool would make
 //! the runtime wait for them when it shuts down.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use outbox_core::BrokerError::{self, Unavailable};
@@ -15,7 +14,7 @@ pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<(), BrokerEr
 }
 
 /// Runs `work` on a new thread, and waits for its result.
-pub(crate) async fn unblock<T: Send + 'static>(
+pub(crate) async fn run_on_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, BrokerError> {
     let (done, result) = oneshot::channel();
@@ -25,8 +24,4 @@ pub(crate) async fn unblock<T: Send + 'static>(
 
 pub(crate) fn stopped() -> BrokerError {
     Unavailable("the Kafka client stopped unexpectedly".into())
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

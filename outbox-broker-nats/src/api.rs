@@ -126,7 +126,7 @@ impl fmt::Display for Failure {
         let (subject, why) = match self {
             Self::Refused(error) => {
                 write!(f, "JetStream refused: {error}")?;
-                return way_out(error.error_code()).map_or(Ok(()), |way| write!(f, "; {way}"));
+                return advice(error.error_code()).map_or(Ok(()), |advice| write!(f, "; {advice}"));
             }
             Self::Unreadable => return f.write_str("the answer was not JetStream's confirmation"),
             Self::Unanswered { subject, why } => (subject, why),
@@ -146,7 +146,7 @@ impl fmt::Display for Failure {
     }
 }
 
-fn way_out(code: ErrorCode) -> Option<&'static str> {
+fn advice(code: ErrorCode) -> Option<&'static str> {
     Some(match code {
         ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM => {
             "raise the stream's max_msg_size, or send a reference"
@@ -173,7 +173,7 @@ fn way_out(code: ErrorCode) -> Option<&'static str> {
 }
 
 /// Refusals that end by themselves, or when somebody makes room, and so are waited out.
-const PASSING: [ErrorCode; 4] = [
+const TEMPORARY: [ErrorCode; 4] = [
     ErrorCode::ACCOUNT_RESOURCES_EXCEEDED,
     ErrorCode::MAXIMUM_STREAMS_LIMIT,
     ErrorCode::MAXIMUM_CONSUMERS_LIMIT,
@@ -182,11 +182,11 @@ const PASSING: [ErrorCode; 4] = [
 
 impl From<Failure> for BrokerError {
     fn from(failure: Failure) -> Self {
-        let lasting = match &failure {
+        let is_permanent = match &failure {
             Failure::Unanswered { why, .. } => {
                 matches!(why, Unanswered::Denied | Unanswered::InboxDenied)
             }
-            Failure::Refused(error) if PASSING.contains(&error.error_code()) => false,
+            Failure::Refused(error) if TEMPORARY.contains(&error.error_code()) => false,
             Failure::Refused(error) => {
                 error.code() == 400
                     || failure.is(ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT)
@@ -194,6 +194,10 @@ impl From<Failure> for BrokerError {
             }
             Failure::Unreadable => false,
         };
-        if lasting { Misconfigured(failure.to_string()) } else { Unavailable(failure.to_string()) }
+        if is_permanent {
+            Misconfigured(failure.to_string())
+        } else {
+            Unavailable(failure.to_string())
+        }
     }
 }

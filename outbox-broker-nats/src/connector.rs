@@ -1,76 +1,56 @@
-//! Keeps one session open, and replaces it when it closes.
+//! Opens sessions, and explains why a connection was refused.
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event};
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
+use outbox_broker_common::Reconnector;
 use outbox_core::BrokerError::{self, Misconfigured, Unavailable};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use crate::session::{Session, Unanswered};
 use crate::settings::Settings;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-/// How long a failed attempt answers for later callers, so that they do not each make their own.
-const FAILURE_LASTS: Duration = Duration::from_millis(250);
-
-type Attempt = Shared<BoxFuture<'static, Result<Arc<Session>, (BrokerError, Instant)>>>;
 
 pub(crate) struct Connector {
     pub settings: Settings,
-    latest: Mutex<Option<Attempt>>,
+    reconnector: Reconnector<Session>,
 }
 
 impl Connector {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, latest: Mutex::new(None) }
+        Self { settings, reconnector: Reconnector::new(|session| session.closed().is_none()) }
     }
 
     pub async fn session(&self) -> Result<Arc<Session>, BrokerError> {
-        let attempt = {
-            let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-            match latest.as_ref().and_then(Shared::peek) {
-                Some(Ok(session)) if session.closed().is_none() => return Ok(session.clone()),
-                Some(Err((error, at))) if at.elapsed() < FAILURE_LASTS => return Err(error.clone()),
-                Some(ended) => {
-                    let silent = matches!(ended, Ok(s) if s.closed() == Some(Unanswered::TimedOut));
-                    latest.insert(self.attempt(silent)).clone()
-                }
-                None => latest.get_or_insert_with(|| self.attempt(false)).clone(),
-            }
+        let reopen = |previous: Option<&Session>| {
+            let after_silence = previous.and_then(Session::closed) == Some(Unanswered::TimedOut);
+            open(self.settings.clone(), after_silence)
         };
-        attempt.await.map_err(|(error, _)| error)
+        self.reconnector.connect(reopen).await
     }
 
     /// Moves to a new connection if that takes more than `max_payload`. A server tells only new
     /// connections that its limit was raised. Requests under way end on the old one.
     pub async fn renew_if_over(&self, max_payload: usize) {
-        let attempt = self.attempt(false);
-        if attempt.clone().await.is_ok_and(|session| session.client.max_payload() > max_payload) {
-            *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(attempt);
+        if let Ok(session) = open(self.settings.clone(), false).await
+            && session.client.max_payload() > max_payload
+        {
+            self.reconnector.replace(session);
         }
-    }
-
-    /// Runs as a task, so that it goes on when the caller that began it is dropped.
-    fn attempt(&self, after_silence: bool) -> Attempt {
-        let settings = self.settings.clone();
-        let unanswered = Unavailable(format!("{settings} does not answer; check that it is up"));
-        let connecting = tokio::spawn(timeout(CONNECT_TIMEOUT, connect(settings, after_silence)));
-        let ended = connecting.map(|ended| match ended {
-            Ok(Ok(Ok(session))) => Ok(Arc::new(session)),
-            Ok(Ok(Err(error))) => Err((error, Instant::now())),
-            _ => Err((unanswered, Instant::now())),
-        });
-        ended.boxed().shared()
     }
 }
 
-async fn connect(settings: Settings, after_silence: bool) -> Result<Session, BrokerError> {
+async fn open(settings: Settings, after_silence: bool) -> Result<Session, BrokerError> {
+    let opened = timeout(CONNECT_TIMEOUT, connect(&settings, after_silence)).await;
+    opened.map_err(|_| Unavailable(format!("{settings} does not answer; check that it is up")))?
+}
+
+async fn connect(settings: &Settings, after_silence: bool) -> Result<Session, BrokerError> {
     let (report, events) = mpsc::unbounded_channel();
     let client = match &settings.own_client {
         Some(client) => {
@@ -79,7 +59,7 @@ async fn connect(settings: Settings, after_silence: bool) -> Result<Session, Bro
             }
             client.clone()
         }
-        None => new_client(&settings, report).await?,
+        None => new_client(settings, report).await?,
     };
     let closed = || Unavailable(format!("the connection to {settings} has closed"));
     // With `retry_on_initial_connect` a client exists before it has met a server. Until then its
@@ -94,7 +74,8 @@ async fn new_client(
     settings: &Settings,
     report: mpsc::UnboundedSender<Event>,
 ) -> Result<Client, BrokerError> {
-    // With two providers linked in, rustls panics unless one is installed. An earlier choice stands.
+    // With two providers linked in, rustls panics unless one is installed. An earlier choice
+    // stands.
     #[allow(deprecated, reason = "ring is the one provider that we link")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let base = match &settings.own_options {
@@ -102,7 +83,8 @@ async fn new_client(
         None => ConnectOptions::new()
             .name("outbox")
             .client_capacity(16_384)
-            // Less than the whole attempt's limit, so that a silent server leaves time for the next.
+            // Less than the whole attempt's limit, so that a silent server leaves time for the
+            // next.
             .connection_timeout(Duration::from_secs(3))
             .ping_interval(Duration::from_secs(10)),
     };

@@ -3,79 +3,82 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use outbox_broker_common::DURABILITY;
 use outbox_core::{BrokerError, Finding};
 use serde_json::Value;
 
 use crate::api::{Api, Failure};
+use crate::connector::Connector;
 use crate::session::Unanswered;
+use crate::subject;
 use crate::subscriber::BUCKET_STREAM;
-use crate::{Nats, subject};
 
-const DURABILITY: &str = "broker durability";
-
-impl Nats {
-    /// Checks that a stream stores each of `subjects`, and how durably. It changes nothing.
-    pub async fn diagnose(&self, subjects: &[String]) -> Result<Vec<Finding>, BrokerError> {
-        let api = Api::connect(&self.connector).await?;
-        let (mut findings, mut streams) = (Vec::new(), BTreeSet::new());
-        for subject in subjects {
-            if let Err(problem) = subject::check(subject) {
-                findings.push(Finding::problem(
-                    "destinations",
-                    format!("the subject {subject:?} {problem}"),
-                    "change --destination, or the events that lead to this subject",
-                ));
-                continue;
-            }
-            let found = api.streams_for(subject).await?;
-            if found.is_empty() {
-                findings.push(Finding::problem(
-                    "destinations",
-                    format!("no stream stores the subject {subject:?}, so its events wait"),
-                    "create a stream for it, or run the relay with --provision",
-                ));
-            }
-            streams.extend(found);
+pub(crate) async fn diagnose(
+    connector: &Connector,
+    subjects: &[String],
+) -> Result<Vec<Finding>, BrokerError> {
+    let api = Api::connect(connector).await?;
+    let mut findings = Vec::new();
+    let mut streams = BTreeSet::new();
+    for subject in subjects {
+        if let Err(problem) = subject::check(subject) {
+            findings.push(Finding::problem(
+                "destinations",
+                format!("the subject {subject:?} {problem}"),
+                "change --destination, or the events that lead to this subject",
+            ));
+            continue;
         }
-        for stream in streams {
-            let info: Value = api.stream_info(&stream).await?;
-            findings.extend(judge(&api, &stream, &info["config"]));
+        let found = api.streams_for(subject).await?;
+        if found.is_empty() {
+            findings.push(Finding::problem(
+                "destinations",
+                format!("no stream stores the subject {subject:?}, so its events wait"),
+                "create a stream for it, or run the relay with --provision",
+            ));
         }
-        // A relay's user need not have the right to see either of these.
-        if let Ok(account) = api.call("INFO", Value::Null).await {
-            findings.extend(judge_account(&account));
-        }
-        if let Ok(bucket) = api.stream_info::<Value>(BUCKET_STREAM).await {
-            findings.extend(judge_bucket(&bucket["config"]));
-        }
-        Ok(findings)
+        streams.extend(found);
     }
+    for stream in streams {
+        let info: Value = api.stream_info(&stream).await?;
+        findings.extend(check_stream(&api, &stream, &info["config"]));
+    }
+    // A relay's user need not have the right to see either of these.
+    if let Ok(account) = api.call("INFO", Value::Null).await {
+        findings.extend(check_account(&account));
+    }
+    if let Ok(bucket) = api.stream_info::<Value>(BUCKET_STREAM).await {
+        findings.extend(check_bucket(&bucket["config"]));
+    }
+    Ok(findings)
+}
 
-    /// How long the stream for `destination` keeps a message: its `max_age`, or [`Duration::MAX`]
-    /// if it has none. `None` if there is no such stream, or this user may not ask.
-    pub async fn retention(&self, destination: &str) -> Result<Option<Duration>, BrokerError> {
-        if subject::check(destination).is_err() {
-            return Ok(None);
-        }
-        let api = Api::connect(&self.connector).await?;
-        let ask = async {
-            let Some(stream) = api.streams_for(destination).await?.pop() else { return Ok(None) };
-            let info: Value = api.stream_info(&stream).await?;
-            Ok(info["config"]["max_age"].as_u64())
-        };
-        match ask.await {
-            Ok(Some(0)) => Ok(Some(Duration::MAX)),
-            Ok(max_age) => Ok(max_age.map(Duration::from_nanos)),
-            Err(Failure::Unanswered { why: Unanswered::Denied, .. }) => Ok(None),
-            Err(failure) => Err(failure.into()),
-        }
+pub(crate) async fn retention(
+    connector: &Connector,
+    destination: &str,
+) -> Result<Option<Duration>, BrokerError> {
+    if subject::check(destination).is_err() {
+        return Ok(None);
+    }
+    let api = Api::connect(connector).await?;
+    let ask = async {
+        let Some(stream) = api.streams_for(destination).await?.pop() else { return Ok(None) };
+        let info: Value = api.stream_info(&stream).await?;
+        Ok(info["config"]["max_age"].as_u64())
+    };
+    match ask.await {
+        Ok(Some(0)) => Ok(Some(Duration::MAX)),
+        Ok(max_age) => Ok(max_age.map(Duration::from_nanos)),
+        Err(Failure::Unanswered { why: Unanswered::Denied, .. }) => Ok(None),
+        Err(failure) => Err(failure.into()),
     }
 }
 
-fn judge_account(account: &Value) -> Option<Finding> {
+fn check_account(account: &Value) -> Option<Finding> {
     let tiers = account["tiers"].as_object().into_iter().flat_map(|tiers| tiers.values());
     [account].into_iter().chain(tiers).find_map(|tier| {
-        let (used, limit) = (tier["storage"].as_u64()?, tier["limits"]["max_storage"].as_u64()?);
+        let used = tier["storage"].as_u64()?;
+        let limit = tier["limits"]["max_storage"].as_u64()?;
         (limit > 0 && used >= limit - limit / 10).then(|| {
             Finding::warning(
                 DURABILITY,
@@ -89,7 +92,7 @@ fn judge_account(account: &Value) -> Option<Finding> {
     })
 }
 
-fn judge_bucket(config: &Value) -> Option<Finding> {
+fn check_bucket(config: &Value) -> Option<Finding> {
     (config["storage"] == "memory" || config["max_age"].as_u64() > Some(0)).then(|| {
         Finding::warning(
             DURABILITY,
@@ -100,7 +103,7 @@ fn judge_bucket(config: &Value) -> Option<Finding> {
     })
 }
 
-fn judge(api: &Api, stream: &str, config: &Value) -> Vec<Finding> {
+fn check_stream(api: &Api, stream: &str, config: &Value) -> Vec<Finding> {
     let client = &api.session.client;
     let seen = |what: &str| format!("the stream {stream} {what}");
     let problem = |what: &str, fix: &str| Finding::problem(DURABILITY, seen(what), fix);

@@ -19,27 +19,23 @@ mod wire;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The client library, for [`Nats::from_options`] and [`Nats::from_client`].
 pub use async_nats;
-use outbox_core::{BrokerError, Template};
+use outbox_broker_common::Adapter;
+use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Template};
 
-use crate::connector::Connector;
-use crate::missing::MissingStreams;
 use crate::provision::StreamPlan;
-use crate::recent::Recent;
+use crate::publisher::Publisher;
 use crate::settings::Settings;
 pub use crate::subscriber::{NatsReceipt, NatsSubscriber};
 
-/// A [`Broker`](outbox_core::Broker) that stores events in JetStream.
+/// A [`Broker`] that stores events in JetStream.
 ///
 /// It connects when first used, and again whenever the connection closes or goes silent.
 pub struct Nats {
-    connector: Connector,
-    plan: Option<StreamPlan>,
-    missing: MissingStreams,
-    created: Recent<Result<(), BrokerError>>,
-    limit_checked: Recent<()>,
+    publisher: Publisher,
 }
 
 impl Nats {
@@ -71,13 +67,7 @@ impl Nats {
     }
 
     fn new(settings: Settings) -> Self {
-        Self {
-            connector: Connector::new(settings),
-            plan: None,
-            missing: MissingStreams::default(),
-            created: Recent::default(),
-            limit_checked: Recent::default(),
-        }
+        Self { publisher: Publisher::new(settings, None) }
     }
 
     /// Sets an option, such as `token`, `credentials_file` or `tls_ca_file`. An unknown one is
@@ -96,27 +86,80 @@ impl Nats {
         self,
         change: impl FnOnce(&mut Settings) -> Result<(), BrokerError>,
     ) -> Result<Self, BrokerError> {
-        let mut settings = self.connector.settings;
+        let mut settings = self.publisher.connector.settings;
         change(&mut settings)?;
-        Ok(Self { plan: self.plan, ..Self::new(settings) })
+        Ok(Self { publisher: Publisher::new(settings, self.publisher.plan) })
     }
 
     /// Creates a stream on disk for the template's subjects when a message finds none. The
     /// template must start with fixed text and a dot: `shop.{event_type}` gets the stream `SHOP`,
     /// which stores `shop.>`.
-    pub fn provision(self, template: &Template) -> Result<Self, BrokerError> {
-        Ok(Self { plan: Some(StreamPlan::covering(template)?), ..self })
+    pub fn provision(mut self, template: &Template) -> Result<Self, BrokerError> {
+        self.publisher.plan = Some(StreamPlan::covering(template)?);
+        Ok(self)
     }
 
     /// A member of `group` that reads `subject`, which may have wildcards but must lie within one
     /// stream. One member of a group reads at a time, and a new group starts at the oldest message.
     pub fn subscribe(&self, group: &str, subject: &str) -> Result<NatsSubscriber, BrokerError> {
-        NatsSubscriber::new(self.connector.settings.clone(), group, subject)
+        NatsSubscriber::new(self.publisher.connector.settings.clone(), group, subject)
+    }
+
+    /// Checks that a stream stores each of `subjects`, and how durably. It changes nothing.
+    pub async fn diagnose(&self, subjects: &[String]) -> Result<Vec<Finding>, BrokerError> {
+        diagnose::diagnose(&self.publisher.connector, subjects).await
+    }
+
+    /// How long the stream for `destination` keeps a message: its `max_age`, or [`Duration::MAX`]
+    /// if it has none. `None` if there is no such stream, or this user may not ask.
+    pub async fn retention(&self, destination: &str) -> Result<Option<Duration>, BrokerError> {
+        diagnose::retention(&self.publisher.connector, destination).await
+    }
+}
+
+impl Broker for Nats {
+    const SYSTEM: &str = "nats";
+
+    fn publish(&self, message: &Outgoing) -> impl Future<Output = Outcome> + Send {
+        self.publisher.publish(message)
+    }
+
+    fn probe(&self) -> impl Future<Output = Result<(), BrokerError>> + Send {
+        self.publisher.probe()
+    }
+}
+
+impl Adapter for Nats {
+    const URL_PREFIXES: &[&str] = &["nats://", "tls://"];
+    const URL_HELP: &str = "nats://HOST";
+
+    fn from_url(url: &str) -> Result<Self, BrokerError> {
+        Nats::from_url(url)
+    }
+
+    fn set(self, key: &str, value: &str) -> Result<Self, BrokerError> {
+        Nats::set(self, key, value)
+    }
+
+    fn set_from_file(self, key: &str, path: &Path) -> Result<Self, BrokerError> {
+        Nats::set_from_file(self, key, path)
+    }
+
+    fn provision(self, destinations: &Template) -> Result<Self, BrokerError> {
+        Nats::provision(self, destinations)
+    }
+
+    async fn diagnose(&self, destinations: &[String]) -> Result<Vec<Finding>, BrokerError> {
+        Nats::diagnose(self, destinations).await
+    }
+
+    async fn retention(&self, destination: &str) -> Result<Option<Duration>, BrokerError> {
+        Nats::retention(self, destination).await
     }
 }
 
 impl fmt::Debug for Nats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.connector.settings.to_string().fmt(f)
+        self.publisher.connector.settings.to_string().fmt(f)
     }
 }

@@ -12,18 +12,20 @@ use tokio::time::{Instant, sleep};
 
 use crate::api::Api;
 use crate::connector::Connector;
-use crate::recent::Recent;
+use crate::recent::RecentAnswers;
 
-/// How long publishes are watched, once a missing stream has shown only as a timeout.
-const WATCH_FOR: Duration = Duration::from_secs(60);
+/// After a publish has timed out for want of a stream, later ones ask early for this long.
+const ASK_EARLY_FOR: Duration = Duration::from_secs(60);
+/// How long such a publish waits for its acknowledgement before it asks.
 const ASK_AFTER: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(crate) struct MissingStreams {
-    answers: Recent<bool>,
+    answers: RecentAnswers<bool>,
     last_timeout: watch::Sender<Option<Instant>>,
-    /// Held by the one publish that still waits in full. Only a real timeout prolongs the watch,
-    /// because the API also calls a stream missing that is in another domain or account.
+    /// One publish at a time locks this, and waits for its whole timeout instead of asking early.
+    /// Only such a timeout prolongs the early asking. The API's answer must not, because it also
+    /// calls a stream missing that is in another domain or account, and works.
     waiting_in_full: Mutex<()>,
 }
 
@@ -42,10 +44,11 @@ impl MissingStreams {
         self.last_timeout.send_replace(Some(Instant::now()));
     }
 
-    /// Ends if a publish to `subject` that is still unanswered need not be waited for.
-    pub async fn notice(&self, connector: &Connector, subject: &str) {
-        let watching = self.last_timeout.borrow().is_some_and(|at| at.elapsed() < WATCH_FOR);
-        if watching {
+    /// Ends if `subject` is found to have no stream, so that a publish to it can stop waiting.
+    /// Otherwise it never ends.
+    pub async fn detect_early(&self, connector: &Connector, subject: &str) {
+        let asks_early = self.last_timeout.borrow().is_some_and(|at| at.elapsed() < ASK_EARLY_FOR);
+        if asks_early {
             // Boxed, to keep the future of every other publish small.
             Box::pin(self.ask_early(connector, subject)).await;
         } else {

@@ -46,7 +46,8 @@ impl StreamPlan {
 
     /// Succeeds too if another relay has just created the same stream.
     pub async fn create(&self, connector: &Connector) -> Result<(), BrokerError> {
-        let (api, settings) = (Api::connect(connector).await?, &connector.settings);
+        let api = Api::connect(connector).await?;
+        let settings = &connector.settings;
         let max_bytes = settings.max_bytes().unwrap_or(-1);
         let config = json!({ "subjects": [self.subjects], "max_bytes": max_bytes });
         create_stream(&api, &self.name, settings.replicas(), config).await?;
@@ -75,7 +76,8 @@ pub(crate) async fn create_stream(
     match replicas {
         Some(replicas) => create(replicas).await,
         None if alone => create(1).await,
-        // A lone leaf node names a cluster too, and nothing tells what another domain is.
+        // This may still be one server: a lone leaf node names a cluster too, and nothing tells
+        // whether another domain is clustered.
         None => match create(3).await {
             Err(failure) if failure.is(ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED) => create(1).await,
             created => created,

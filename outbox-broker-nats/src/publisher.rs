@@ -5,25 +5,30 @@ use std::time::Duration;
 use async_nats::HeaderMap;
 use async_nats::jetstream::ErrorCode;
 use bytes::Bytes;
-use outbox_core::{Broker, BrokerError, Outcome, Outgoing};
+use outbox_core::{BrokerError, Outcome, Outgoing};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::{Acknowledgement, Api, Failure};
+use crate::connector::Connector;
+use crate::missing::MissingStreams;
+use crate::provision::StreamPlan;
+use crate::recent::RecentAnswers;
 use crate::session::Unanswered;
-use crate::stored::Stored;
-use crate::{Nats, subject, wire};
+use crate::settings::Settings;
+use crate::stored::StoredMessage;
+use crate::{subject, wire};
 
-/// The port allows ten seconds.
+/// `Broker::publish` must end within ten seconds.
 const PUBLISH_TIMEOUT: Duration = Duration::from_millis(9_500);
 
 /// Leaves room for headers in a file store's largest record, 32 MiB. NATS 2.9 acknowledges a larger
 /// one and then cannot read it.
 const MAX_BODY_BYTES: usize = 31 << 20;
 
-/// An answer that needs a second look.
-enum Doubt {
+/// A result of sending that needs more requests to the server before it is an [`Outcome`].
+enum Inconclusive {
     NoStream,
     /// A plain subscriber to the subject also hides a missing stream, behind a timeout.
     TimedOut,
@@ -40,20 +45,39 @@ enum Doubt {
 /// Makes a message's headers, or says why NATS cannot carry it.
 type Headers = fn(&Outgoing) -> Result<HeaderMap, String>;
 
-impl Broker for Nats {
-    const SYSTEM: &str = "nats";
+pub(crate) struct Publisher {
+    pub connector: Connector,
+    /// The stream to create when a message finds none.
+    pub plan: Option<StreamPlan>,
+    missing: MissingStreams,
+    created: RecentAnswers<Result<(), BrokerError>>,
+    limit_checked: RecentAnswers<()>,
+}
 
-    async fn publish(&self, message: &Outgoing) -> Outcome {
-        let deadline = Instant::now() + PUBLISH_TIMEOUT;
-        let doubt = match self.send(message, wire::headers).await {
-            Ok(outcome) => return outcome,
-            Err(doubt) => doubt,
-        };
-        let resolved = Box::pin(timeout_at(deadline, self.resolve(message, doubt))).await;
-        resolved.unwrap_or(Err(Doubt::TimedOut)).unwrap_or_else(|doubt| doubt.outcome(message))
+impl Publisher {
+    pub fn new(settings: Settings, plan: Option<StreamPlan>) -> Self {
+        Self {
+            connector: Connector::new(settings),
+            plan,
+            missing: MissingStreams::default(),
+            created: RecentAnswers::default(),
+            limit_checked: RecentAnswers::default(),
+        }
     }
 
-    async fn probe(&self) -> Result<(), BrokerError> {
+    pub async fn publish(&self, message: &Outgoing) -> Outcome {
+        let deadline = Instant::now() + PUBLISH_TIMEOUT;
+        let result = match self.send(message, wire::headers).await {
+            Ok(outcome) => return outcome,
+            Err(result) => result,
+        };
+        let resolved = Box::pin(timeout_at(deadline, self.resolve(message, result))).await;
+        resolved
+            .unwrap_or(Err(Inconclusive::TimedOut))
+            .unwrap_or_else(|result| result.outcome(message))
+    }
+
+    pub async fn probe(&self) -> Result<(), BrokerError> {
         let api = Api::connect(&self.connector).await?;
         match api.call::<IgnoredAny>("INFO", Value::Null).await {
             // A user who may do nothing but publish has still had its round trip.
@@ -70,10 +94,8 @@ impl Broker for Nats {
             Err(failure) => Err(failure.into()),
         }
     }
-}
 
-impl Nats {
-    async fn send(&self, message: &Outgoing, headers: Headers) -> Result<Outcome, Doubt> {
+    async fn send(&self, message: &Outgoing, headers: Headers) -> Result<Outcome, Inconclusive> {
         let session = match self.connector.session().await {
             Ok(session) => session,
             Err(error) => return Ok(Outcome::Unknown(error.to_string())),
@@ -90,28 +112,30 @@ impl Nats {
         let max_payload = session.client.max_payload();
         // An oversized body is not worth copying.
         if size > max_payload {
-            return Err(Doubt::TooLarge { max_payload });
+            return Err(Inconclusive::TooLarge { max_payload });
         }
         let subject = &message.destination;
         let answer = tokio::select! {
             biased;
             answer = session.request(subject, headers, Bytes::copy_from_slice(message.body())) => answer,
-            () = self.missing.notice(&self.connector, subject) => return Err(Doubt::NoStream),
+            () = self.missing.detect_early(&self.connector, subject) => {
+                return Err(Inconclusive::NoStream);
+            }
         };
         match answer {
-            Ok(answer) => self.judge(&answer),
-            Err(Unanswered::TooLarge) => Err(Doubt::TooLarge { max_payload }),
-            Err(Unanswered::NoResponders) => Err(Doubt::NoStream),
-            Err(Unanswered::TimedOut) => Err(Doubt::TimedOut),
+            Ok(answer) => self.read_acknowledgement(&answer),
+            Err(Unanswered::TooLarge) => Err(Inconclusive::TooLarge { max_payload }),
+            Err(Unanswered::NoResponders) => Err(Inconclusive::NoStream),
+            Err(Unanswered::TimedOut) => Err(Inconclusive::TimedOut),
             Err(why) => Ok(unanswered(message, why)),
         }
     }
 
-    fn judge(&self, answer: &[u8]) -> Result<Outcome, Doubt> {
+    fn read_acknowledgement(&self, answer: &[u8]) -> Result<Outcome, Inconclusive> {
         let stored = match Acknowledgement::read(answer) {
             Ok(stored) => stored,
-            Err(Failure::Refused(error)) => return Ok(refusal(error)),
-            Err(_) => return Err(Doubt::Unconfirmed),
+            Err(Failure::Refused(error)) => return Ok(classify_refusal(error)),
+            Err(_) => return Err(Inconclusive::Unconfirmed),
         };
         match self.connector.settings.domain() {
             // Subjects cross domains, so a stream on a leaf node can answer for one on the hub.
@@ -122,37 +146,45 @@ impl Nats {
                     stored.stream
                 )))
             }
-            _ if stored.duplicate => Err(Doubt::Duplicate(stored)),
+            _ if stored.duplicate => Err(Inconclusive::Duplicate(stored)),
             _ => Ok(Outcome::Acked),
         }
     }
 
-    /// Asks the server what is behind `doubt`, and sends again if that can help.
-    async fn resolve(&self, message: &Outgoing, doubt: Doubt) -> Result<Outcome, Doubt> {
-        match doubt {
-            Doubt::NoStream => self.provide_stream(message).await,
-            Doubt::TimedOut | Doubt::Unconfirmed => {
+    /// Asks the server for the cause of `result`, and sends again if that can help.
+    async fn resolve(
+        &self,
+        message: &Outgoing,
+        result: Inconclusive,
+    ) -> Result<Outcome, Inconclusive> {
+        match result {
+            Inconclusive::NoStream => self.provide_stream(message).await,
+            Inconclusive::TimedOut | Inconclusive::Unconfirmed => {
                 if !self.missing.contains(&self.connector, &message.destination).await {
-                    return Err(doubt);
+                    return Err(result);
                 }
-                if matches!(doubt, Doubt::TimedOut) {
+                if matches!(result, Inconclusive::TimedOut) {
                     self.missing.note_timeout();
                 }
                 self.provide_stream(message).await
             }
-            Doubt::Duplicate(first) if self.is_stored(message, &first).await => Ok(Outcome::Acked),
-            // A second copy is harmless, and none would be a loss.
-            Doubt::Duplicate(_) => self.send(message, wire::headers_without_id).await,
-            Doubt::TooLarge { max_payload } => {
+            Inconclusive::Duplicate(first) if self.is_stored(message, &first).await => {
+                Ok(Outcome::Acked)
+            }
+            // The stream may not have it. Storing it twice is harmless, but not storing it is a
+            // loss.
+            Inconclusive::Duplicate(_) => self.send(message, wire::headers_without_id).await,
+            Inconclusive::TooLarge { max_payload } => {
                 self.limit_checked.get("", self.connector.renew_if_over(max_payload)).await;
                 self.send(message, wire::headers).await
             }
         }
     }
 
-    async fn provide_stream(&self, message: &Outgoing) -> Result<Outcome, Doubt> {
+    async fn provide_stream(&self, message: &Outgoing) -> Result<Outcome, Inconclusive> {
         let subject = &message.destination;
-        let plan = self.plan.as_ref().filter(|plan| plan.covers(subject)).ok_or(Doubt::NoStream)?;
+        let plan =
+            self.plan.as_ref().filter(|plan| plan.covers(subject)).ok_or(Inconclusive::NoStream)?;
         match self.created.get(&plan.name, plan.create(&self.connector)).await {
             Ok(()) => self.send(message, wire::headers).await,
             Err(error) => Ok(Outcome::Unusable(format!(
@@ -173,8 +205,8 @@ impl Nats {
         if too_large || subject::check(&first.stream).is_err() {
             return false;
         }
-        let found = Stored::get(&api, &first.stream, json!({ "seq": first.seq })).await;
-        found.ok().flatten().map(Stored::read).is_some_and(|found| {
+        let found = StoredMessage::get(&api, &first.stream, json!({ "seq": first.seq })).await;
+        found.ok().flatten().map(StoredMessage::decode).is_some_and(|found| {
             found.destination == message.destination
                 && found.body.as_bytes() == message.body()
                 && message.attributes().all(|(name, value)| found.attribute(name) == Some(&value))
@@ -182,8 +214,8 @@ impl Nats {
     }
 }
 
-impl Doubt {
-    /// What to report when the doubt remains.
+impl Inconclusive {
+    /// What to report if the server gave no better answer.
     fn outcome(self, message: &Outgoing) -> Outcome {
         let subject = &message.destination;
         match self {
@@ -215,7 +247,7 @@ fn unanswered(message: &Outgoing, why: Unanswered) -> Outcome {
     }
 }
 
-fn refusal(error: Box<async_nats::jetstream::Error>) -> Outcome {
+fn classify_refusal(error: Box<async_nats::jetstream::Error>) -> Outcome {
     let (code, status) = (error.error_code(), error.code());
     let why = Failure::Refused(error).to_string();
     match code {

@@ -1,15 +1,16 @@
-//! Answers from the last second, so that a window full of publishes asks the server once.
+//! Answers from the last second, so that thousands of publishes ask the server only once.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use outbox_broker_common::lock;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-const LASTS: Duration = Duration::from_secs(1);
+const MAX_AGE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Recent<T>(Mutex<Answers<T>>);
+pub(crate) struct RecentAnswers<T>(Mutex<Answers<T>>);
 
 struct Answers<T> {
     since: Instant,
@@ -22,18 +23,18 @@ impl<T> Default for Answers<T> {
     }
 }
 
-impl<T> Default for Recent<T> {
+impl<T> Default for RecentAnswers<T> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T: Clone> Recent<T> {
+impl<T: Clone> RecentAnswers<T> {
     /// Callers with the same key share one `find`. Other keys do not wait for it.
     pub async fn get(&self, key: &str, find: impl Future<Output = T>) -> T {
         let answer = {
-            let mut answers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            if answers.since.elapsed() > LASTS {
+            let mut answers = lock(&self.0);
+            if answers.since.elapsed() > MAX_AGE {
                 *answers = Answers::default();
             }
             answers.by_key.entry(key.to_owned()).or_default().clone()

@@ -4,7 +4,7 @@
 //! a denied subject or a closed connection from a slow server.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_nats::{
@@ -12,6 +12,7 @@ use async_nats::{
 };
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
+use outbox_broker_common::lock;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, unconstrained};
 use tokio::time::{Instant, interval};
@@ -44,10 +45,10 @@ pub(crate) struct Session {
 }
 
 #[derive(Default)]
-struct Requests(Mutex<Open>);
+struct Requests(Mutex<RequestState>);
 
 #[derive(Default)]
-struct Open {
+struct RequestState {
     /// By number, and so oldest first.
     waiting: BTreeMap<u64, Request>,
     next: u64,
@@ -114,19 +115,21 @@ impl Drop for Session {
 }
 
 impl Requests {
-    fn lock(&self) -> MutexGuard<'_, Open> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, RequestState> {
+        lock(&self.0)
     }
 
     fn add(&self, subject: Subject) -> Result<(u64, oneshot::Receiver<Answer>), Unanswered> {
         let (answer, answered) = oneshot::channel();
         let request = Request { subject, sent: Instant::now(), answer };
-        let mut open = self.lock();
+        let mut state = self.lock();
         // Checked under the lock: a request added after the listener has gone would never time out.
-        open.closed.map_or(Ok(()), Err)?;
-        let number = open.next;
-        open.next += 1;
-        open.waiting.insert(number, request);
+        if let Some(why) = state.closed {
+            return Err(why);
+        }
+        let number = state.next;
+        state.next += 1;
+        state.waiting.insert(number, request);
         Ok((number, answered))
     }
 
@@ -156,18 +159,19 @@ impl Listener {
     ) {
         let mut ticks = interval(Duration::from_millis(250));
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let (mut heard, mut batch) = (Instant::now(), Vec::new());
+        let mut last_answer = Instant::now();
+        let mut batch = Vec::new();
         let why = loop {
             tokio::select! {
                 answer = answers.next() => {
                     let Some(answer) = answer else { break Unanswered::Disconnected };
-                    self.hand_out(answer);
+                    self.dispatch(answer);
                     while let Some(Some(answer)) = answers.next().now_or_never() {
-                        self.hand_out(answer);
+                        self.dispatch(answer);
                     }
-                    heard = Instant::now();
+                    last_answer = Instant::now();
                 }
-                1.. = events.recv_many(&mut batch, 1024) => match self.notice(batch.drain(..)) {
+                1.. = events.recv_many(&mut batch, 1024) => match self.handle_events(batch.drain(..)) {
                     Ok(()) => {}
                     Err(why) => break why,
                 },
@@ -176,7 +180,8 @@ impl Listener {
                     let Some(sent) = oldest.filter(|sent| sent.elapsed() > ANSWER_TIMEOUT) else {
                         continue;
                     };
-                    if heard < sent {
+                    // Nothing at all has come since then, so the connection itself is dead.
+                    if last_answer < sent {
                         break Unanswered::TimedOut;
                     }
                     let late = |request: &Request| request.sent.elapsed() > ANSWER_TIMEOUT;
@@ -187,7 +192,7 @@ impl Listener {
         self.requests.close(why);
     }
 
-    fn hand_out(&self, message: Message) {
+    fn dispatch(&self, message: Message) {
         let number = message.subject.get(self.inbox_length..).and_then(|text| text.parse().ok());
         let request = number.and_then(|number| self.requests.lock().waiting.remove(&number));
         if let Some(request) = request {
@@ -199,7 +204,7 @@ impl Listener {
     }
 
     /// The server answers a denied publish only with an error on the connection.
-    fn notice(&self, events: impl Iterator<Item = Event>) -> Result<(), Unanswered> {
+    fn handle_events(&self, events: impl Iterator<Item = Event>) -> Result<(), Unanswered> {
         let mut denied = HashSet::new();
         for event in events {
             match event {

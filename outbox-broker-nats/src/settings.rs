@@ -1,11 +1,11 @@
 //! What a user can say about a connection, and how that becomes a client.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use async_nats::{Client, ConnectOptions, ServerAddr};
+use outbox_broker_common::Options;
 use outbox_core::BrokerError::{self, Misconfigured};
 use percent_encoding::percent_decode_str;
 use url::Url;
@@ -21,19 +21,24 @@ const JETSTREAM: [&str; 3] = ["domain", "replicas", "max_bytes"];
 
 pub(crate) type OptionsFactory = Arc<dyn Fn() -> ConnectOptions + Send + Sync>;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Settings {
     /// Without credentials, so that they can be shown.
     pub servers: Vec<ServerAddr>,
     pub own_options: Option<OptionsFactory>,
     pub own_client: Option<Client>,
-    values: BTreeMap<&'static str, Value>,
+    options: Options,
 }
 
-#[derive(Clone)]
-enum Value {
-    Text(String),
-    File(PathBuf),
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            servers: Vec::new(),
+            own_options: None,
+            own_client: None,
+            options: Options::new("NATS"),
+        }
+    }
 }
 
 impl Settings {
@@ -54,7 +59,8 @@ impl Settings {
                     scheme = Some(own);
                     entry.to_owned()
                 }
-                // An `@` here is the tail of a password with a comma, whose head must not be shown.
+                // An `@` here means that a password has a comma. Its first part would be taken for
+                // a host, and shown in errors.
                 (None, Some(scheme)) if !entry.contains('@') => format!("{scheme}://{entry}"),
                 (None, _) => return Err(unreadable_url()),
             };
@@ -70,7 +76,9 @@ impl Settings {
                 ));
             }
         }
-        settings.values.extend(login.into_iter().map(|(key, text)| (key, Value::Text(text))));
+        for (key, value) in login {
+            settings.options.set(key, &value);
+        }
         Ok(settings)
     }
 
@@ -87,9 +95,9 @@ impl Settings {
             "credentials_file" => return self.set_from_file("credentials", value.as_ref()),
             _ => {
                 if FILES.contains(&key) {
-                    std::fs::read(value).map_err(|error| unreadable(key, value.as_ref(), error))?;
+                    check_readable(key, value)?;
                 }
-                self.values.insert(key, Value::Text(value.to_owned()));
+                self.options.set(key, value);
                 return Ok(());
             }
         };
@@ -103,9 +111,7 @@ impl Settings {
                 "the NATS option {key} is not a secret; give its value directly"
             )));
         }
-        read_secret(key, path)?;
-        self.values.insert(key, Value::File(path.to_owned()));
-        Ok(())
+        self.options.set_from_file(key, path).map(drop)
     }
 
     fn keys(&self) -> Vec<&'static str> {
@@ -122,89 +128,76 @@ impl Settings {
         })
     }
 
-    fn text(&self, key: &str) -> Option<&str> {
-        match self.values.get(key)? {
-            Value::Text(text) => Some(text),
-            Value::File(_) => None,
-        }
-    }
-
-    fn secret(&self, key: &str) -> Result<Option<String>, BrokerError> {
-        match self.values.get(key) {
-            Some(Value::File(path)) => read_secret(key, path).map(Some),
-            _ => Ok(self.text(key).map(str::to_owned)),
-        }
-    }
-
     pub fn domain(&self) -> Option<&str> {
-        self.text("domain")
+        self.options.text("domain")
     }
 
     pub fn replicas(&self) -> Option<u8> {
-        self.text("replicas")?.parse().ok()
+        self.options.text("replicas")?.parse().ok()
     }
 
     pub fn max_bytes(&self) -> Option<i64> {
-        self.text("max_bytes")?.parse().ok()
-    }
-
-    fn asks_for_tls(&self) -> bool {
-        self.servers.iter().any(|server| server.scheme() == "tls")
-            || self.values.keys().any(|key| key.starts_with("tls_") && *key != "tls_first")
+        self.options.text("max_bytes")?.parse().ok()
     }
 
     /// Adds these settings to `options`. It reads files, and so blocks.
     pub fn apply(&self, mut options: ConnectOptions) -> Result<ConnectOptions, BrokerError> {
-        let (mut user, password) = (self.secret("user")?, self.secret("password")?);
-        let mut token = self.secret("token")?;
+        let values = self.options.read()?;
+        let value = |key: &str| values.get(key).cloned();
+        let mut user = value("user");
+        let password = value("password");
+        let mut token = value("token");
         if user.is_none() && password.is_some() {
             // `nats://name@host` holds a token, unless the password comes separately.
             user = token.take();
         }
-        if let Some((user, password)) = both(("user", user), ("password", password))? {
+        if let Some((user, password)) = both_or_neither(("user", user), ("password", password))? {
             options = options.user_and_password(user, password);
         }
         if let Some(token) = token {
             options = options.token(token);
         }
-        if self.values.contains_key("nkey") && self.values.contains_key("credentials") {
+        if values.contains_key("nkey") && values.contains_key("credentials") {
             return Err(Misconfigured(
                 "the NATS options nkey and credentials each hold a seed, and only one can sign \
                  the login; remove the other"
                     .into(),
             ));
         }
-        if let Some(seed) = self.secret("nkey")? {
+        if let Some(seed) = value("nkey") {
             options = options.nkey(seed.trim().to_owned());
         }
-        if let Some(credentials) = self.secret("credentials")? {
+        if let Some(credentials) = value("credentials") {
             options = options.credentials(&format!("{credentials}\n")).map_err(|_| {
                 Misconfigured(
                     "the NATS credentials lack a JWT or a seed; give a .creds file".into(),
                 )
             })?;
         }
+        let asks_for_tls = self.servers.iter().any(|server| server.scheme() == "tls")
+            || values.keys().any(|key| key.starts_with("tls_") && *key != "tls_first");
         // Without this, `tls_optional` in a user's own options would let it go unencrypted.
-        if self.asks_for_tls() {
+        if asks_for_tls {
             options = options.require_tls(true);
         }
-        if let Some(path) = self.text("tls_ca_file") {
+        if let Some(path) = self.options.text("tls_ca_file") {
             options = options.add_root_certificates(path.into());
         }
-        let [certificate, key] = ["tls_cert_file", "tls_key_file"].map(|key| (key, self.text(key)));
-        if let Some((certificate, key)) = both(certificate, key)? {
+        let [certificate, key] =
+            ["tls_cert_file", "tls_key_file"].map(|key| (key, self.options.text(key)));
+        if let Some((certificate, key)) = both_or_neither(certificate, key)? {
             options = options.add_client_certificate(certificate.into(), key.into());
         }
-        if let Some(name) = self.text("tls_server_name") {
+        if let Some(name) = self.options.text("tls_server_name") {
             options = options.tls_server_name(name);
         }
-        if self.text("tls_first") == Some("true") {
+        if self.options.text("tls_first") == Some("true") {
             options = options.tls_first();
         }
-        if let Some(name) = self.text("name") {
+        if let Some(name) = self.options.text("name") {
             options = options.name(name);
         }
-        if let Some(prefix) = self.text("inbox_prefix") {
+        if let Some(prefix) = self.options.text("inbox_prefix") {
             options = options.custom_inbox_prefix(prefix);
         }
         Ok(options)
@@ -242,13 +235,17 @@ fn read_server(entry: &str) -> Option<(ServerAddr, Login)> {
     Some((ServerAddr::from_url(url).ok()?, login))
 }
 
-/// Before an `@`, a `?` may be part of a password, which must not be shown.
+/// The name of the URL's first parameter. Before an `@`, a `?` may be part of a password, which
+/// must not be shown, so it does not count.
 fn first_parameter(list: &str) -> Option<&str> {
     let (_, query) = list.split_once('?').filter(|(_, query)| !query.contains('@'))?;
     Some(query.split_once('=')?.0)
 }
 
-fn both<T>(a: (&str, Option<T>), b: (&str, Option<T>)) -> Result<Option<(T, T)>, BrokerError> {
+fn both_or_neither<T>(
+    a: (&str, Option<T>),
+    b: (&str, Option<T>),
+) -> Result<Option<(T, T)>, BrokerError> {
     if a.1.is_some() != b.1.is_some() {
         return Err(Misconfigured(format!(
             "set both NATS options {} and {}, or neither",
@@ -258,13 +255,11 @@ fn both<T>(a: (&str, Option<T>), b: (&str, Option<T>)) -> Result<Option<(T, T)>,
     Ok(a.1.zip(b.1))
 }
 
-fn read_secret(key: &str, path: &Path) -> Result<String, BrokerError> {
-    let text = std::fs::read_to_string(path).map_err(|error| unreadable(key, path, error))?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
-}
-
-fn unreadable(key: &str, path: &Path, error: std::io::Error) -> BrokerError {
-    Misconfigured(format!("cannot read {path:?} for the NATS option {key}: {error}"))
+/// For an option whose value is a path, which the client reads when it connects.
+fn check_readable(key: &str, path: &str) -> Result<(), BrokerError> {
+    std::fs::read(path).map(drop).map_err(|error| {
+        Misconfigured(format!("cannot read {path:?} for the NATS option {key}: {error}"))
+    })
 }
 
 fn unreadable_url() -> BrokerError {

@@ -14,7 +14,7 @@ use crate::wire;
 
 /// A message as the API returns it.
 #[derive(Deserialize)]
-pub(crate) struct Stored {
+pub(crate) struct StoredMessage {
     subject: String,
     pub seq: u64,
     /// When the server stored it, in nanoseconds since the Unix epoch.
@@ -26,11 +26,11 @@ pub(crate) struct Stored {
     pub data: Vec<u8>,
 }
 
-impl Stored {
+impl StoredMessage {
     pub async fn get(api: &Api, stream: &str, query: Value) -> Result<Option<Self>, Failure> {
         #[derive(Deserialize)]
         struct Found {
-            message: Stored,
+            message: StoredMessage,
         }
         match api.call::<Found>(&format!("STREAM.MSG.GET.{stream}"), query).await {
             Err(failure) if failure.is(ErrorCode::NO_MESSAGE_FOUND) => Ok(None),
@@ -38,8 +38,8 @@ impl Stored {
         }
     }
 
-    /// Makes what it can of any header block, however malformed.
-    pub fn read(self) -> Incoming {
+    /// Decodes it. A malformed header line is skipped.
+    pub fn decode(self) -> Incoming {
         let lines = self.hdrs.split(|byte| *byte == b'\n').skip(1);
         let lines: Vec<_> = lines.map(|line| Incoming::text(line.trim_ascii())).collect();
         let headers = lines.iter().filter_map(|line| line.split_once(':'));

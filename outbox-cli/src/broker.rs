@@ -1,20 +1,47 @@
 //! From `--broker` and its options to an adapter.
 
-use std::path::PathBuf;
+mod any;
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use outbox_broker_amqp::Amqp;
+use outbox_broker_common::Adapter;
 use outbox_broker_kafka::Kafka;
 use outbox_broker_nats::Nats;
 use outbox_core::Template;
 
+pub use self::any::AnyBroker;
 use crate::settings::values;
 use crate::stdout_sink::StdoutSink;
 
+/// Every broker that the command knows. To add one, implement [`Adapter`] and add a line here.
+const ADAPTERS: &[Registration] = &[
+    register::<Kafka>(),
+    register::<Amqp>(),
+    register::<Nats>(),
+    // For development.
+    register::<StdoutSink>(),
+];
+
+struct Registration {
+    url_prefixes: &'static [&'static str],
+    url_help: &'static str,
+    open: fn(&BrokerSettings, &str, Option<&Template>) -> Result<AnyBroker>,
+}
+
+const fn register<A: Adapter>() -> Registration {
+    Registration {
+        url_prefixes: A::URL_PREFIXES,
+        url_help: A::URL_HELP,
+        open: |settings, url, provision| settings.set_up::<A>(url, provision).map(AnyBroker::new),
+    }
+}
+
 #[derive(clap::Args, Default)]
 pub struct BrokerSettings {
-    /// kafka://HOST[,HOST…], amqp[s]://USER:PASSWORD@HOST/VHOST, nats://HOST or stdout:
     #[arg(long, env = "OUTBOX_BROKER", value_name = "URL")]
+    #[arg(help = one_of(ADAPTERS.iter().map(|adapter| adapter.url_help)))]
     pub broker: Option<String>,
     /// A file that holds the broker's URL
     #[arg(long, env = "OUTBOX_BROKER_FILE", value_name = "FILE", conflicts_with = "broker")]
@@ -35,71 +62,58 @@ pub struct Routing {
     pub destination: Template,
 }
 
-/// Match on it once, outside the relay, so that no publish pays for the choice.
-pub enum AnyBroker {
-    Kafka(Box<Kafka>),
-    Amqp(Box<Amqp>),
-    Nats(Box<Nats>),
-    Stdout(StdoutSink),
-}
-
 impl BrokerSettings {
-    /// An adapter that connects when it is first used, and creates what `provision` needs.
+    /// The broker that the URL names. It connects when it is first used, and creates what the
+    /// destinations of `provision` need.
     pub fn open(&self, provision: Option<&Template>) -> Result<AnyBroker> {
+        let url = self.url()?;
+        match ADAPTERS.iter().find(|adapter| has_scheme(&url, adapter.url_prefixes)) {
+            Some(adapter) => (adapter.open)(self, &url, provision),
+            // The scheme is not quoted: in a URL that lacks one, this is the user's name.
+            None => {
+                let prefixes = ADAPTERS.iter().flat_map(|adapter| adapter.url_prefixes).copied();
+                bail!("the broker URL must start with {}", one_of(prefixes))
+            }
+        }
+    }
+
+    /// Like [`open`](Self::open), for a caller that needs an `A` itself. `None` if the URL names
+    /// another kind of broker.
+    pub fn open_as<A: Adapter>(&self, provision: Option<&Template>) -> Result<Option<A>> {
+        let url = self.url()?;
+        has_scheme(&url, A::URL_PREFIXES).then(|| self.set_up(&url, provision)).transpose()
+    }
+
+    /// The URL, with its scheme in lower case.
+    fn url(&self) -> Result<String> {
         let url = values::url("broker", self.broker.as_deref(), self.broker_file.as_deref())?;
         let (scheme, rest) = url.split_once(':').unwrap_or((&url, ""));
-        let scheme = scheme.to_ascii_lowercase();
-        let url = format!("{scheme}:{rest}");
-        let mut broker = match scheme.as_str() {
-            "kafka" => AnyBroker::Kafka(Kafka::from_url(&url)?.into()),
-            "amqp" | "amqps" => AnyBroker::Amqp(Amqp::from_url(&url)?.into()),
-            "nats" | "tls" => AnyBroker::Nats(Nats::from_url(&url)?.into()),
-            "stdout" if matches!(rest, "" | "//") => AnyBroker::Stdout(StdoutSink::start()),
-            // The scheme is not quoted: in a URL that lacks one, this is the user's name.
-            _ => bail!(
-                "the broker URL must start with kafka://, amqp://, amqps://, nats:// or tls://, or be stdout:"
-            ),
-        };
+        Ok(format!("{}:{rest}", scheme.to_ascii_lowercase()))
+    }
+
+    fn set_up<A: Adapter>(&self, url: &str, provision: Option<&Template>) -> Result<A> {
+        let mut broker = A::from_url(url)?;
         for (key, value) in &self.broker_option {
             broker = broker.set(key, value)?;
         }
         for (key, file) in &self.broker_option_file {
-            broker = broker.set_from_file(key, file)?;
+            broker = broker.set_from_file(key, Path::new(file))?;
         }
-        match provision {
-            Some(destinations) => broker.provision(destinations),
-            None => Ok(broker),
+        if let Some(destinations) = provision {
+            broker = broker.provision(destinations)?;
         }
+        Ok(broker)
     }
 }
 
-const NO_OPTIONS: &str = "stdout: takes no broker options; remove them";
+/// Compares only up to the colon, so that the adapter explains any mistake after it.
+fn has_scheme(url: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| prefix.split(':').next() == url.split(':').next())
+}
 
-impl AnyBroker {
-    fn set(self, key: &str, value: &str) -> Result<Self> {
-        Ok(match self {
-            Self::Kafka(kafka) => Self::Kafka(kafka.set(key, value)?.into()),
-            Self::Amqp(amqp) => Self::Amqp(amqp.set(key, value)?.into()),
-            Self::Nats(nats) => Self::Nats(nats.set(key, value)?.into()),
-            Self::Stdout(_) => bail!(NO_OPTIONS),
-        })
-    }
-
-    fn set_from_file(self, key: &str, file: &str) -> Result<Self> {
-        Ok(match self {
-            Self::Kafka(kafka) => Self::Kafka(kafka.set_from_file(key, file)?.into()),
-            Self::Amqp(amqp) => Self::Amqp(amqp.set_from_file(key, file)?.into()),
-            Self::Nats(nats) => Self::Nats(nats.set_from_file(key, file)?.into()),
-            Self::Stdout(_) => bail!(NO_OPTIONS),
-        })
-    }
-
-    fn provision(self, destinations: &Template) -> Result<Self> {
-        Ok(match self {
-            Self::Kafka(kafka) => Self::Kafka(kafka.provision(destinations).into()),
-            Self::Amqp(amqp) => Self::Amqp(amqp.provision().into()),
-            Self::Nats(nats) => Self::Nats(nats.provision(destinations)?.into()),
-            Self::Stdout(sink) => Self::Stdout(sink),
-        })
-    }
+/// Writes `a, b or c`.
+fn one_of<'a>(choices: impl Iterator<Item = &'a str>) -> String {
+    let mut choices = Vec::from_iter(choices);
+    let last = choices.pop().unwrap_or_default();
+    format!("{} or {last}", choices.join(", "))
 }

@@ -2,36 +2,63 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use outbox_core::{Broker, BrokerError, Outcome, Outgoing, Payload};
+use outbox_broker_common::Adapter;
+use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Payload, Template};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use tokio::sync::{mpsc, oneshot};
 
 const LINES_IN_A_FLUSH: usize = 1024;
 const CLOSED: &str = "stdout cannot be written to; events that were not printed stay in the outbox";
+const NO_OPTIONS: &str = "stdout: takes no broker options; remove them";
 
 /// A line, and who is told once it has been flushed.
-type Job = (Vec<u8>, oneshot::Sender<()>);
+type QueuedLine = (Vec<u8>, oneshot::Sender<()>);
 
-#[derive(Clone)]
-pub struct StdoutSink(mpsc::Sender<Job>);
+pub struct StdoutSink(mpsc::Sender<QueuedLine>);
 
-impl StdoutSink {
-    pub fn start() -> Self {
-        let (jobs, queue) = mpsc::channel(LINES_IN_A_FLUSH);
+impl Adapter for StdoutSink {
+    const URL_PREFIXES: &[&str] = &["stdout:"];
+    const URL_HELP: &str = "stdout:";
+
+    fn from_url(url: &str) -> Result<Self, BrokerError> {
+        if !matches!(url, "stdout:" | "stdout://") {
+            return Err(BrokerError::Misconfigured("write stdout: with nothing after it".into()));
+        }
+        let (lines, queue) = mpsc::channel(LINES_IN_A_FLUSH);
         // A thread of its own, because a full pipe blocks it for as long as the reader likes.
         std::thread::spawn(move || print_until_failure(queue));
-        Self(jobs)
+        Ok(Self(lines))
+    }
+
+    fn set(self, _: &str, _: &str) -> Result<Self, BrokerError> {
+        Err(BrokerError::Misconfigured(NO_OPTIONS.into()))
+    }
+
+    fn set_from_file(self, _: &str, _: &Path) -> Result<Self, BrokerError> {
+        Err(BrokerError::Misconfigured(NO_OPTIONS.into()))
+    }
+
+    fn provision(self, _: &Template) -> Result<Self, BrokerError> {
+        Ok(self)
+    }
+
+    async fn diagnose(&self, _: &[String]) -> Result<Vec<Finding>, BrokerError> {
+        let fix = "use a real broker outside development";
+        Ok(vec![Finding::warning("broker", "stdout: stores nothing", fix)])
     }
 
     /// Waits until a write has failed, which no later one recovers from.
-    pub async fn closed(&self) -> anyhow::Error {
+    async fn closed(&self) -> BrokerError {
         self.0.closed().await;
-        anyhow::anyhow!(CLOSED)
+        BrokerError::Unavailable(CLOSED.into())
     }
+}
 
+impl StdoutSink {
     async fn print(&self, line: Vec<u8>) -> Option<()> {
         let (done, flushed) = oneshot::channel();
         self.0.send((line, done)).await.ok()?;
@@ -51,15 +78,15 @@ impl Broker for StdoutSink {
     }
 }
 
-fn print_until_failure(mut queue: mpsc::Receiver<Job>) -> io::Result<()> {
+fn print_until_failure(mut queue: mpsc::Receiver<QueuedLine>) -> io::Result<()> {
     let mut stdout = BufWriter::with_capacity(64 * 1024, io::stdout());
-    let mut jobs = Vec::new();
-    while queue.blocking_recv_many(&mut jobs, LINES_IN_A_FLUSH) > 0 {
+    let mut lines = Vec::new();
+    while queue.blocking_recv_many(&mut lines, LINES_IN_A_FLUSH) > 0 {
         // Nobody would settle a line whose publish has timed out, and it will be sent again.
-        jobs.retain(|(_, done)| !done.is_closed());
-        jobs.iter().try_for_each(|(line, _)| stdout.write_all(line))?;
+        lines.retain(|(_, done)| !done.is_closed());
+        lines.iter().try_for_each(|(line, _)| stdout.write_all(line))?;
         stdout.flush()?;
-        for (_, done) in jobs.drain(..) {
+        for (_, done) in lines.drain(..) {
             let _ = done.send(());
         }
     }

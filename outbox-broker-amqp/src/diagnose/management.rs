@@ -170,7 +170,8 @@ impl Api {
         })
     }
 
-    /// Without statistics, among which a queue's policy is as old as the last sample, or missing.
+    /// Asks without statistics. With them, a queue's policy comes from the last sample, and so may
+    /// be out of date or missing.
     fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, String> {
         self.request(path, "disable_stats=true")
     }

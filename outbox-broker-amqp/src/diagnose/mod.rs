@@ -4,37 +4,32 @@
 mod management;
 mod queue;
 
+use outbox_broker_common::DURABILITY;
 use outbox_core::{BrokerError, Finding, Severity};
 
 use self::management::Inventory;
 use crate::connection::{Connection, NOT_FOUND, PRECONDITION_FAILED};
 use crate::settings::Settings;
-use crate::{Amqp, topology};
+use crate::topology;
 
-const DURABILITY: &str = "broker durability";
-
-impl Amqp {
-    /// Checks the exchange and, given the option `management_url`, the queues that are bound to it.
-    /// It changes nothing.
-    pub async fn diagnose(&self) -> Result<Vec<Finding>, BrokerError> {
-        let connection = Connection::open(&self.settings).await?;
-        let mut findings = check_exchange(&connection).await?;
-        connection.close().await;
-        if connection.settings.accept_unroutable {
-            findings.push(Finding::warning(
-                DURABILITY,
-                "accept_unroutable is on, so an event that no queue is bound for is dropped",
-                "turn it off, unless such events may be lost",
-            ));
-        }
-        for finding in check_queues(&connection.settings).await {
-            // Both sources may tell of an alternate exchange.
-            if !findings.contains(&finding) {
-                findings.push(finding);
-            }
-        }
-        Ok(findings)
+pub(crate) async fn diagnose(settings: &Settings) -> Result<Vec<Finding>, BrokerError> {
+    let connection = Connection::open(settings).await?;
+    let mut findings = check_exchange(&connection).await?;
+    connection.close().await;
+    if connection.settings.accept_unroutable {
+        findings.push(Finding::warning(
+            DURABILITY,
+            "accept_unroutable is on, so an event that no queue is bound for is dropped",
+            "turn it off, unless such events may be lost",
+        ));
     }
+    for finding in check_queues(&connection.settings).await {
+        // AMQP and the management API may both report an alternate exchange.
+        if !findings.contains(&finding) {
+            findings.push(finding);
+        }
+    }
+    Ok(findings)
 }
 
 async fn check_exchange(connection: &Connection) -> Result<Vec<Finding>, BrokerError> {

@@ -1,13 +1,13 @@
 //! The ways in which a queue loses a message that it has confirmed, or holds up its consumers.
 
+use outbox_broker_common::DURABILITY;
 use outbox_core::Finding;
 
-use super::DURABILITY;
 use super::management::{Inventory, Resource};
 
 /// What RabbitMQ 4 gives a quorum queue that sets none.
 const DEFAULT_DELIVERY_LIMIT: i64 = 20;
-/// No run of restarts comes near this.
+/// Each restart of a consumer counts as a delivery, and no outage causes this many.
 const HARMLESS_DELIVERY_LIMIT: i64 = 1_000_000;
 
 pub(super) fn check(queue: &Resource, inventory: &Inventory) -> Vec<Finding> {

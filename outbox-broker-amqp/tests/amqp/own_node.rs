@@ -108,15 +108,15 @@ async fn outlives_the_consumer_timeout<const QUORUM: bool>(url: Url) {
     }
     let mut subscriber = amqp.subscribe(&rabbit.name);
     for _ in 0..2 {
-        let mut held = Vec::new();
+        let mut receipts = Vec::new();
         for number in 0..3 {
             let (receipt, found) = next(&mut subscriber).await;
             assert_eq!(found.body.as_bytes(), message("", number).body());
-            held.push(receipt);
+            receipts.push(receipt);
         }
         let ended = within_a_minute("the timeout", subscriber.receive()).await;
         assert!(matches!(ended, Err(BrokerError::Unavailable(_))), "{ended:?}");
-        held.into_iter().for_each(|stale| subscriber.acknowledge(stale));
+        receipts.into_iter().for_each(|stale| subscriber.acknowledge(stale));
     }
 }
 

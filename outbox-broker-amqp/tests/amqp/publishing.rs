@@ -36,13 +36,13 @@ async fn under_load_no_unroutable_message_is_acked_and_a_later_queue_gets_them_i
         assert_eq!(rabbit.count(&rabbit.name).await.0, 4_000);
 
         rabbit.create_missing_destination().await;
-        let held: Vec<_> = mixed.iter().step_by(3).take(50).collect();
-        for sent in &held {
+        let unroutable: Vec<_> = mixed.iter().step_by(3).take(50).collect();
+        for sent in &unroutable {
             assert_eq!(amqp.publish(sent).await, Outcome::Acked);
         }
         let stored = rabbit.stored(&rabbit.missing_destination()).await;
         let ids = stored.iter().map(|found| found.attribute("id").unwrap());
-        assert!(ids.eq(held.iter().map(|sent| sent.envelope.id.as_str())));
+        assert!(ids.eq(unroutable.iter().map(|sent| sent.envelope.id.as_str())));
     })
     .await;
 }

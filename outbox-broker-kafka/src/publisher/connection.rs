@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use outbox_broker_common::{Attempt, lock};
 use outbox_core::{BrokerError, Outcome, Outgoing};
 use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -13,18 +14,18 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::attempt::{Attempt, Pending};
 use super::context::{Client, Context};
-use super::listing::Listing;
 use super::partitions::Partitions;
-use super::report::{Report, code};
-use super::{Failure, Setup, provision, topics};
+use super::report::{DeliveryReport, code};
+use super::setup::Setup;
+use super::topic_list::TopicList;
+use super::{provision, topics};
 use crate::health::{PROBE_TOPIC, cannot_build};
-use crate::threads::{self, lock, unblock};
+use crate::threads::{self, run_on_thread};
 use crate::wire;
 
-/// Each lookup or creation takes a thread.
-const THREADS_FOR_EACH: usize = 8;
+/// The most lookups that run at once, and likewise creations. Each takes a thread.
+const MAX_THREADS: usize = 8;
 
 /// Publishes to any more new topics fail at once, so that they do not fill the relay's window.
 const MAX_AWAITING_CREATION: usize = 64;
@@ -32,10 +33,22 @@ const MAX_AWAITING_CREATION: usize = 64;
 /// librdkafka never forgets a topic, so it is rebuilt after this many.
 const MAX_TOPICS: usize = 10_000;
 
+/// For this long after its start, a failed lookup answers for later publishes to its topic.
+const LOOK_UP_AGAIN_AFTER: Duration = Duration::from_millis(250);
+
+/// Why a record was not stored.
+pub(super) enum Failure {
+    /// The server refused the record's whole batch, for this reason.
+    Refused(&'static str),
+    /// The producer did not know the record's partition, and is being replaced.
+    Outdated,
+    Other(Outcome),
+}
+
 pub(super) struct Connection {
     producer: Arc<Client>,
     topics: Mutex<HashMap<String, Attempt<(), Outcome>>>,
-    listing: Listing,
+    topic_list: TopicList,
     lookups: Semaphore,
     /// Creating is slow, and a topic that exists must not queue behind it.
     creations: Semaphore,
@@ -62,9 +75,9 @@ impl Connection {
         let connection = Self {
             producer,
             topics: Mutex::default(),
-            listing: Listing::default(),
-            lookups: Semaphore::new(THREADS_FOR_EACH),
-            creations: Semaphore::new(THREADS_FOR_EACH),
+            topic_list: TopicList::default(),
+            lookups: Semaphore::new(MAX_THREADS),
+            creations: Semaphore::new(MAX_THREADS),
             awaiting_creation: Semaphore::new(MAX_AWAITING_CREATION),
             retired: AtomicBool::new(false),
         };
@@ -86,22 +99,22 @@ impl Connection {
     }
 
     pub(super) fn knows(&self, topic: &str) -> bool {
-        lock(&self.topics).get(topic).is_some_and(|lookup| lookup.success().is_some())
+        lock(&self.topics).get(topic).is_some_and(|lookup| lookup.peek() == Some(&Ok(())))
     }
 
     /// Makes the producer ready to send to the topic, and creates it if provisioning covers it.
-    pub(super) async fn learn(
+    pub(super) async fn prepare_topic(
         self: &Arc<Self>,
         topic: &str,
         setup: &Arc<Setup>,
     ) -> Result<(), Outcome> {
-        let listed = self.listing.may_exist(topic, &self.producer).await;
+        let listed = self.topic_list.may_exist(topic, &self.producer).await;
         let may_exist = listed.inspect_err(|_| self.retire())?;
         if !may_exist && !setup.provisions(topic) {
             return Err(topics::unlisted(topic));
         }
-        self.share_lookup(topic, may_exist, setup).await?;
-        self.listing.found(topic);
+        self.share_lookup(topic, may_exist, setup).result().await?;
+        self.topic_list.found(topic);
         Ok(())
     }
 
@@ -110,16 +123,16 @@ impl Connection {
         topic: &str,
         may_exist: bool,
         setup: &Arc<Setup>,
-    ) -> Pending<(), Outcome> {
+    ) -> Attempt<(), Outcome> {
         let mut topics = lock(&self.topics);
-        if let Some(lookup) = topics.get(topic).filter(|lookup| !lookup.is_due_again()) {
-            return lookup.result();
+        if let Some(lookup) = topics.get(topic).filter(|lookup| !should_retry(lookup)) {
+            return lookup.clone();
         }
         if topics.len() >= MAX_TOPICS {
             self.retire();
         }
         let lookup = Arc::clone(self).find_or_create(topic.into(), may_exist, Arc::clone(setup));
-        topics.entry(topic.into()).insert_entry(Attempt::start(lookup)).get().result()
+        topics.entry(topic.into()).insert_entry(Attempt::start(lookup)).get().clone()
     }
 
     async fn find_or_create(
@@ -130,13 +143,13 @@ impl Connection {
     ) -> Result<(), Outcome> {
         let name = topic.clone();
         let look_up = move |producer: &Client| topics::look_up(producer, &name);
-        if may_exist && self.in_turn(&self.lookups, look_up).await? {
+        if may_exist && self.run_when_free(&self.lookups, look_up).await? {
             return Ok(());
         }
         if !setup.provisions(&topic) {
             return Err(topics::missing(&topic));
         }
-        let Ok(_place) = self.awaiting_creation.try_acquire() else {
+        let Ok(_permit) = self.awaiting_creation.try_acquire() else {
             return Err(Outcome::Unusable(format!(
                 "Kafka topic {topic} waits its turn to be created"
             )));
@@ -146,22 +159,22 @@ impl Connection {
             provision::create(&topic, &setup.settings, runtime)?;
             topics::await_leaders(producer, &topic)
         };
-        self.in_turn(&self.creations, create).await
+        self.run_when_free(&self.creations, create).await
     }
 
     /// Runs blocking `work` once one of `threads` is free.
-    async fn in_turn<T: Send + 'static>(
+    async fn run_when_free<T: Send + 'static>(
         &self,
         threads: &Semaphore,
         work: impl FnOnce(&Client) -> Result<T, Outcome> + Send + 'static,
     ) -> Result<T, Outcome> {
-        let _turn = threads.acquire().await;
-        // During an outage the queue would otherwise time out eight at a time.
+        let _permit = threads.acquire().await;
+        // During an outage, each of the waiting lookups would otherwise wait for its own timeout.
         if self.is_retired() {
             return Err(Outcome::Unknown("the connection to Kafka is being replaced".into()));
         }
         let producer = Arc::clone(&self.producer);
-        let result = unblock(move || work(&producer))
+        let result = run_on_thread(move || work(&producer))
             .await
             .unwrap_or_else(|error| Err(Outcome::Unknown(error.to_string())));
         if let Err(Outcome::Unknown(_)) = result {
@@ -171,23 +184,23 @@ impl Connection {
     }
 
     pub(super) async fn send(&self, message: &Outgoing, deadline: Instant) -> Result<(), Failure> {
-        let report = Arc::new(Report::default());
-        let mut verdict = self.enqueue(message, &report);
-        if verdict == Err(Code::MessageSizeTooLarge) {
+        let report = Arc::new(DeliveryReport::default());
+        let mut result = self.enqueue(message, &report);
+        if result == Err(Code::MessageSizeTooLarge) {
             let why = "the record is larger than the Kafka option message.max.bytes; raise that";
             return Err(Failure::Other(Outcome::Rejected { permanent: false, why: why.into() }));
         }
-        if verdict == Err(Code::QueueFull) {
-            verdict = Box::pin(self.enqueue_when_room(message, &report, deadline)).await;
+        if result == Err(Code::QueueFull) {
+            result = Box::pin(self.enqueue_when_room(message, &report, deadline)).await;
         }
-        if verdict.is_ok() {
-            let reported = timeout_at(deadline, report.verdict()).await;
-            verdict = reported.unwrap_or(Err(Code::MessageTimedOut));
+        if result.is_ok() {
+            let reported = timeout_at(deadline, report.wait()).await;
+            result = reported.unwrap_or(Err(Code::MessageTimedOut));
         }
-        verdict.map_err(|error| self.classify(&message.destination, error))
+        result.map_err(|error| self.classify(&message.destination, error))
     }
 
-    fn enqueue(&self, message: &Outgoing, report: &Arc<Report>) -> Result<(), Code> {
+    fn enqueue(&self, message: &Outgoing, report: &Arc<DeliveryReport>) -> Result<(), Code> {
         let record = wire::encode(message, Arc::clone(report));
         self.producer.send(record).map_err(|(error, _)| code(&error))
     }
@@ -195,7 +208,7 @@ impl Connection {
     async fn enqueue_when_room(
         &self,
         message: &Outgoing,
-        report: &Arc<Report>,
+        report: &Arc<DeliveryReport>,
         deadline: Instant,
     ) -> Result<(), Code> {
         let mut pause = Duration::from_millis(2);
@@ -218,22 +231,25 @@ impl Connection {
                 self.retire();
                 return Failure::Outdated;
             }
-            _ => return Failure::Other(self.blame_surroundings(topic, error)),
+            _ => return Failure::Other(self.classify_topic_or_client(topic, error)),
         };
         Failure::Refused(advice)
     }
 
-    fn blame_surroundings(&self, topic: &str, error: Code) -> Outcome {
+    /// The outcome of an error that is not the record's fault.
+    fn classify_topic_or_client(&self, topic: &str, error: Code) -> Outcome {
         if error == Code::QueueFull {
             let why = "the Kafka client's queue stayed full; see queue.buffering.max.kbytes";
             return Outcome::Unknown(why.into());
         }
-        // The server knows this producer by now, and a new one would run the same risk again.
+        // Keep this producer. The server now checks its sequence numbers, which it does not do for
+        // the first batches of a new one (see `OffsetCheck`).
         if error == Code::NoOffset {
             return Outcome::Unknown(format!("Kafka gave no offset for a record of topic {topic}"));
         }
         let unusable = topics::unusable(topic, error);
-        // A known topic that is missing was deleted, and its sequence numbers mean nothing now.
+        // A topic that is missing now has been deleted since its lookup. The producer's sequence
+        // numbers would not fit a new topic of that name.
         if unusable.is_none() || topics::is_missing(error) {
             self.retire();
         }
@@ -242,4 +258,8 @@ impl Connection {
             Outcome::Unknown(self.producer.context().health.explain(&what))
         })
     }
+}
+
+fn should_retry(lookup: &Attempt<(), Outcome>) -> bool {
+    matches!(lookup.peek(), Some(Err(_))) && lookup.age() >= LOOK_UP_AGAIN_AFTER
 }

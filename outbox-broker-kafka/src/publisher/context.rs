@@ -8,7 +8,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
 
 use super::partitions::Partitions;
-use super::report::{Report, Verdicts};
+use super::report::{DeliveryReport, OffsetCheck};
 use crate::health::Health;
 
 pub(super) type Client = BaseProducer<Context, Partitions>;
@@ -16,12 +16,12 @@ pub(super) type Client = BaseProducer<Context, Partitions>;
 pub(super) struct Context {
     pub(super) health: Health,
     pub(super) partitions: Arc<Partitions>,
-    verdicts: Verdicts,
+    offset_check: OffsetCheck,
 }
 
 impl Context {
     pub(super) fn new(partitions: Arc<Partitions>) -> Self {
-        Self { health: Health::default(), partitions, verdicts: Verdicts::default() }
+        Self { health: Health::default(), partitions, offset_check: OffsetCheck::default() }
     }
 }
 
@@ -36,10 +36,10 @@ impl ClientContext for Context {
 }
 
 impl ProducerContext<Partitions> for Context {
-    type DeliveryOpaque = Arc<Report>;
+    type DeliveryOpaque = Arc<DeliveryReport>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, report: Arc<Report>) {
-        report.complete(self.verdicts.judge(result));
+    fn delivery(&self, result: &DeliveryResult<'_>, report: Arc<DeliveryReport>) {
+        report.complete(self.offset_check.check(result));
     }
 
     fn get_custom_partitioner(&self) -> Option<&Partitions> {

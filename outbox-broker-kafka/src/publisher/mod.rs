@@ -3,60 +3,42 @@
 //! Moving between them keeps the order, because the relay sends an aggregate's next event only
 //! once the one before is acknowledged, and all of them pick the same partition for a key.
 
-mod attempt;
 mod connection;
 mod context;
-mod gears;
-mod link;
-mod listing;
+mod linger;
 mod partitions;
+mod producer;
 mod provision;
 mod report;
+mod setup;
+mod topic_list;
 mod topics;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use outbox_core::{BrokerError, Outcome, Outgoing, Template};
+use outbox_core::{BrokerError, Outcome, Outgoing};
 use tokio::time::Instant;
 
-use self::gears::{GEARS, Gears};
-use self::link::{Batching, Link};
+use self::connection::Failure;
+use self::linger::{LINGER_TIERS, TierSelector};
+use self::producer::{Batching, Producer};
+pub(crate) use self::setup::Setup;
 use crate::health::PROBE_TOPIC;
-use crate::settings::Settings;
-use crate::threads::unblock;
+use crate::threads::run_on_thread;
 use crate::wire;
 
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(9);
 
-/// What the user chose.
-#[derive(Clone, Debug)]
-pub(crate) struct Setup {
-    pub(crate) settings: Settings,
-    pub(crate) provision: Option<Template>,
-}
-
-impl Setup {
-    fn provisions(&self, topic: &str) -> bool {
-        self.provision.as_ref().is_some_and(|template| provision::covers(template, topic))
-    }
-}
-
-enum Failure {
-    /// The server refused the record's whole batch, for this reason.
-    Refused(&'static str),
-    /// The producer did not know the record's partition, and is being replaced.
-    Outdated,
-    Other(Outcome),
-}
-
 pub(crate) struct Publisher {
     pub(crate) setup: Arc<Setup>,
-    gears: Gears,
-    /// One for each gear.
-    batched: [Link; GEARS.len()],
-    alone: Link,
-    /// Probes ask about a topic that this user may see, or each would be logged as a denial.
+    tiers: TierSelector,
+    /// One for each linger tier.
+    batched: [Producer; LINGER_TIERS.len()],
+    /// For a record whose batch was refused.
+    alone: Producer,
+    /// A topic that this user has published to, for probes to ask about. The server would log a
+    /// denial for each probe of a topic that the user may not see.
     usable_topic: OnceLock<String>,
 }
 
@@ -65,9 +47,10 @@ impl Publisher {
         let partitions = Arc::default();
         Self {
             setup: Arc::new(setup),
-            gears: Gears::new(),
-            batched: GEARS.map(|(_, linger)| Link::new(Batching::Linger(linger), &partitions)),
-            alone: Link::new(Batching::Alone, &partitions),
+            tiers: TierSelector::new(),
+            batched: LINGER_TIERS
+                .map(|tier| Producer::new(Batching::Linger(tier.linger_ms), &partitions)),
+            alone: Producer::new(Batching::Alone, &partitions),
             usable_topic: OnceLock::new(),
         }
     }
@@ -77,39 +60,43 @@ impl Publisher {
             return Outcome::Rejected { permanent: true, why };
         }
         let now = Instant::now();
-        let (deadline, counted) = (now + PUBLISH_TIMEOUT, self.gears.count(now));
-        let mut link = &self.batched[counted.gear];
+        let deadline = now + PUBLISH_TIMEOUT;
+        let in_flight = self.tiers.begin_publish(now);
+        let mut producer = &self.batched[in_flight.tier];
         let mut was_outdated = false;
         loop {
-            match link.send(&self.setup, message, deadline).await {
+            match producer.send(&self.setup, message, deadline).await {
                 Ok(()) => {
                     self.usable_topic.get_or_init(|| message.destination.clone());
                     return Outcome::Acked;
                 }
                 Err(Failure::Other(outcome)) => return outcome,
-                Err(Failure::Outdated) if was_outdated => return changing(&message.destination),
+                Err(Failure::Outdated) if was_outdated => {
+                    return partitions_changing(&message.destination);
+                }
                 Err(Failure::Outdated) => was_outdated = true,
-                Err(Failure::Refused(reason)) if std::ptr::eq(link, &self.alone) => {
+                Err(Failure::Refused(reason)) if std::ptr::eq(producer, &self.alone) => {
                     return rejected(message, reason);
                 }
-                // The fault may be a neighbour's, or the size of the batch.
-                Err(Failure::Refused(_)) => link = &self.alone,
+                // The cause may be another record in the batch, or the batch's size.
+                Err(Failure::Refused(_)) => producer = &self.alone,
             }
         }
     }
 
     pub(crate) async fn probe(&self) -> Result<(), BrokerError> {
-        let [prompt, lingering @ ..] = &self.batched;
-        let Some(connection) = prompt.open() else {
-            // Connecting ends with a round trip.
-            return prompt.connect(&self.setup).await.map(drop);
+        let [immediate, lingering @ ..] = &self.batched;
+        let Some(connection) = immediate.current() else {
+            // Connecting makes a round trip, so it is a probe too.
+            return immediate.connect(&self.setup).await.map(drop);
         };
         let topic = self.usable_topic.get().map_or(PROBE_TOPIC, String::as_str).to_owned();
-        let others: Vec<_> = lingering.iter().chain([&self.alone]).filter_map(Link::open).collect();
-        // Retiring is part of the job, so that it happens even if the caller stops waiting.
-        unblock(move || {
+        let others: Vec<_> =
+            lingering.iter().chain([&self.alone]).filter_map(Producer::current).collect();
+        // The thread itself retires them, so that this happens even if the caller stops waiting.
+        run_on_thread(move || {
             connection.round_trip(&topic).inspect_err(|_| {
-                others.iter().chain([&connection]).for_each(|open| open.retire());
+                others.iter().chain([&connection]).for_each(|connection| connection.retire());
             })
         })
         .await?
@@ -122,6 +109,6 @@ fn rejected(message: &Outgoing, reason: &str) -> Outcome {
     Outcome::Rejected { permanent: false, why }
 }
 
-fn changing(topic: &str) -> Outcome {
+fn partitions_changing(topic: &str) -> Outcome {
     Outcome::Unknown(format!("the partitions of Kafka topic {topic} are changing"))
 }

@@ -3,24 +3,17 @@
 use std::collections::HashSet;
 
 use outbox_core::Outcome::{self, Unknown, Unusable};
-use outbox_core::Template;
 use rdkafka::admin::{NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 use tokio::runtime::Handle;
 
-use crate::admin::{Admin, Described};
+use crate::admin::{Admin, ResourceConfig};
 use crate::settings::Settings;
 
 const SERVER_DEFAULT: i32 = -1;
 const MIN_REPLICAS: usize = 3;
 const MIN_IN_SYNC: usize = 2;
-
-pub(super) fn covers(template: &Template, topic: &str) -> bool {
-    topic
-        .strip_prefix(template.prefix())
-        .is_some_and(|rest| rest.is_empty() || !template.is_fixed())
-}
 
 /// Blocks until the cluster has answered.
 pub(super) fn create(topic: &str, settings: &Settings, runtime: Handle) -> Result<(), Outcome> {
@@ -57,17 +50,18 @@ fn create_replicated(admin: &Admin, topic: &str) -> KafkaResult<Option<Code>> {
 }
 
 /// Empty unless this user may describe the cluster's settings, which few may.
-fn server_defaults(admin: &Admin, topic: &str) -> KafkaResult<Described> {
+fn server_defaults(admin: &Admin, topic: &str) -> KafkaResult<ResourceConfig> {
     let metadata = admin.metadata(Some(topic))?;
     let server = metadata.brokers().first().map(|server| ResourceSpecifier::Broker(server.id()));
     Ok(admin.describe(server.as_slice()).unwrap_or_default().pop().unwrap_or_default())
 }
 
-/// Under ZooKeeper the controller counts only live servers. Those that are down still show as
-/// replicas, and the topic waits for them.
+/// How many servers the cluster has, counting those that are down but still listed as replicas.
+/// Under ZooKeeper the controller places replicas only on live servers, so with this number the
+/// creation fails until they are back, and the topic never gets too few.
 fn known_servers(cluster: &Metadata) -> usize {
     let partitions = cluster.topics().iter().flat_map(|topic| topic.partitions());
-    let holders = partitions.flat_map(|partition| partition.replicas()).copied();
+    let with_replicas = partitions.flat_map(|partition| partition.replicas()).copied();
     let live = cluster.brokers().iter().map(|server| server.id());
-    live.chain(holders).collect::<HashSet<_>>().len()
+    live.chain(with_replicas).collect::<HashSet<_>>().len()
 }

@@ -22,7 +22,8 @@ const PAUSE: Duration = Duration::from_millis(20);
 /// Whether the topic exists. It also makes `client` learn the partitions: left alone it would ask
 /// at its next scan, up to a second later.
 pub(super) fn look_up(client: &Client, topic: &str) -> Result<bool, Outcome> {
-    let (partitions, started) = (&client.context().partitions, Instant::now());
+    let partitions = &client.context().partitions;
+    let started = Instant::now();
     loop {
         let metadata = fetch(client, Some(topic))?;
         let Some(found) = metadata.topics().first() else { return Ok(false) };
@@ -54,9 +55,10 @@ fn fetch(client: &Client, topic: Option<&str>) -> Result<Metadata, Outcome> {
     })
 }
 
-/// A new topic is listed a moment before its leaders take records.
+/// Waits until every partition has a leader that answers. A new topic is listed a moment earlier.
 pub(super) fn await_leaders(client: &Client, topic: &str) -> Result<(), Outcome> {
-    let (client, deadline) = (client.client(), Instant::now() + TIMEOUT);
+    let client = client.client();
+    let deadline = Instant::now() + TIMEOUT;
     let left = || deadline.saturating_duration_since(Instant::now());
     while !left().is_zero() {
         if let Ok(metadata) = client.fetch_metadata(Some(topic), left())

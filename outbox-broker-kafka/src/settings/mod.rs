@@ -3,18 +3,16 @@
 mod login;
 mod rules;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::{fmt, fs};
+use std::fmt;
+use std::path::Path;
 
-use outbox_core::BrokerError::{self, Misconfigured};
+use outbox_broker_common::Options;
+use outbox_core::BrokerError;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
-pub(crate) use self::rules::canonical;
+pub(crate) use self::rules::{SERVERS, canonical};
 use self::rules::{check, pinned};
-
-pub(crate) const SERVERS: &str = "bootstrap.servers";
 
 /// Defaults of every client. They notice a dead connection within seconds.
 const COMMON: &[(&str, &str)] = &[
@@ -27,32 +25,26 @@ const COMMON: &[(&str, &str)] = &[
 
 const MAX_RECONNECT_BACKOFF_MS: u64 = 1_000;
 
-#[derive(Clone)]
-enum Value {
-    Text(String),
-    File(PathBuf),
-}
-
 /// Where the cluster is, and the user's options by their canonical names.
 #[derive(Clone)]
 pub(crate) struct Settings {
     servers: String,
-    options: BTreeMap<String, Value>,
+    options: Options,
 }
 
 impl Settings {
     pub(crate) fn new(servers: String) -> Self {
-        Self { servers, options: BTreeMap::new() }
+        Self { servers, options: Options::new("Kafka") }
     }
 
     pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), BrokerError> {
-        self.options.insert(check(key, value)?.into(), Value::Text(value.into()));
+        self.options.set(check(key, value)?, value);
         Ok(())
     }
 
     pub(crate) fn set_from_file(&mut self, key: &str, path: &Path) -> Result<(), BrokerError> {
-        self.options.insert(check(key, &read(key, path)?)?.into(), Value::File(path.into()));
-        Ok(())
+        let value = self.options.set_from_file(canonical(key), path)?;
+        check(key, &value).map(drop)
     }
 
     /// The configuration of a new client, with files read afresh. Options override `defaults`.
@@ -63,11 +55,7 @@ impl Settings {
         for (name, value) in COMMON.iter().chain(defaults).copied().chain(pinned()) {
             config.set(name, value);
         }
-        for (name, value) in &self.options {
-            let value = match value {
-                Value::Text(text) => text.clone(),
-                Value::File(path) => read(name, path)?,
-            };
+        for (name, value) in self.options.read()? {
             config.set(check(name, &value)?, value);
         }
         let backoff = number(&config, "reconnect.backoff.ms").unwrap_or_default();
@@ -80,7 +68,7 @@ impl Settings {
 
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "kafka://{} with {:?}", self.servers, self.options.keys())
+        write!(f, "kafka://{} with {:?}", self.servers, self.options)
     }
 }
 
@@ -93,11 +81,4 @@ pub(crate) fn set_default(config: &mut ClientConfig, name: &str, value: u64) {
     if config.get(name).is_none() {
         config.set(name, value.to_string());
     }
-}
-
-fn read(key: &str, path: &Path) -> Result<String, BrokerError> {
-    let text = fs::read_to_string(path).map_err(|error| {
-        Misconfigured(format!("cannot read the Kafka option {key:?} from {path:?}: {error}"))
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
 }

@@ -4,13 +4,14 @@ use outbox_core::BrokerError::{self, Misconfigured};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use super::SERVERS;
+pub(crate) const SERVERS: &str = "bootstrap.servers";
 
 const TRUE: &[&str] = &["true", "t", "1"];
 const FALSE: &[&str] = &["false", "f", "0"];
 
-/// Options that are not the user's to choose: the name, the spellings of the one safe value (none
-/// if it may not be given at all), and what another would do. The first spelling is always set.
+/// Options that the user cannot change. Each entry has the name, the spellings of the one safe
+/// value, and the harm that another value would do. Every client is given the first spelling. An
+/// option with no safe value may not be set at all.
 const PINNED: &[(&str, &[&str], &str)] = &[
     ("acks", &["all", "-1"], "an acknowledged event could be lost"),
     ("enable.idempotence", TRUE, "the client's own retries would repeat records"),
@@ -67,7 +68,7 @@ pub(crate) fn canonical(key: &str) -> &str {
 /// The option's canonical name, if librdkafka knows it and the value is valid and safe.
 pub(super) fn check<'a>(key: &'a str, value: &str) -> Result<&'a str, BrokerError> {
     let name = canonical(key);
-    if let Some(why) = objection(name, value.trim()) {
+    if let Some(why) = reason_to_refuse(name, value.trim()) {
         return Err(Misconfigured(format!("the Kafka option {key:?} is refused: {why}")));
     }
     let why = match ClientConfig::new().set(key.trim(), value).create_native_config() {
@@ -93,7 +94,7 @@ fn is_misread(given: &str, read: &str) -> bool {
         && read.parse::<f64>().is_ok_and(|read| given.parse() != Ok(read))
 }
 
-fn objection(name: &str, value: &str) -> Option<String> {
+fn reason_to_refuse(name: &str, value: &str) -> Option<String> {
     let why = match (name, value.parse::<f64>()) {
         (SERVERS, _) => "the servers are given in the URL",
         ("retries", Ok(..1.0)) => "idempotence needs at least 1",
@@ -105,12 +106,12 @@ fn objection(name: &str, value: &str) -> Option<String> {
         ("linger.ms", Ok(linger)) if linger > MAX_LINGER_MS => {
             return Some(format!("publishes would time out; give at most {MAX_LINGER_MS}"));
         }
-        _ => return objection_if_pinned(name, value),
+        _ => return reason_to_refuse_pinned(name, value),
     };
     Some(why.into())
 }
 
-fn objection_if_pinned(name: &str, value: &str) -> Option<String> {
+fn reason_to_refuse_pinned(name: &str, value: &str) -> Option<String> {
     let (_, safe, harm) = PINNED.iter().find(|(pinned, ..)| *pinned == name)?;
     let allowed = safe.iter().any(|safe| safe.eq_ignore_ascii_case(value));
     (!allowed).then(|| format!("{harm}; leave it out"))

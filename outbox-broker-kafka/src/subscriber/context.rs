@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
+use outbox_broker_common::lock;
 use outbox_core::BrokerError::Unavailable;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::Mailbox;
-use super::ledger::Moved;
+use super::mailbox::Mailbox;
+use super::offsets::PositionChange;
 use super::position::{self, Verifier};
 use crate::health::Health;
-use crate::threads::lock;
 
 pub(super) struct Context {
     pub(super) health: Health,
@@ -23,7 +23,7 @@ pub(super) struct Context {
 impl Context {
     pub(super) fn resume(&self, consumer: &BaseConsumer<Self>) -> KafkaResult<()> {
         let mut started = TopicPartitionList::new();
-        for (topic, partition) in lock(&self.mailbox.state).ledger.started() {
+        for (topic, partition) in lock(&self.mailbox.state).tracker.started() {
             started.add_partition(topic, partition);
         }
         consumer.resume(&started)
@@ -31,13 +31,14 @@ impl Context {
 
     /// Hands the client what it may commit. It does so on a timer, and on giving up a partition.
     pub(super) fn store_positions(&self, consumer: &BaseConsumer<Self>) {
-        let moved = lock(&self.mailbox.state).ledger.take_positions();
+        let moved = lock(&self.mailbox.state).tracker.take_positions();
         if moved.is_empty() {
             return;
         }
         let store = || {
-            let (mut all, mut backwards) = (TopicPartitionList::new(), TopicPartitionList::new());
-            for Moved { topic, partition, position, is_backwards } in &moved {
+            let mut all = TopicPartitionList::new();
+            let mut backwards = TopicPartitionList::new();
+            for PositionChange { topic, partition, position, is_backwards } in &moved {
                 position.write(&mut all.add_partition(topic, *partition))?;
                 if *is_backwards {
                     position.write(&mut backwards.add_partition(topic, *partition))?;
@@ -64,20 +65,20 @@ impl Context {
         }
         let committed = position::committed(consumer, partitions)?;
         self.verifier.start(consumer, partitions, &committed)?;
-        let ledger = &mut lock(&self.mailbox.state).ledger;
+        let tracker = &mut lock(&self.mailbox.state).tracker;
         for entry in committed.elements() {
             let offset = if let Offset::Offset(offset) = entry.offset() { offset } else { -1 };
-            ledger.assign(entry.topic(), entry.partition(), offset);
+            tracker.assign(entry.topic(), entry.partition(), offset);
         }
         Ok(())
     }
 
     fn revoke(&self, consumer: &BaseConsumer<Self>, partitions: &TopicPartitionList) {
         self.store_positions(consumer);
-        let ledger = &mut lock(&self.mailbox.state).ledger;
+        let tracker = &mut lock(&self.mailbox.state).tracker;
         for entry in partitions.elements() {
             self.verifier.revoke(entry.topic(), entry.partition());
-            ledger.revoke(entry.topic(), entry.partition());
+            tracker.revoke(entry.topic(), entry.partition());
         }
     }
 }
@@ -116,8 +117,9 @@ impl ClientContext for Context {
 
 impl ConsumerContext for Context {
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        // A partition that left paused would come back paused, and the start of this rebalance may
-        // have overtaken a resume. Here the client waits for us, so nothing overtakes this one.
+        // A partition that is revoked while paused would still be paused when it is assigned again.
+        // The client may have dropped an earlier resume when this rebalance began. It waits for
+        // this callback, so it cannot drop this one.
         if let Err(error) = self.resume(consumer) {
             self.mailbox.fail(Unavailable(format!("cannot resume Kafka partitions: {error}")));
         }

@@ -8,6 +8,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use outbox_broker_common::lock;
 use outbox_core::BrokerError::{self, Misconfigured, Unavailable};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
@@ -15,10 +16,10 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, TopicPartitionList};
 
 use super::context::Context;
+use super::mailbox::Mailbox;
 use super::position::{Fingerprint, Verifier};
-use super::{Mailbox, Subscription, options};
+use super::subscription::Subscription;
 use crate::health::{Health, cannot_build, denied};
-use crate::threads::lock;
 use crate::wire;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -36,7 +37,7 @@ impl Member {
         subscription: Arc<Subscription>,
         mailbox: Arc<Mailbox>,
     ) -> Result<Self, BrokerError> {
-        let config = options::config(&subscription)?;
+        let config = subscription.config()?;
         let context = Context { health: Health::default(), mailbox, verifier: Verifier::default() };
         let consumer: BaseConsumer<_> =
             config.create_with_context(context).map_err(cannot_build)?;
@@ -50,7 +51,8 @@ impl Member {
         let context = self.consumer.context();
         let mailbox = &context.mailbox;
         let failed = |error| Unavailable(format!("Kafka client failed: {error}"));
-        let (mut last_store, mut stalled) = (Instant::now(), false);
+        let mut last_store = Instant::now();
+        let mut stalled = false;
         while !mailbox.is_closed() {
             if last_store.elapsed() >= TICK {
                 context.store_positions(&self.consumer);
@@ -58,13 +60,13 @@ impl Member {
             }
             if !stalled {
                 stalled = !mailbox.wait_for_room(PAUSE_AFTER);
-            } else if lock(&mailbox.state).ledger.is_low() {
+            } else if lock(&mailbox.state).tracker.is_low() {
                 stalled = false;
                 context.resume(&self.consumer).map_err(failed)?;
             }
             match self.consumer.poll(TICK) {
                 Some(Ok(record)) => self.accept(&record, stalled).map_err(failed)?,
-                Some(Err(error)) => self.judge(&error)?,
+                Some(Err(error)) => self.handle_error(&error)?,
                 None => {}
             }
         }
@@ -75,7 +77,7 @@ impl Member {
         let Context { mailbox, verifier, .. } = &**self.consumer.context();
         let message = wire::decode(record);
         let fingerprint = Fingerprint::of(record, &message);
-        if !verifier.admit(&self.consumer, record.topic(), record.partition(), fingerprint)? {
+        if !verifier.verify(&self.consumer, record.topic(), record.partition(), fingerprint)? {
             return Ok(());
         }
         let mut state = lock(&mailbox.state);
@@ -83,9 +85,9 @@ impl Member {
         if state.closed {
             return Ok(());
         }
-        state.ledger.push(record.partition(), fingerprint, message);
+        state.tracker.push(record.partition(), fingerprint, message);
         drop(state);
-        mailbox.news.notify_one();
+        mailbox.wake_caller.notify_one();
         if stalled {
             let mut partition = TopicPartitionList::new();
             partition.add_partition(record.topic(), record.partition());
@@ -94,7 +96,7 @@ impl Member {
         Ok(())
     }
 
-    fn judge(&self, error: &KafkaError) -> Result<(), BrokerError> {
+    fn handle_error(&self, error: &KafkaError) -> Result<(), BrokerError> {
         let Context { health, mailbox, .. } = &**self.consumer.context();
         let failed = || health.explain(&format!("cannot read from Kafka ({error})"));
         let KafkaError::MessageConsumption(code) = error else { return Err(Unavailable(failed())) };
@@ -102,7 +104,7 @@ impl Member {
             Code::AllBrokersDown => {
                 health.round_trip(self.consumer.client(), &self.subscription.topics[0])
             }
-            // One connection failed, or membership lapsed. The client mends that itself.
+            // One connection failed, or membership lapsed. The client recovers by itself.
             Code::BrokerTransportFailure
             | Code::Resolve
             | Code::OperationTimedOut

@@ -1,25 +1,28 @@
 //! Subscribing, as one member of a consumer group.
 
 mod context;
-mod ledger;
+mod mailbox;
 mod member;
-mod options;
+mod offsets;
 mod position;
+mod subscription;
 
 use std::fmt;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use outbox_broker_common::lock;
 use outbox_core::BrokerError::{self, Misconfigured};
 use outbox_core::{Incoming, Subscriber};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-pub use self::ledger::KafkaReceipt;
-use self::ledger::Ledger;
+use self::mailbox::Mailbox;
 use self::member::Member;
+pub use self::offsets::KafkaReceipt;
+use self::subscription::Subscription;
 use crate::settings::Settings;
-use crate::threads::{self, lock};
+use crate::threads;
 use crate::wire::check_topic;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(9);
@@ -30,36 +33,11 @@ pub struct KafkaSubscriber {
     session: Option<Session>,
 }
 
-#[derive(Debug)]
-struct Subscription {
-    settings: Settings,
-    group: String,
-    /// Never empty.
-    topics: Vec<String>,
-}
-
 /// The caller's end of one member thread. Dropping it makes the thread leave the group.
 struct Session {
     mailbox: Arc<Mailbox>,
+    /// Ends once the thread has left the group.
     left: oneshot::Receiver<()>,
-}
-
-/// What the member thread and the caller share.
-#[derive(Default)]
-struct Mailbox {
-    state: Mutex<State>,
-    /// Wakes the caller.
-    news: Notify,
-    /// Wakes the thread.
-    room: Condvar,
-}
-
-#[derive(Default)]
-struct State {
-    ledger: Ledger,
-    trouble: Option<BrokerError>,
-    wants_room: bool,
-    closed: bool,
 }
 
 impl KafkaSubscriber {
@@ -101,7 +79,7 @@ impl Subscriber for KafkaSubscriber {
 
     fn acknowledge(&mut self, receipt: KafkaReceipt) {
         if let Some(session) = &self.session {
-            lock(&session.mailbox.state).ledger.acknowledge(receipt);
+            lock(&session.mailbox.state).tracker.acknowledge(receipt);
         }
     }
 
@@ -151,64 +129,5 @@ struct CloseOnExit(Arc<Mailbox>);
 impl Drop for CloseOnExit {
     fn drop(&mut self) {
         self.0.close();
-    }
-}
-
-impl Mailbox {
-    async fn next(&self) -> Result<(KafkaReceipt, Incoming), BrokerError> {
-        loop {
-            if let Some(result) = self.take() {
-                return result;
-            }
-            self.news.notified().await;
-        }
-    }
-
-    fn take(&self) -> Option<Result<(KafkaReceipt, Incoming), BrokerError>> {
-        let mut state = lock(&self.state);
-        if let Some(error) = state.trouble.take().or_else(|| state.closed.then(threads::stopped)) {
-            return Some(Err(error));
-        }
-        let delivery = state.ledger.pop()?;
-        if state.wants_room && state.ledger.is_low() {
-            state.wants_room = false;
-            self.room.notify_one();
-        }
-        Some(Ok(delivery))
-    }
-
-    /// Whether another message fits, after blocking for at most `patience`.
-    fn wait_for_room(&self, patience: Duration) -> bool {
-        let mut state = lock(&self.state);
-        state.wants_room = state.ledger.is_full();
-        let (state, _) = self
-            .room
-            .wait_timeout_while(state, patience, |state| state.wants_room && !state.closed)
-            .unwrap_or_else(PoisonError::into_inner);
-        !state.ledger.is_full()
-    }
-
-    /// Makes the next `receive` fail, while the session goes on.
-    fn report(&self, error: BrokerError) {
-        lock(&self.state).trouble = Some(error);
-        self.news.notify_one();
-    }
-
-    /// Ends the session. One lock covers both changes, or the caller could take the error, keep
-    /// the session, and fail a second time.
-    fn fail(&self, error: BrokerError) {
-        let mut state = lock(&self.state);
-        (state.trouble, state.closed) = (Some(error), true);
-        self.news.notify_one();
-    }
-
-    fn close(&self) {
-        lock(&self.state).closed = true;
-        self.room.notify_one();
-        self.news.notify_one();
-    }
-
-    fn is_closed(&self) -> bool {
-        lock(&self.state).closed
     }
 }

@@ -10,6 +10,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use murmur2::murmur2;
+use outbox_broker_common::lock;
 use outbox_core::Incoming;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaResult;
@@ -17,11 +18,9 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::threads::lock;
-
 const TIMEOUT: Duration = Duration::from_secs(6);
 
-/// A partition with no leader keeps the others waiting this long.
+/// It is short, because a partition with no leader keeps the others waiting for all of it.
 const BOUNDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Tells a record from another that has taken its offset.
@@ -98,7 +97,8 @@ impl Verifier {
             let Some(&position) = positions.get(&key) else { continue };
             let checked = position.record.offset;
             match (firsts.get(&key), ends.get(&key)) {
-                // The record has expired with all before it, so there is nothing to skip.
+                // The record and all before it have expired, so resuming at the offset skips
+                // nothing.
                 (Some(&Offset::Offset(first)), _) if first > checked => {}
                 (_, Some(&Offset::Offset(end))) if end <= checked => {
                     warn_replaced(entry.topic(), entry.partition());
@@ -117,8 +117,9 @@ impl Verifier {
         self.take(topic, partition);
     }
 
-    /// Whether to deliver a record. If it shows that the log was replaced, its partition is rewound.
-    pub(super) fn admit<C: ConsumerContext>(
+    /// Whether to deliver a record. If it shows that the log was replaced, its partition is
+    /// rewound.
+    pub(super) fn verify<C: ConsumerContext>(
         &self,
         consumer: &BaseConsumer<C>,
         topic: &str,
@@ -131,7 +132,8 @@ impl Verifier {
             // The offset was out of range, and the client has gone to the start by itself.
             Ordering::Less => return Ok(true),
             Ordering::Equal => found != expected,
-            // Compaction leaves such a hole too, but then what precedes it is older.
+            // The expected record is missing. Compaction may have removed it, but then every record
+            // before its offset is older than it.
             Ordering::Greater => has_newer_before(consumer, topic, partition, expected)?,
         };
         if is_replaced {

@@ -44,10 +44,10 @@ async fn offsets_advance_over_holes_but_never_past_an_unacknowledged_message() {
             });
         }
         let mut member = corner.member(&topic);
-        let mut held = take(&mut member, 4).await;
-        assert_eq!(keys(&held), ["a", "b", "c", "d"]);
-        let slow = held.remove(2);
-        acknowledge(&mut member, held.into_iter().rev());
+        let mut taken = take(&mut member, 4).await;
+        assert_eq!(keys(&taken), ["a", "b", "c", "d"]);
+        let slow = taken.remove(2);
+        acknowledge(&mut member, taken.into_iter().rev());
         eventually("a commit up to c", async || corner.committed(&topic) == Offset::Offset(6))
             .await;
         acknowledge(&mut member, [slow]);

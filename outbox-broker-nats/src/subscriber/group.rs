@@ -11,10 +11,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::ledger::Progress;
+use super::progress::Progress;
 use crate::api::{Acknowledgement, Api, Failure};
 use crate::provision::create_stream;
-use crate::stored::Stored;
+use crate::stored::StoredMessage;
 
 pub(crate) const BUCKET_STREAM: &str = "KV_outbox_groups";
 const BUCKET_SUBJECT: &str = "$KV.outbox_groups";
@@ -53,7 +53,9 @@ impl Group {
     /// The record and its revision. One that was deleted reads as a new one, and so does one that
     /// is missing, whose revision is 0.
     pub async fn read(&self, api: &Api) -> Result<(Record, u64), BrokerError> {
-        match Stored::get(api, BUCKET_STREAM, json!({ "last_by_subj": self.subject() })).await {
+        match StoredMessage::get(api, BUCKET_STREAM, json!({ "last_by_subj": self.subject() }))
+            .await
+        {
             Ok(Some(found)) if found.data.is_empty() => Ok((Record::default(), found.seq)),
             Ok(Some(found)) => match serde_json::from_slice(&found.data) {
                 Ok(record) => Ok((record, found.seq)),

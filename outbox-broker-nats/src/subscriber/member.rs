@@ -1,14 +1,15 @@
 //! The task behind a subscriber: it waits its turn, reads, and saves the group's position.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use outbox_broker_common::lock;
 use outbox_core::{BrokerError, Incoming, Timestamp};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::group::{Group, Record};
-use super::ledger::{Ledger, Position, Progress};
+use super::progress::{Position, Progress, ProgressTracker};
 use super::pull::Puller;
 use super::stream::Stream;
 use crate::api::Api;
@@ -19,15 +20,15 @@ const CHECK_STREAM_EVERY: Duration = Duration::from_secs(10);
 /// How long the reader's record may go unchanged before another member takes over.
 const TAKE_OVER_AFTER: Duration = Duration::from_secs(6);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// The port allows ten seconds.
+/// `Subscriber::close` must end within ten seconds.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(9);
 
 #[derive(Clone, Default)]
-pub(super) struct SharedLedger(Arc<Mutex<Ledger>>);
+pub(super) struct SharedTracker(Arc<Mutex<ProgressTracker>>);
 
-impl SharedLedger {
-    pub fn lock(&self) -> MutexGuard<'_, Ledger> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+impl SharedTracker {
+    pub fn lock(&self) -> MutexGuard<'_, ProgressTracker> {
+        lock(&self.0)
     }
 }
 
@@ -36,10 +37,10 @@ pub(super) struct Member {
     pub connector: Connector,
     pub group: Group,
     pub filter: String,
-    pub ledger: SharedLedger,
+    pub tracker: SharedTracker,
     pub deliveries: mpsc::Sender<(u64, Incoming)>,
     /// What is wrong now, if anything.
-    pub trouble: watch::Sender<Option<BrokerError>>,
+    pub last_error: watch::Sender<Option<BrokerError>>,
 }
 
 impl Member {
@@ -48,7 +49,7 @@ impl Member {
         let working = async {
             let mut last_seen = Record::default();
             loop {
-                self.trouble.send_replace(self.take_turn(&mut last_seen).await.err());
+                self.last_error.send_replace(self.take_turn(&mut last_seen).await.err());
                 sleep(RETRY_AFTER).await;
             }
         };
@@ -61,14 +62,14 @@ impl Member {
         }
     }
 
-    /// Ends without an error when it only has to start again.
+    /// Waits to become the group's reader, and reads. `Ok` means that it only has to start again.
     async fn take_turn(&self, last_seen: &mut Record) -> Result<(), BrokerError> {
         let api = Api::connect(&self.connector).await?;
         let revision = self.stand_by(&api, last_seen).await?;
         let stream = Stream::find(&api, &self.filter).await?;
         self.resume(&stream, last_seen).await?;
         let Some(revision) = self.save(&api, revision, true).await? else { return Ok(()) };
-        self.trouble.send_replace(None);
+        self.last_error.send_replace(None);
         tokio::select! {
             ended = self.watch_stream(&api, &stream) => ended,
             ended = self.keep_saving(&api, revision) => ended,
@@ -76,24 +77,25 @@ impl Member {
         }
     }
 
-    /// Brings the ledger in line with the group's record, as far as the stream bears both out.
+    /// Sets where to read on: at the group's saved position, or at this member's own if that is
+    /// further. Each is first checked against the stream.
     async fn resume(&self, stream: &Stream<'_>, record: &Record) -> Result<(), BrokerError> {
         let saved =
             if record.stream == stream.name { record.progress } else { Progress::default() };
         let saved = stream.locate(saved).await?;
         let own = {
-            let ledger = self.ledger.lock();
-            (ledger.stream == stream.name).then_some(ledger.read)
+            let tracker = self.tracker.lock();
+            (tracker.stream == stream.name).then_some(tracker.read)
         };
         let continues = match own {
             Some(read) => stream.continues_from(read).await?,
             None => false,
         };
-        let mut ledger = self.ledger.lock();
+        let mut tracker = self.tracker.lock();
         if !continues {
-            ledger.start_over(&stream.name);
+            tracker.start_over(&stream.name);
         }
-        ledger.resume(saved);
+        tracker.resume(saved);
         Ok(())
     }
 
@@ -111,21 +113,24 @@ impl Member {
     /// Waits until the group has no other live reader, and returns its record's revision. Only this
     /// member's own clock is used.
     async fn stand_by(&self, api: &Api, last_seen: &mut Record) -> Result<u64, BrokerError> {
-        let mut last_change = (0, Instant::now());
+        let mut last_revision = 0;
+        let mut last_change = Instant::now();
         loop {
             let (record, revision) = self.group.read(api).await?;
-            if revision != last_change.0 {
-                last_change = (revision, Instant::now());
+            if revision != last_revision {
+                last_revision = revision;
+                last_change = Instant::now();
             }
             let free = record.reader.as_ref().is_none_or(|reader| *reader == self.name);
-            // A record can vanish: NATS 2.9 drops it when a full account refuses its successor.
+            // Remember the record, because it can vanish: NATS 2.9 drops it when a full account
+            // refuses the next write to it.
             if revision != 0 {
                 *last_seen = record;
             }
-            if free || last_change.1.elapsed() > TAKE_OVER_AFTER {
+            if free || last_change.elapsed() > TAKE_OVER_AFTER {
                 return Ok(revision);
             }
-            self.trouble.send_replace(None);
+            self.last_error.send_replace(None);
             sleep(RETRY_AFTER).await;
         }
     }
@@ -147,15 +152,15 @@ impl Member {
         staying: bool,
     ) -> Result<Option<u64>, BrokerError> {
         let record = {
-            let ledger = self.ledger.lock();
+            let tracker = self.tracker.lock();
             let reader = staying.then(|| self.name.clone());
-            Record { reader, stream: ledger.stream.clone(), progress: ledger.progress() }
+            Record { reader, stream: tracker.stream.clone(), progress: tracker.progress() }
         };
         Ok(self.group.replace(api, revision, &record).await?)
     }
 
     async fn read(&self, api: &Api, stream: &Stream<'_>) -> Result<(), BrokerError> {
-        let read = self.ledger.lock().read;
+        let read = self.tracker.lock().read;
         let next = read.sequence.saturating_add(1);
         let oldest = stream.first_sequence().await?;
         if read != Position::START && oldest > next {
@@ -172,7 +177,7 @@ impl Member {
         let first = stream.first_from(next).await?;
         let after = first.as_ref().map_or(read, |(position, _)| *position);
         let mut puller = Puller::start(api, &stream.name, &self.filter, after).await?;
-        // A restore from now on ends the temporary consumer. One since `resume` shows here.
+        // Catch a restore of the stream since `resume`. A later one ends the temporary consumer.
         if !(stream.continues_from(read).await? && stream.continues_from(after).await?) {
             return Ok(());
         }
@@ -187,15 +192,15 @@ impl Member {
 
     async fn deliver(&self, (position, mut message): (Position, Incoming)) {
         message.stored_at = i64::try_from(position.time / 1_000).ok().map(Timestamp::from_micros);
-        // Room first: if the turn ended between noting a message and sending it, it would be
-        // counted as read and never be yielded.
+        // Reserve room first. If this future were dropped between noting a message and sending it,
+        // the message would count as read and never be yielded.
         if let Ok(room) = self.deliveries.reserve().await {
-            room.send((self.ledger.lock().deliver(position), message));
+            room.send((self.tracker.lock().deliver(position), message));
         }
     }
 
     async fn leave(&self) -> Result<(), BrokerError> {
-        if self.ledger.lock().stream.is_empty() {
+        if self.tracker.lock().stream.is_empty() {
             return Ok(());
         }
         let api = Api::connect(&self.connector).await?;

@@ -5,8 +5,8 @@
 //! whichever member's turn it is checks that position against the stream and reads on in order.
 
 mod group;
-mod ledger;
 mod member;
+mod progress;
 mod pull;
 mod stream;
 
@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 
 pub(crate) use self::group::BUCKET_STREAM;
 use self::group::Group;
-use self::member::{Member, SharedLedger};
+use self::member::{Member, SharedTracker};
 use crate::connector::Connector;
 use crate::settings::Settings;
 use crate::subject;
@@ -31,9 +31,9 @@ pub struct NatsSubscriber {
     /// Until the first `receive` starts it.
     member: Option<Member>,
     running: Option<JoinHandle<()>>,
-    ledger: SharedLedger,
+    tracker: SharedTracker,
     deliveries: mpsc::Receiver<(u64, Incoming)>,
-    trouble: watch::Receiver<Option<BrokerError>>,
+    last_error: watch::Receiver<Option<BrokerError>>,
 }
 
 /// Names one delivery by a [`NatsSubscriber`].
@@ -51,19 +51,19 @@ impl NatsSubscriber {
             ));
         }
         let (send_delivery, deliveries) = mpsc::channel(32);
-        let (send_trouble, trouble) = watch::channel(None);
-        let ledger = SharedLedger::default();
+        let (send_error, last_error) = watch::channel(None);
+        let tracker = SharedTracker::default();
         let replicas = settings.replicas();
         let member = Member {
             name: uuid::Uuid::new_v4().to_string(),
             connector: Connector::new(settings),
             group: Group::new(group, filter, replicas),
             filter: filter.to_owned(),
-            ledger: ledger.clone(),
+            tracker: tracker.clone(),
             deliveries: send_delivery,
-            trouble: send_trouble,
+            last_error: send_error,
         };
-        Ok(Self { member: Some(member), running: None, ledger, deliveries, trouble })
+        Ok(Self { member: Some(member), running: None, tracker, deliveries, last_error })
     }
 }
 
@@ -78,21 +78,23 @@ impl Subscriber for NatsSubscriber {
         }
         loop {
             tokio::select! {
-                biased;
-                delivery = self.deliveries.recv() => {
-                    let stopped = || Unavailable("the subscriber's runtime has shut down".into());
-                    let (number, message) = delivery.ok_or_else(stopped)?;
-                    return Ok((NatsReceipt(number), message));
-                }
-                Ok(()) = self.trouble.changed() => {
-                    self.trouble.borrow_and_update().clone().map_or(Ok(()), Err)?;
-                }
+                            biased;
+                            delivery = self.deliveries.recv() => {
+                                let stopped = || Unavailable("the subscriber's runtime has shut down".into());
+                                let (number, message) = delivery.ok_or_else(stopped)?;
+                                return Ok((NatsReceipt(number), message));
+                            }
+                            Ok(()) = self.last_error.changed() => {
+                                if let Some(error) = self.last_error.borrow_and_update().clone() {
+            return Err(error);
             }
+                            }
+                        }
         }
     }
 
     fn acknowledge(&mut self, receipt: NatsReceipt) {
-        self.ledger.lock().acknowledge(receipt.0);
+        self.tracker.lock().acknowledge(receipt.0);
     }
 
     async fn close(mut self) {

@@ -10,16 +10,16 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::ledger::{Position, read_reply};
+use super::progress::{Position, read_reply};
 use crate::api::Api;
 use crate::session::ANSWER_TIMEOUT;
 use crate::wire;
 
 const BATCH_MESSAGES: usize = 512;
 const BATCH_BYTES: usize = 8 << 20;
-const PULL_LASTS: Duration = Duration::from_secs(3);
+const PULL_EXPIRY: Duration = Duration::from_secs(3);
 /// The server removes the consumer once nobody has pulled for this long.
-const CONSUMER_LASTS: Duration = Duration::from_secs(30);
+const CONSUMER_EXPIRY: Duration = Duration::from_secs(30);
 
 pub(super) struct Puller<'a> {
     api: &'a Api,
@@ -57,15 +57,15 @@ impl<'a> Puller<'a> {
             "opt_start_seq": after.sequence + 1,
             "filter_subject": filter,
             "ack_policy": "none",
-            "inactive_threshold": CONSUMER_LASTS.as_nanos(),
+            "inactive_threshold": CONSUMER_EXPIRY.as_nanos(),
             "mem_storage": true,
             "num_replicas": 1,
         });
         let request = json!({ "stream_name": stream, "config": config });
         let created: Created = api.call(&format!("CONSUMER.CREATE.{stream}"), request).await?;
         let subject = api.subject(&format!("CONSUMER.MSG.NEXT.{stream}.{}", created.name));
-        // Pulls bypass the session, so a denied one would only time out. This one is malformed,
-        // which gets an answer and takes no message.
+        // Check the permission to pull. Real pulls bypass the session, so a denied one would only
+        // time out. This one is malformed on purpose: it gets an answer, and takes no message.
         api.request(subject.clone(), HeaderMap::new(), "{".into()).await?;
         let inbox = api.session.client.new_inbox();
         let messages = api.session.client.subscribe(format!("{inbox}.*")).await;
@@ -77,7 +77,7 @@ impl<'a> Puller<'a> {
     /// The next message, or `None` once this consumer is gone or has lost one on the way.
     pub async fn next(&mut self) -> Option<(Position, Incoming)> {
         loop {
-            let message = timeout(PULL_LASTS + ANSWER_TIMEOUT, self.listen()).await.ok()??;
+            let message = timeout(PULL_EXPIRY + ANSWER_TIMEOUT, self.listen()).await.ok()??;
             let Some(reply) = &message.reply else {
                 self.note_status(&message)?;
                 continue;
@@ -104,10 +104,12 @@ impl<'a> Puller<'a> {
                 "batch": self.batch,
                 // A message larger than the batch would never come.
                 "max_bytes": BATCH_BYTES.max(2 * client.max_payload()),
-                "expires": PULL_LASTS.as_nanos(),
+                "expires": PULL_EXPIRY.as_nanos(),
             });
-            (self.pulls, self.expected) = (self.pulls + 1, self.batch);
-            let (subject, pull) = (self.subject.clone(), pull.to_string().into());
+            self.pulls += 1;
+            self.expected = self.batch;
+            let subject = self.subject.clone();
+            let pull = pull.to_string().into();
             client.publish_with_reply(subject, self.reply_subject(), pull).await.ok()?;
         }
         self.messages.next().await

@@ -9,9 +9,9 @@ use outbox_core::Incoming;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::ledger::{Position, Progress};
+use super::progress::{Position, Progress};
 use crate::api::{Api, Failure};
-use crate::stored::Stored;
+use crate::stored::StoredMessage;
 
 /// The messages of one stream that match a filter.
 pub(super) struct Stream<'a> {
@@ -76,8 +76,8 @@ impl<'a> Stream<'a> {
     /// The first message at or after `sequence`.
     pub async fn first_from(&self, sequence: u64) -> Result<Option<(Position, Incoming)>, Failure> {
         let query = json!({ "seq": sequence, "next_by_subj": self.filter });
-        let found = Stored::get(self.api, &self.name, query).await?;
-        Ok(found.map(|found| (Position { sequence: found.seq, time: found.time }, found.read())))
+        let found = StoredMessage::get(self.api, &self.name, query).await?;
+        Ok(found.map(|found| (Position { sequence: found.seq, time: found.time }, found.decode())))
     }
 
     /// The sequence of the oldest message that it still has, on any subject.
@@ -88,17 +88,17 @@ impl<'a> Stream<'a> {
     /// Whether reading on after `position` skips nothing.
     pub async fn continues_from(&self, position: Position) -> Result<bool, Failure> {
         Ok(position == Position::START
-            || matches!(self.look_at(position).await?, Found::Same | Found::Expired))
+            || matches!(self.check_position(position).await?, Found::Same | Found::Expired))
     }
 
     /// Where a group that had saved `progress` has to go on.
     pub async fn locate(&self, progress: Progress) -> Result<Progress, Failure> {
         let Progress { finished, abandoned, since } = progress;
-        let found = self.look_at(finished).await?;
+        let found = self.check_position(finished).await?;
         if matches!(found, Found::Same | Found::Expired) {
             return Ok(progress);
         }
-        let kept = match (found, self.look_at(abandoned).await?) {
+        let kept = match (found, self.check_position(abandoned).await?) {
             (_, Found::Same) => abandoned,
             (Found::Gone, _) => self.last_stored_by(finished).await?,
             (_, Found::Gone) => self.last_stored_by(abandoned).await?,
@@ -119,7 +119,7 @@ impl<'a> Stream<'a> {
         Ok(Progress { finished: kept, abandoned: finished, since })
     }
 
-    async fn look_at(&self, position: Position) -> Result<Found, Failure> {
+    async fn check_position(&self, position: Position) -> Result<Found, Failure> {
         if position == Position::START {
             return Ok(Found::Unrelated);
         }
@@ -134,7 +134,8 @@ impl<'a> Stream<'a> {
     /// The last message before `position` that was stored no later than it, by binary search.
     /// Whatever followed a restore was stored later.
     async fn last_stored_by(&self, position: Position) -> Result<Position, Failure> {
-        let (mut kept, mut end) = (Position::START, position.sequence);
+        let mut kept = Position::START;
+        let mut end = position.sequence;
         while kept.sequence + 1 < end {
             let middle = kept.sequence.midpoint(end);
             match self.first_from(middle).await? {

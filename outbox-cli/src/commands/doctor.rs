@@ -15,7 +15,8 @@ use crate::database::{Database, promptly};
 use crate::settings::values::{self, shown};
 use crate::terminal::{print_json, print_line};
 
-const UNWELL: u8 = 3;
+/// The exit code when there is a problem.
+const UNHEALTHY: u8 = 3;
 const BROKER_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Check the database and the broker, and say how to fix what is wrong; it changes nothing
@@ -51,11 +52,13 @@ impl Args {
         let store = self.database.outbox_store()?;
         let named = self.broker.broker.is_some() || self.broker.broker_file.is_some();
         let broker = named.then(|| self.broker.open(None)).transpose()?;
-        let checkup = Checkup { transaction_age, marker_retention };
+        let mut checkup = Checkup::default();
+        checkup.transaction_age = transaction_age;
+        checkup.marker_retention = marker_retention;
         let mut findings = promptly(store.doctor(&checkup)).await?;
-        findings.extend(link(&self.database.url()?.parse()?));
+        findings.extend(check_database_link(&self.database.url()?.parse()?));
         findings.extend(match &broker {
-            Some(broker) => self.examine(broker, &store).await.unwrap_or_else(|error| {
+            Some(broker) => self.check_broker(broker, &store).await.unwrap_or_else(|error| {
                 let fix = "check --broker and its options, and run the doctor again";
                 vec![Finding::problem("broker", format!("{error:#}"), fix)]
             }),
@@ -66,26 +69,14 @@ impl Args {
             true => print_json(&as_json(&findings, healthy))?,
             false => findings.iter().try_for_each(print)?,
         }
-        Ok(if healthy { ExitCode::SUCCESS } else { UNWELL.into() })
+        Ok(if healthy { ExitCode::SUCCESS } else { UNHEALTHY.into() })
     }
 
-    async fn examine(&self, broker: &AnyBroker, store: &SqlStore) -> Result<Vec<Finding>> {
+    async fn check_broker(&self, broker: &AnyBroker, store: &SqlStore) -> Result<Vec<Finding>> {
         let config = Config { destination: self.routing.destination.clone(), ..Config::default() };
         // If the tables cannot be read, another finding says why, and the login is still checked.
         let destinations = promptly(store.destinations(&config)).await.unwrap_or_default();
-        let diagnosis = async {
-            match broker {
-                AnyBroker::Kafka(kafka) => kafka.diagnose(&destinations).await,
-                AnyBroker::Nats(nats) => nats.diagnose(&destinations).await,
-                AnyBroker::Amqp(amqp) => amqp.diagnose().await,
-                AnyBroker::Stdout(_) => Ok(vec![Finding::warning(
-                    "broker",
-                    "stdout: stores nothing",
-                    "use a real broker outside development",
-                )]),
-            }
-        };
-        let answer = timeout(BROKER_DEADLINE, diagnosis).await.ok();
+        let answer = timeout(BROKER_DEADLINE, broker.diagnose(&destinations)).await.ok();
         let mut findings = answer.context("the broker stopped answering")??;
         if findings.is_empty() {
             findings.push(Finding::warning(
@@ -106,12 +97,7 @@ impl Args {
         destinations: &[String],
     ) -> Result<Option<Finding>> {
         for destination in destinations {
-            let retention = match broker {
-                AnyBroker::Kafka(kafka) => kafka.retention(destination).await?,
-                AnyBroker::Nats(nats) => nats.retention(destination).await?,
-                // A queue gives no message out again once it is acknowledged.
-                AnyBroker::Amqp(_) | AnyBroker::Stdout(_) => return Ok(None),
-            };
+            let retention = broker.retention(destination).await?;
             let Some(kept) = retention.filter(|kept| *kept > self.marker_retention) else {
                 continue;
             };
@@ -136,7 +122,7 @@ impl Args {
 }
 
 /// Whether the server that answers is known to be the one that the URL means.
-fn link(url: &DatabaseUrl) -> Option<Finding> {
+fn check_database_link(url: &DatabaseUrl) -> Option<Finding> {
     const CHECK: &str = "database link";
     let (mode, fix) = match url {
         DatabaseUrl::Postgres(url) => (

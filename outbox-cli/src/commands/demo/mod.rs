@@ -5,13 +5,16 @@ mod story;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use outbox_broker_amqp::Amqp;
+use outbox_broker_kafka::Kafka;
+use outbox_broker_nats::Nats;
 use outbox_core::{Broker, Subscriber, Template};
 use outbox_store_sqlx::AnyPool;
 use outbox_testkit::MemoryBroker;
 
 use self::shop::Shop;
 use self::story::{Stage, say};
-use crate::broker::{AnyBroker, BrokerSettings};
+use crate::broker::BrokerSettings;
 use crate::database::{open_or_create, promptly};
 use crate::settings::values;
 use crate::signals::Signals;
@@ -52,31 +55,26 @@ impl Args {
             broker_option.push(("exchange".into(), name.clone()));
         }
         let settings = BrokerSettings { broker: Some(url), broker_option, ..Default::default() };
-        let left = match settings.open(Some(&name.parse::<Template>()?))? {
-            AnyBroker::Kafka(kafka) => {
-                let subscriber = kafka.subscribe(&name, [&name])?;
-                let stage =
-                    Stage { broker: *kafka, subscriber, label: "Kafka", drops_resends: false };
-                perform(database, &name, stage).await?;
-                format!("topic {name}")
-            }
-            AnyBroker::Amqp(amqp) => {
-                let subscriber = amqp.subscribe(&name).bind(&name);
-                let stage =
-                    Stage { broker: *amqp, subscriber, label: "RabbitMQ", drops_resends: false };
-                perform(database, &name, stage).await?;
-                format!("exchange and queue {name}")
-            }
-            AnyBroker::Nats(nats) => {
-                let subscriber = nats.subscribe(&name, &name)?;
-                let stage =
-                    Stage { broker: *nats, subscriber, label: "JetStream", drops_resends: true };
-                perform(database, &name, stage).await?;
-                format!("stream {}", name.to_uppercase())
-            }
-            AnyBroker::Stdout(_) => {
-                bail!("the demo cannot read back from stdout:; leave out --broker")
-            }
+        let destination: Template = name.parse()?;
+        let left = if let Some(broker) = settings.open_as::<Kafka>(Some(&destination))? {
+            let subscriber = broker.subscribe(&name, [&name])?;
+            let stage = Stage { broker, subscriber, label: "Kafka", drops_resends: false };
+            perform(database, &name, stage).await?;
+            format!("topic {name}")
+        } else if let Some(broker) = settings.open_as::<Amqp>(Some(&destination))? {
+            let subscriber = broker.subscribe(&name).bind(&name);
+            let stage = Stage { broker, subscriber, label: "RabbitMQ", drops_resends: false };
+            perform(database, &name, stage).await?;
+            format!("exchange and queue {name}")
+        } else if let Some(broker) = settings.open_as::<Nats>(Some(&destination))? {
+            let subscriber = broker.subscribe(&name, &name)?;
+            let stage = Stage { broker, subscriber, label: "JetStream", drops_resends: true };
+            perform(database, &name, stage).await?;
+            format!("stream {}", name.to_uppercase())
+        } else {
+            // A URL that names no broker at all gets the usual error.
+            settings.open(None)?;
+            bail!("the demo cannot read back from this broker; leave out --broker")
         };
         say!("You can delete the demo's {left}.");
         Ok(())

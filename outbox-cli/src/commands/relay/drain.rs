@@ -14,9 +14,10 @@ use tracing::{debug, error, info};
 use crate::database::promptly;
 use crate::logging::BARS;
 
+/// The exit code when events are left.
 const STUCK: u8 = 3;
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-const LOOK_DEADLINE: Duration = Duration::from_secs(25);
+const CHECK_EVERY: Duration = Duration::from_millis(50);
+const CHECK_DEADLINE: Duration = Duration::from_secs(25);
 const DESTINATIONS_NAMED: usize = 5;
 
 pub async fn watch(store: &SqlStore, health: Health) -> Result<ExitCode> {
@@ -29,7 +30,7 @@ pub async fn watch(store: &SqlStore, health: Health) -> Result<ExitCode> {
         bar.set_length(promptly(watch.backlog()).await.unwrap_or_default());
     }
     loop {
-        match timeout(LOOK_DEADLINE, watch.look()).await.map(|look| look.map_err(StoreError::from))
+        match timeout(CHECK_DEADLINE, watch.look()).await.map(|look| look.map_err(StoreError::from))
         {
             Ok(Ok(DrainState::Working)) => {}
             Ok(Ok(DrainState::Drained)) => {
@@ -60,6 +61,6 @@ pub async fn watch(store: &SqlStore, health: Health) -> Result<ExitCode> {
         let published = health.published();
         bar.set_length(bar.length().unwrap_or_default().max(published));
         bar.set_position(published);
-        sleep(LOOK_EVERY).await;
+        sleep(CHECK_EVERY).await;
     }
 }

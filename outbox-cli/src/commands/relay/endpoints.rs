@@ -8,13 +8,13 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use outbox_core::Broker;
 use outbox_relay::{Builder, Health, Relay};
 use outbox_sql::SqlStore;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use tracing::info;
 
+use crate::broker::AnyBroker;
 use crate::listen;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -22,7 +22,7 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 /// Starts the relay, and serves its endpoints in the background until the process ends.
 pub async fn start(
     address: &str,
-    builder: Builder<SqlStore, impl Broker + 'static>,
+    builder: Builder<SqlStore, AnyBroker>,
     store: &SqlStore,
 ) -> Result<Relay> {
     // First, so that a port in use fails the start before any event is in flight.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use outbox_capture_postgres::Capture;
-use outbox_core::{Broker, Store};
+use outbox_core::Store;
 use outbox_relay::Relay;
 use outbox_sql::SqlStore;
 use tracing::info;
@@ -65,32 +65,20 @@ enum CaptureMode {
 }
 
 impl Args {
+    /// Relays until a signal, the end of the drain, or a failure that waiting cannot mend.
     pub async fn run(self) -> Result<ExitCode> {
         let store = self.database.outbox_store()?;
-        match self.broker.open(self.provision.then_some(&self.tuning.routing.destination))? {
-            AnyBroker::Kafka(kafka) => self.serve(store, *kafka, pending()).await,
-            AnyBroker::Amqp(amqp) => self.serve(store, *amqp, pending()).await,
-            AnyBroker::Nats(nats) => self.serve(store, *nats, pending()).await,
-            AnyBroker::Stdout(sink) => self.serve(store, sink.clone(), sink.closed()).await,
-        }
-    }
-
-    /// Relays until a signal, the end of the drain, or the broker is `gone` for good.
-    async fn serve(
-        &self,
-        store: SqlStore,
-        broker: impl Broker + 'static,
-        gone: impl Future<Output = anyhow::Error>,
-    ) -> Result<ExitCode> {
+        let broker =
+            self.broker.open(self.provision.then_some(&self.tuning.routing.destination))?;
         let mut signals = Signals::listen()?;
         let relay = tokio::select! {
-            relay = self.start(store.clone(), broker) => relay?,
+            relay = self.start(store.clone(), broker.clone()) => relay?,
             () = signals.next() => return self.interrupted(),
         };
         let outcome = tokio::select! {
             error = self.capture(&relay) => error,
             verdict = drain::watch(&store, relay.health()), if self.drain => verdict,
-            error = gone => Err(error),
+            error = broker.closed() => Err(error.into()),
             error = file_replaced(&store) => Err(error.into()),
             () = signals.next() => self.interrupted(),
         };
@@ -108,7 +96,7 @@ impl Args {
         Ok(code)
     }
 
-    async fn start(&self, store: SqlStore, broker: impl Broker + 'static) -> Result<Relay> {
+    async fn start(&self, store: SqlStore, broker: AnyBroker) -> Result<Relay> {
         // The library would wait for the database. Here a wrong address is the likelier cause.
         promptly(store.check()).await?;
         let builder = Relay::builder(store.clone(), broker).config(self.tuning.config());

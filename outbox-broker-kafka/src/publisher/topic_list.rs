@@ -8,35 +8,35 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use outbox_broker_common::{Attempt, lock};
 use outbox_core::Outcome;
 
-use super::attempt::{Attempt, Pending};
 use super::context::Client;
 use super::topics;
-use crate::threads::{lock, unblock};
+use crate::threads::run_on_thread;
 
 const MAX_ASKED_BY_NAME: usize = 16;
 
-/// A large cluster's list is megabytes long, so one list answers for this long.
+/// A large cluster's list is megabytes long, so each is reused for this long.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
 type Names = Arc<HashSet<String>>;
 
 #[derive(Default)]
-pub(super) struct Listing {
+pub(super) struct TopicList {
     /// Asked about by name, and not found so far.
     asked: Mutex<HashSet<String>>,
     latest: Mutex<Option<Attempt<Names, Outcome>>>,
 }
 
-impl Listing {
+impl TopicList {
     /// Whether to ask about the topic by name. If not, it is missing or hidden from this user.
     pub(super) async fn may_exist(
         &self,
         topic: &str,
         client: &Arc<Client>,
     ) -> Result<bool, Outcome> {
-        Ok(self.has_room_for(topic) || self.list(client).await?.contains(topic))
+        Ok(self.has_room_for(topic) || self.list(client).result().await?.contains(topic))
     }
 
     pub(super) fn found(&self, topic: &str) {
@@ -51,14 +51,14 @@ impl Listing {
         asked.contains(topic)
     }
 
-    fn list(&self, client: &Arc<Client>) -> Pending<Names, Outcome> {
+    fn list(&self, client: &Arc<Client>) -> Attempt<Names, Outcome> {
         let mut latest = lock(&self.latest);
-        latest.take_if(|attempt| attempt.has_ended_and_is_older_than(FRESH_FOR));
-        latest.get_or_insert_with(|| Attempt::start(fetch(Arc::clone(client)))).result()
+        latest.take_if(|attempt| attempt.peek().is_some() && attempt.age() >= FRESH_FOR);
+        latest.get_or_insert_with(|| Attempt::start(fetch(Arc::clone(client)))).clone()
     }
 }
 
 async fn fetch(client: Arc<Client>) -> Result<Names, Outcome> {
-    let names = unblock(move || topics::list(&client)).await;
+    let names = run_on_thread(move || topics::list(&client)).await;
     names.map_err(|error| Outcome::Unknown(error.to_string()))?.map(Arc::new)
 }

@@ -22,8 +22,9 @@ impl Position {
 pub(super) struct Progress {
     /// The end of the unbroken run of acknowledged messages.
     pub finished: Position,
-    /// The position that it last gave up, because the stream no longer had that message. Restoring
-    /// the right backup after a wrong one, or after an empty stream was provisioned, brings it back.
+    /// The position that it last gave up, because the stream no longer had that message. The group
+    /// returns to it if the message comes back, as when the right backup is restored after a wrong
+    /// one, or after an empty stream was provisioned.
     #[serde(default)]
     pub abandoned: Position,
     /// The [`Position::time`] of the first message that it ever read, or 0 if that is not known.
@@ -34,14 +35,17 @@ pub(super) struct Progress {
 /// A delivery's number within its consumer, and its position, from its reply subject:
 /// `$JS.ACK.[domain.account.]stream.consumer.attempt.sequence.number.time.pending`.
 pub(super) fn read_reply(reply: &str) -> Option<(u64, Position)> {
-    let skipped = if reply.split('.').count() == 9 { 5 } else { 7 };
-    let mut numbers = reply.split('.').skip(skipped).map(|token| token.parse().ok());
-    let (sequence, number, time) = (numbers.next()??, numbers.next()??, numbers.next()??);
+    let has_domain = reply.split('.').count() != 9;
+    let tokens_before_sequence = if has_domain { 7 } else { 5 };
+    let mut numbers = reply.split('.').skip(tokens_before_sequence).map(|token| token.parse().ok());
+    let sequence = numbers.next()??;
+    let number = numbers.next()??;
+    let time = numbers.next()??;
     Some((number, Position { sequence, time }))
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct ProgressTracker {
     pub stream: String,
     /// The last message read.
     pub read: Position,
@@ -58,10 +62,11 @@ struct Delivery {
     after: Position,
 }
 
-impl Ledger {
+impl ProgressTracker {
     /// Notes a delivery, and returns its number.
     pub fn deliver(&mut self, position: Position) -> u64 {
-        if (self.read, self.abandoned) == (Position::START, Position::START) {
+        let is_first_ever = self.read == Position::START && self.abandoned == Position::START;
+        if is_first_ever {
             self.since = position.time;
         }
         if position == self.abandoned {

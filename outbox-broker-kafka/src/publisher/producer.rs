@@ -1,15 +1,15 @@
-//! Keeps one connection alive: opens it on first use, and replaces it once it is retired.
+//! A producer with one way of batching. It connects on first use, and again after a failure.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use outbox_broker_common::Reconnector;
 use outbox_core::{BrokerError, Outcome, Outgoing};
 use tokio::time::{Instant, timeout_at};
 
-use super::attempt::{Attempt, Pending};
-use super::connection::Connection;
+use super::connection::{Connection, Failure};
 use super::partitions::Partitions;
-use super::{Failure, Setup};
-use crate::threads::{lock, unblock};
+use super::setup::Setup;
+use crate::threads::run_on_thread;
 
 const DEFAULTS: &[(&str, &str)] = &[
     // The largest event, so that only the topic's own limit applies. Batches stay at 1 MB.
@@ -22,11 +22,11 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("topic.metadata.propagation.max.ms", "0"),
     // Well within a lease, so that a relay that takes over a lane knows of added partitions too.
     ("topic.metadata.refresh.interval.ms", "2000"),
-    // It would follow the interval, and a slow refresh would then stop all sending.
+    // By default this is three refresh intervals, so one slow refresh would stop all sending.
     ("metadata.max.age.ms", "900000"),
 ];
 
-/// How a producer forms batches. librdkafka fixes that when it is built.
+/// How a producer forms batches. librdkafka cannot change that once the producer is built.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Batching {
     /// It waits this many milliseconds for a batch to fill.
@@ -35,15 +35,19 @@ pub(super) enum Batching {
     Alone,
 }
 
-pub(super) struct Link {
+pub(super) struct Producer {
     batching: Batching,
     partitions: Arc<Partitions>,
-    current: Mutex<Option<Attempt<Arc<Connection>, BrokerError>>>,
+    reconnector: Reconnector<Connection>,
 }
 
-impl Link {
+impl Producer {
     pub(super) fn new(batching: Batching, partitions: &Arc<Partitions>) -> Self {
-        Self { batching, partitions: Arc::clone(partitions), current: Mutex::default() }
+        Self {
+            batching,
+            partitions: Arc::clone(partitions),
+            reconnector: Reconnector::new(|connection| !connection.is_retired()),
+        }
     }
 
     pub(super) async fn send(
@@ -53,8 +57,9 @@ impl Link {
         deadline: Instant,
     ) -> Result<(), Failure> {
         let topic = &message.destination;
-        let connection = match self.open().filter(|connection| connection.knows(topic)) {
+        let connection = match self.current().filter(|connection| connection.knows(topic)) {
             Some(connection) => connection,
+            // Boxed, to keep the future of every other publish small.
             None => Box::pin(self.prepare(setup, topic, deadline)).await.map_err(Failure::Other)?,
         };
         connection.send(message, deadline).await
@@ -69,39 +74,36 @@ impl Link {
         let prepared = timeout_at(deadline, async {
             let connected = self.connect(setup).await;
             let connection = connected.map_err(|error| Outcome::Unknown(error.to_string()))?;
-            connection.learn(topic, setup).await.map(|()| connection)
+            connection.prepare_topic(topic, setup).await.map(|()| connection)
         });
         let late = |_| Outcome::Unknown(format!("Kafka did not describe topic {topic} in time"));
         prepared.await.map_err(late)?
     }
 
     /// The connection, if it is ready for use.
-    pub(super) fn open(&self) -> Option<Arc<Connection>> {
-        lock(&self.current).as_ref()?.success().filter(|open| !open.is_retired()).cloned()
+    pub(super) fn current(&self) -> Option<Arc<Connection>> {
+        self.reconnector.current()
     }
 
-    pub(super) fn connect(&self, setup: &Arc<Setup>) -> Pending<Arc<Connection>, BrokerError> {
-        let mut current = lock(&self.current);
-        current.take_if(|attempt| {
-            attempt.is_due_again() || attempt.success().is_some_and(|open| open.is_retired())
-        });
-        let dialling = || dial(Arc::clone(setup), self.batching, Arc::clone(&self.partitions));
-        current.get_or_insert_with(|| Attempt::start(dialling())).result()
+    pub(super) async fn connect(&self, setup: &Arc<Setup>) -> Result<Arc<Connection>, BrokerError> {
+        self.reconnector
+            .connect(|_| open(Arc::clone(setup), self.batching, Arc::clone(&self.partitions)))
+            .await
     }
 }
 
-async fn dial(
+async fn open(
     setup: Arc<Setup>,
     batching: Batching,
     partitions: Arc<Partitions>,
-) -> Result<Arc<Connection>, BrokerError> {
-    unblock(move || {
+) -> Result<Connection, BrokerError> {
+    run_on_thread(move || {
         let linger = if let Batching::Linger(milliseconds) = batching { milliseconds } else { "0" };
         let mut config = setup.settings.config(&[DEFAULTS, &[("linger.ms", linger)]].concat())?;
         if batching == Batching::Alone {
             config.set("batch.num.messages", "1");
         }
-        Connection::open(&config, partitions).map(Arc::new)
+        Connection::open(&config, partitions)
     })
     .await?
 }

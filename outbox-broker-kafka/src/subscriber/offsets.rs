@@ -13,17 +13,17 @@ const MAX_WAITING_BYTES: usize = 4 << 20;
 /// Names one delivery from a [`KafkaSubscriber`](crate::KafkaSubscriber).
 #[derive(Debug)]
 pub struct KafkaReceipt {
-    tenure: Tenure,
-    /// Not the offset, which a truncated log gives to a second record.
+    assignment: AssignmentId,
+    /// Counts the deliveries. The offset would not do: after a truncation a second record gets it.
     delivery: u64,
 }
 
-/// One unbroken ownership of one partition. It is never reused, so a receipt from before a
-/// rebalance or a reconnect matches nothing.
+/// One assignment of one partition to this member. It is never reused, so a receipt from before
+/// a rebalance or a reconnect matches nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Tenure(u64);
+struct AssignmentId(u64);
 
-static NEXT_TENURE: AtomicU64 = AtomicU64::new(0);
+static NEXT_ASSIGNMENT: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Default)]
 struct Progress {
@@ -31,7 +31,7 @@ struct Progress {
     /// Only records that were seen, so the holes left by compaction and transactions block nothing.
     unacknowledged: BTreeMap<u64, Fingerprint>,
     last: Option<Fingerprint>,
-    /// The offset that the client has, to commit or as committed.
+    /// The offset that was last given to the client to commit, or else the committed one.
     stored: i64,
 }
 
@@ -45,7 +45,7 @@ impl Progress {
 }
 
 /// A partition's new position.
-pub(super) struct Moved {
+pub(super) struct PositionChange {
     pub(super) topic: String,
     pub(super) partition: i32,
     pub(super) position: Position,
@@ -53,39 +53,41 @@ pub(super) struct Moved {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    tenures: HashMap<String, HashMap<i32, Tenure>>,
-    progress: HashMap<Tenure, Progress>,
+pub(super) struct OffsetTracker {
+    /// By topic and partition.
+    assignments: HashMap<String, HashMap<i32, AssignmentId>>,
+    progress: HashMap<AssignmentId, Progress>,
     waiting: VecDeque<(KafkaReceipt, Incoming)>,
     waiting_bytes: usize,
 }
 
-impl Ledger {
+impl OffsetTracker {
     pub(super) fn assign(&mut self, topic: &str, partition: i32, committed: i64) {
-        let tenure = Tenure(NEXT_TENURE.fetch_add(1, Relaxed));
-        self.tenures.entry(topic.into()).or_default().insert(partition, tenure);
-        self.progress.insert(tenure, Progress { stored: committed, ..Progress::default() });
+        let assignment = AssignmentId(NEXT_ASSIGNMENT.fetch_add(1, Relaxed));
+        self.assignments.entry(topic.into()).or_default().insert(partition, assignment);
+        self.progress.insert(assignment, Progress { stored: committed, ..Progress::default() });
     }
 
     /// Forgets the partition, and its waiting messages: they are the next owner's.
     pub(super) fn revoke(&mut self, topic: &str, partition: i32) {
-        let owned = self.tenures.get_mut(topic).and_then(|tenures| tenures.remove(&partition));
-        let Some(tenure) = owned else { return };
-        self.progress.remove(&tenure);
-        self.waiting.retain(|(receipt, _)| receipt.tenure != tenure);
+        let owned =
+            self.assignments.get_mut(topic).and_then(|assignments| assignments.remove(&partition));
+        let Some(assignment) = owned else { return };
+        self.progress.remove(&assignment);
+        self.waiting.retain(|(receipt, _)| receipt.assignment != assignment);
         self.waiting_bytes = self.waiting.iter().map(|(_, message)| size(message)).sum();
     }
 
     pub(super) fn push(&mut self, partition: i32, record: Fingerprint, message: Incoming) {
-        let owned = self.tenures.get(&message.destination).and_then(|all| all.get(&partition));
-        let Some(&tenure) = owned else { return };
-        let progress = self.progress.entry(tenure).or_default();
+        let owned = self.assignments.get(&message.destination).and_then(|all| all.get(&partition));
+        let Some(&assignment) = owned else { return };
+        let progress = self.progress.entry(assignment).or_default();
         progress.deliveries += 1;
         let delivery = progress.deliveries;
         progress.unacknowledged.insert(delivery, record);
         progress.last = Some(record);
         self.waiting_bytes += size(&message);
-        self.waiting.push_back((KafkaReceipt { tenure, delivery }, message));
+        self.waiting.push_back((KafkaReceipt { assignment, delivery }, message));
     }
 
     pub(super) fn pop(&mut self) -> Option<(KafkaReceipt, Incoming)> {
@@ -93,22 +95,22 @@ impl Ledger {
     }
 
     pub(super) fn acknowledge(&mut self, receipt: KafkaReceipt) {
-        if let Some(progress) = self.progress.get_mut(&receipt.tenure) {
+        if let Some(progress) = self.progress.get_mut(&receipt.assignment) {
             progress.unacknowledged.remove(&receipt.delivery);
         }
     }
 
     /// The partitions whose position has moved since the last call, and where each would resume.
-    pub(super) fn take_positions(&mut self) -> Vec<Moved> {
+    pub(super) fn take_positions(&mut self) -> Vec<PositionChange> {
         let mut moved = Vec::new();
-        for (topic, tenures) in &self.tenures {
-            for (partition, tenure) in tenures {
-                let Some(progress) = self.progress.get_mut(tenure) else { continue };
+        for (topic, assignments) in &self.assignments {
+            for (partition, assignment) in assignments {
+                let Some(progress) = self.progress.get_mut(assignment) else { continue };
                 let Some(position) = progress.position() else { continue };
                 if position.offset != progress.stored {
                     let is_backwards = position.offset < progress.stored;
                     progress.stored = position.offset;
-                    moved.push(Moved {
+                    moved.push(PositionChange {
                         topic: topic.clone(),
                         partition: *partition,
                         position,
@@ -122,11 +124,12 @@ impl Ledger {
 
     /// The partitions that have delivered a record since they were assigned.
     pub(super) fn started(&self) -> impl Iterator<Item = (&str, i32)> {
-        self.tenures.iter().flat_map(|(topic, tenures)| {
+        self.assignments.iter().flat_map(|(topic, assignments)| {
             let started =
-                |tenure| self.progress.get(tenure).is_some_and(|seen| seen.last.is_some());
-            let tenures = tenures.iter().filter(move |(_, tenure)| started(*tenure));
-            tenures.map(|(partition, _)| (topic.as_str(), *partition))
+                |assignment| self.progress.get(assignment).is_some_and(|seen| seen.last.is_some());
+            let assignments =
+                assignments.iter().filter(move |(_, assignment)| started(*assignment));
+            assignments.map(|(partition, _)| (topic.as_str(), *partition))
         })
     }
 
@@ -134,7 +137,8 @@ impl Ledger {
         self.waiting.len() >= MAX_WAITING || self.waiting_bytes >= MAX_WAITING_BYTES
     }
 
-    /// Filling resumes only from here, so that the two threads do not trade single messages.
+    /// Whether to fill it again. Waiting until it is half empty saves waking the member's thread
+    /// for each message.
     pub(super) fn is_low(&self) -> bool {
         self.waiting.len() <= MAX_WAITING / 2 && self.waiting_bytes <= MAX_WAITING_BYTES / 2
     }
@@ -151,26 +155,26 @@ fn size(message: &Incoming) -> usize {
 mod tests {
     use super::*;
 
-    fn deliver(ledger: &mut Ledger, offset: i64) -> KafkaReceipt {
+    fn deliver(tracker: &mut OffsetTracker, offset: i64) -> KafkaReceipt {
         let mut record = Fingerprint::default();
         record.offset = offset;
-        ledger.push(0, record, Incoming { destination: "orders".into(), ..Incoming::default() });
-        ledger.pop().unwrap().0
+        tracker.push(0, record, Incoming { destination: "orders".into(), ..Incoming::default() });
+        tracker.pop().unwrap().0
     }
 
     #[test]
     fn after_a_truncation_a_receipt_does_not_acknowledge_the_record_that_took_its_offset() {
-        let mut ledger = Ledger::default();
-        ledger.assign("orders", 0, 8);
-        let truncated = deliver(&mut ledger, 8);
-        let (first, _second) = (deliver(&mut ledger, 7), deliver(&mut ledger, 8));
-        let moves = |ledger: &mut Ledger| {
-            let moved = ledger.take_positions().into_iter();
+        let mut tracker = OffsetTracker::default();
+        tracker.assign("orders", 0, 8);
+        let truncated = deliver(&mut tracker, 8);
+        let (first, _second) = (deliver(&mut tracker, 7), deliver(&mut tracker, 8));
+        let moves = |tracker: &mut OffsetTracker| {
+            let moved = tracker.take_positions().into_iter();
             Vec::from_iter(moved.map(|moved| (moved.position.offset, moved.is_backwards)))
         };
-        ledger.acknowledge(truncated);
-        assert_eq!(moves(&mut ledger), [(7, true)]);
-        ledger.acknowledge(first);
-        assert_eq!(moves(&mut ledger), [(8, false)]);
+        tracker.acknowledge(truncated);
+        assert_eq!(moves(&mut tracker), [(7, true)]);
+        tracker.acknowledge(first);
+        assert_eq!(moves(&mut tracker), [(8, false)]);
     }
 }

@@ -1,10 +1,10 @@
-//! A member's options. A default gives way to any of the user's options that it would clash with.
+//! What a member reads, and its client's options. A default that would clash with one of the user's
+//! options is adjusted to fit.
 
 use outbox_core::BrokerError::{self, Misconfigured};
 use rdkafka::ClientConfig;
 
-use super::Subscription;
-use crate::settings::{number, set_default};
+use crate::settings::{Settings, number, set_default};
 
 const DEFAULTS: &[(&str, &str)] = &[
     ("auto.commit.interval.ms", "500"),
@@ -28,18 +28,28 @@ const HEARTBEATS_IN_A_SESSION: u64 = 3;
 /// Only the member's thread polls. The value also bounds how long a join waits on a silent socket.
 const MAX_POLL_MS: u64 = 20_000;
 
-pub(super) fn config(subscription: &Subscription) -> Result<ClientConfig, BrokerError> {
-    let mut config = subscription.settings.config(DEFAULTS)?;
-    // Under `group.protocol=consumer` the session is the server's to set.
-    if config.get("group.protocol").is_none_or(|name| name.eq_ignore_ascii_case("classic")) {
-        set_session(&mut config)?;
+#[derive(Debug)]
+pub(super) struct Subscription {
+    pub(super) settings: Settings,
+    pub(super) group: String,
+    /// Never empty.
+    pub(super) topics: Vec<String>,
+}
+
+impl Subscription {
+    pub(super) fn config(&self) -> Result<ClientConfig, BrokerError> {
+        let mut config = self.settings.config(DEFAULTS)?;
+        // Under `group.protocol=consumer` the session is the server's to set.
+        if config.get("group.protocol").is_none_or(|name| name.eq_ignore_ascii_case("classic")) {
+            set_session(&mut config)?;
+        }
+        let session = number(&config, SESSION).unwrap_or_default();
+        set_default(&mut config, MAX_POLL, MAX_POLL_MS.max(session));
+        // The member learns from this log that a topic was recreated.
+        let debug = config.get("debug").map_or("metadata".into(), |own| format!("{own},metadata"));
+        config.set("debug", debug).set("group.id", &self.group);
+        Ok(config)
     }
-    let session = number(&config, SESSION).unwrap_or_default();
-    set_default(&mut config, MAX_POLL, MAX_POLL_MS.max(session));
-    // The member learns from this log that a topic was recreated.
-    let debug = config.get("debug").map_or("metadata".into(), |own| format!("{own},metadata"));
-    config.set("debug", debug).set("group.id", &subscription.group);
-    Ok(config)
 }
 
 fn set_session(config: &mut ClientConfig) -> Result<(), BrokerError> {
@@ -47,7 +57,7 @@ fn set_session(config: &mut ClientConfig) -> Result<(), BrokerError> {
     let shortest = heartbeat.unwrap_or_default() * HEARTBEATS_IN_A_SESSION;
     let longest = number(config, MAX_POLL).unwrap_or(u64::MAX);
     let session = number(config, SESSION).unwrap_or(SESSION_MS.max(shortest).min(longest));
-    if heartbeat >= Some(session) {
+    if heartbeat.is_some_and(|heartbeat| heartbeat >= session) {
         return Err(Misconfigured(format!(
             "the Kafka option {HEARTBEAT:?} must be less than {SESSION} and {MAX_POLL}"
         )));

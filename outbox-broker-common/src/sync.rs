@@ -1,0 +1,6 @@
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex even if it is poisoned, so that one caller's panic does not fail all later ones.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
