@@ -71,10 +71,13 @@ impl Args {
         }
         let mut adoption = promptly(store.adoption(&self.request()?)).await?;
         if self.print {
-            rules(&adoption).iter().try_for_each(|rule| print_line(format!("-- {rule}")))?;
+            reading_rules(&adoption)
+                .iter()
+                .try_for_each(|rule| print_line(format!("-- {rule}")))?;
             return Ok(write!(stdout(), "\n{}", adoption.sql())?);
         }
-        let (old, new) = (&self.old_table, self.database.outbox()?);
+        let old = &self.old_table;
+        let new = self.database.outbox()?;
         if adoption.bridged {
             if !self.consent.dry_run {
                 // An earlier run may have ended just after it built the bridge.
@@ -86,14 +89,14 @@ impl Args {
                      is. To change it, run `outbox adopt --remove`, and then this again.",
                 )?;
             } else {
-                rules(&adoption).iter().try_for_each(print_note)?;
+                reading_rules(&adoption).iter().try_for_each(print_note)?;
             }
             return Ok(print_line(format!("{old} is bridged to {new} already."))?);
         }
         let rows = counted(adoption.unpublished, "unpublished row");
         let action = format!(
             "copy {rows} from {old} to {new} {}, and forward each new one",
-            order(&adoption)
+            order_phrase(&adoption)
         );
         let notes = self.consequences(&adoption);
         if !self.consent.allows(&action, &Vec::from_iter(notes.iter().map(String::as_str)))? {
@@ -103,7 +106,7 @@ impl Args {
         let waited = adoption.writers_waited().as_millis();
         Ok(print_line(format!(
             "{old} is bridged to {new}, and {copied} copied {}. The table was locked for {waited} ms.",
-            order(&adoption)
+            order_phrase(&adoption)
         ))?)
     }
 
@@ -125,7 +128,7 @@ impl Args {
     }
 
     fn consequences(&self, adoption: &Adoption) -> Vec<String> {
-        let mut notes = rules(adoption);
+        let mut notes = reading_rules(adoption);
         notes.push(format!(
             "Writers may wait up to {} ms for each attempt to lock the table, and then once for \
              about {} ms of reading and one last batch.",
@@ -158,7 +161,8 @@ impl Args {
         let mut removal = promptly(store.bridge_removal(old)).await?;
         let effect = "Its new rows will wait for the old relay. To keep their order, drain this \
             outbox before that relay starts.";
-        let (bridged, action) = (removal.bridged, format!("take the bridge off {old}"));
+        let bridged = removal.bridged;
+        let action = format!("take the bridge off {old}");
         if bridged && !self.consent.allows(&action, &[effect])? {
             return Ok(print_line(format!("This would {action}. Nothing was changed."))?);
         }
@@ -170,16 +174,16 @@ impl Args {
     }
 }
 
-fn order(adoption: &Adoption) -> String {
+fn order_phrase(adoption: &Adoption) -> String {
     match adoption.order_column() {
         Some(column) => format!("in the order of {column}"),
         None => "with no order column".into(),
     }
 }
 
-/// How the old table is read, where it does not speak for itself.
-fn rules(adoption: &Adoption) -> Vec<String> {
-    let mut rules = vec![format!("Existing rows are taken {}.", order(adoption))];
+/// The assumptions under which the old table is read, for the operator to check.
+fn reading_rules(adoption: &Adoption) -> Vec<String> {
+    let mut rules = vec![format!("Existing rows are taken {}.", order_phrase(adoption))];
     let columns = adoption.columns_without_zone();
     if !columns.is_empty() {
         rules.push(format!(

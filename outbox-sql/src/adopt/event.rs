@@ -1,170 +1,131 @@
-//! An old row as an event, in SQL. The bridge and the copy share it, so that both read alike.
+//! An old row as an event: for each field, the expression of `event.sql` that fits its column.
 
-use super::columns::{Column, Columns, Kind};
-use super::zone::Zone;
+use super::catalogue::{Column, Kind};
+use super::columns::Columns;
+use super::statements::Statements;
 use crate::Dialect;
+
+const NULL: &str = "NULL";
+/// The aggregate type or event type of a row that has none.
+const DEFAULT_TYPE: &str = "'event'";
+
+/// Which row of the old table a statement is about.
+#[derive(Clone, Copy)]
+pub(super) enum RowSource {
+    /// The row that a query has come to.
+    Table,
+    /// The row that has fired a trigger.
+    Trigger,
+}
 
 /// The expressions for one row of the old table.
 pub(super) struct OldRow<'a> {
-    pub dialect: Dialect,
+    pub statements: &'a Statements,
     pub columns: &'a Columns,
-    /// `NEW.` in a trigger, and empty in a query.
-    pub prefix: &'static str,
-    /// The function that says whether a text is JSON.
-    pub is_json: String,
-    /// The table with the highest row number used, if [`Columns::reuses_ids`].
-    pub highest: String,
-    /// What goes before each event id.
-    pub qualifier: Option<&'a str>,
-    pub zone: &'a Zone,
+    pub source: RowSource,
+    pub qualify_ids: bool,
 }
 
 impl OldRow<'_> {
-    pub fn value(&self, column: &Column) -> String {
-        let quote = self.dialect.pick('"', '`', '"');
-        format!("{}{quote}{}{quote}", self.prefix, column.name)
+    /// The statements, with the `{event.…}` placeholders filled in for this row.
+    pub fn as_event(&self) -> Statements {
+        let columns = self.columns;
+        // A null that the old table allows must not start to fail its writers. So an event with no
+        // aggregate stands alone, and one with no type gets the default.
+        let aggregate_id =
+            self.name_or(Some(&columns.aggregate_id), &self.qualified(self.original_id()));
+        let aggregate_type = self.name_or(columns.aggregate_type.as_ref(), DEFAULT_TYPE);
+        let event_type = self.name_or(columns.event_type.as_ref(), DEFAULT_TYPE);
+        let name_or_null =
+            |column: &Option<Column>| column.as_ref().map_or(NULL.into(), |it| self.name(it));
+        let headers = columns.headers.as_ref().map_or(NULL.into(), |it| self.read("as_json", it));
+        self.with_payload()
+            .with("event.id", self.event_id())
+            .with("event.original_id", self.original_id())
+            .with("event.aggregate_type", aggregate_type)
+            .with("event.aggregate_id", aggregate_id)
+            .with("event.type", event_type)
+            .with("event.correlation_id", name_or_null(&columns.correlation_id))
+            .with("event.causation_id", name_or_null(&columns.causation_id))
+            .with("event.headers", headers)
+            .with("event.created_at", self.created_at())
     }
 
-    /// An id or a type as text. Sixteen bytes are taken for a UUID.
-    pub fn name(&self, column: &Column) -> String {
-        let value = self.value(column);
-        let groups = [(1, 8), (9, 4), (13, 4), (17, 4), (21, 12)]
-            .map(|(start, length)| format!("substr(hex({value}), {start}, {length})"));
-        match (self.dialect, column.kind) {
-            (Dialect::MySql, Kind::SixteenBytes) => {
-                format!("CONVERT(lower(concat({})) USING utf8mb4)", groups.join(", '-', "))
-            }
-            (Dialect::Sqlite, _) => format!(
-                "CASE WHEN typeof({value}) = 'blob' AND length({value}) = 16 THEN lower({}) ELSE {} END",
-                groups.join(" || '-' || "),
-                self.text(column)
-            ),
-            _ => self.text(column),
+    pub fn value(&self, column: &Column) -> String {
+        let name = column.quoted(self.statements.dialect);
+        match self.source {
+            RowSource::Table => name,
+            RowSource::Trigger => format!("NEW.{name}"),
         }
     }
 
-    fn text(&self, column: &Column) -> String {
-        let value = self.value(column);
-        match self.dialect {
-            Dialect::Postgres => format!("{value}::text"),
-            Dialect::MySql => format!("CONVERT({value} USING utf8mb4)"),
-            Dialect::Sqlite => format!("CAST({value} AS TEXT)"),
+    pub fn read(&self, expression: &str, column: &Column) -> String {
+        self.statements.with("value", self.value(column)).render(expression)
+    }
+
+    /// An id or a type, as text.
+    pub fn name(&self, column: &Column) -> String {
+        match (self.statements.dialect, column.kind()) {
+            (Dialect::MySql, Kind::SixteenBytes) => self.read("uuid_as_name", column),
+            _ => self.read("as_name", column),
+        }
+    }
+
+    fn name_or(&self, column: Option<&Column>, otherwise: &str) -> String {
+        match column {
+            Some(column) => format!("coalesce({}, {otherwise})", self.name(column)),
+            None => otherwise.into(),
         }
     }
 
     /// The id that the old relay would send.
-    pub fn old_id(&self) -> String {
-        self.name_or(self.columns.event_id.as_ref(), self.name(&self.columns.id))
+    fn original_id(&self) -> String {
+        self.name_or(self.columns.event_id.as_ref(), &self.name(&self.columns.id))
     }
 
+    /// The id that we send.
     pub fn event_id(&self) -> String {
         let Columns { id, event_id, reuses_ids, .. } = self.columns;
-        let mut number = self.name(id);
-        if *reuses_ids {
-            number += &format!(
-                " || CASE WHEN {} <= (SELECT highest_id FROM {}) \
-                 THEN '-' || lower(hex(randomblob(8))) ELSE '' END",
-                self.value(id),
-                self.highest
-            );
-        }
-        self.qualified(self.name_or(event_id.as_ref(), number))
+        let row_id =
+            if *reuses_ids { self.read("number_with_suffix_if_used", id) } else { self.name(id) };
+        self.qualified(self.name_or(event_id.as_ref(), &row_id))
     }
 
     fn qualified(&self, id: String) -> String {
-        match (self.qualifier, self.dialect) {
-            (None, _) => id,
-            (Some(table), Dialect::MySql) => format!("concat('{table}:', {id})"),
-            (Some(table), _) => format!("'{table}:' || {id}"),
-        }
+        if self.qualify_ids { self.statements.with("value", id).render("qualified_id") } else { id }
     }
 
-    pub fn aggregate_type(&self) -> String {
-        self.name_or(self.columns.aggregate_type.as_ref(), "'event'".into())
-    }
-
-    /// An event with no aggregate stands alone.
-    pub fn aggregate_id(&self) -> String {
-        self.name_or(Some(&self.columns.aggregate_id), self.qualified(self.old_id()))
-    }
-
-    /// A null that the old table allows must not start to fail its writers.
-    fn name_or(&self, column: Option<&Column>, otherwise: String) -> String {
-        match column {
-            Some(column) => format!("coalesce({}, {otherwise})", self.name(column)),
-            None => otherwise,
-        }
-    }
-
-    /// The outbox's columns, and their values.
-    pub fn event(&self) -> (String, String) {
-        let Columns { event_type, correlation_id, causation_id, headers, created_at, .. } =
-            self.columns;
-        let mut fields = vec![
-            ("event_id", self.event_id()),
-            ("aggregate_type", self.aggregate_type()),
-            ("aggregate_id", self.aggregate_id()),
-            ("event_type", self.name_or(event_type.as_ref(), "'event'".into())),
-        ];
-        fields.extend(self.payload());
-        fields.extend(correlation_id.as_ref().map(|column| ("correlation_id", self.name(column))));
-        fields.extend(causation_id.as_ref().map(|column| ("causation_id", self.name(column))));
-        fields.extend(headers.as_ref().map(|column| ("headers", self.json(column))));
-        fields.extend(created_at.as_ref().map(|column| ("created_at", self.time(column))));
-        let (names, values): (Vec<_>, Vec<_>) = fields.into_iter().unzip();
-        (names.join(", "), values.join(",\n    "))
-    }
-
-    fn json(&self, column: &Column) -> String {
-        self.text(column) + self.dialect.pick("::json", "", "")
-    }
-
-    /// Text that is not JSON is kept as bytes, which is all that Postgres would take.
-    fn payload(&self) -> Vec<(&'static str, String)> {
+    fn with_payload(&self) -> Statements {
         let column = &self.columns.payload;
-        let (value, text, json) = (self.value(column), self.text(column), self.json(column));
-        let (is_text, bytes) = match (self.dialect, column.kind) {
-            (Dialect::Sqlite, _) => (
-                format!("typeof({value}) NOT IN ('blob', 'null')"),
-                format!("CAST({value} AS BLOB)"),
+        // A SQLite column holds any type, whatever it declares, so each value is looked at.
+        let is_typed = self.statements.dialect != Dialect::Sqlite;
+        let (json, bytes, content_type) = match column.kind() {
+            Kind::Json if is_typed => (self.read("as_json", column), NULL.into(), NULL.into()),
+            Kind::Bytes if is_typed => (NULL.into(), self.value(column), NULL.into()),
+            _ => (
+                self.read("text_as_payload", column),
+                self.read("text_as_payload_bytes", column),
+                self.read("content_type_of_text", column),
             ),
-            (_, Kind::Json) => return vec![("payload", json)],
-            (_, Kind::Bytes) => return vec![("payload_bytes", value)],
-            (Dialect::Postgres, _) => {
-                (format!("{value} IS NOT NULL"), format!("convert_to({text}, 'UTF8')"))
-            }
-            (Dialect::MySql, _) => {
-                (format!("{value} IS NOT NULL"), format!("CAST({text} AS BINARY)"))
-            }
         };
-        let is_json = format!("{is_text} AND {}({text})", self.is_json);
-        let plain = "'text/plain; charset=utf-8'";
-        vec![
-            ("payload", format!("CASE WHEN {is_json} THEN {json} END")),
-            ("payload_bytes", format!("CASE WHEN {is_json} THEN NULL ELSE {bytes} END")),
-            (
-                "content_type",
-                format!("CASE WHEN {is_json} THEN NULL WHEN {is_text} THEN {plain} END"),
-            ),
-        ]
+        self.statements
+            .with("event.payload", json)
+            .with("event.payload_bytes", bytes)
+            .with("event.content_type", content_type)
     }
 
-    /// What the outbox cannot hold becomes the present.
-    fn time(&self, column: &Column) -> String {
-        let value = self.value(column);
-        let instant = || match column.has_zone(self.dialect) {
-            true => value.clone(),
-            false => self.zone.instant(self.dialect, &value),
+    fn created_at(&self) -> String {
+        let Some(column) = &self.columns.created_at else {
+            return self.statements.render("created_now");
         };
-        match self.dialect {
-            Dialect::Postgres => format!("coalesce({}, statement_timestamp())", instant()),
-            Dialect::MySql => format!(
-                "CASE WHEN {value} BETWEEN '1970-01-03' AND '2038-01-17' THEN {} ELSE NOW(6) END",
-                instant()
-            ),
-            Dialect::Sqlite => format!(
-                "strftime('%Y-%m-%d %H:%M:%f', coalesce(julianday({value}, 'auto'), julianday('now')))"
-            ),
-        }
+        let instant = if column.has_zone(self.statements.dialect) {
+            self.value(column)
+        } else {
+            self.read("local_time_as_instant", column)
+        };
+        self.statements
+            .with("value", self.value(column))
+            .with("instant", instant)
+            .render("as_created_at")
     }
 }

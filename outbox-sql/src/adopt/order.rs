@@ -1,109 +1,103 @@
-//! The order in which the old table's rows were written, and how far the table can be believed.
+//! The order in which the old table's rows were written, and whether the table proves it.
 
-use super::bridge::Bridge;
-use super::columns::{Column, Columns};
-use crate::{Dialect, Error};
+use super::catalogue::Column;
+use super::event::RowSource;
+use super::mapping::Mapping;
+use crate::Error;
+use crate::database::rows::FromValue;
+use crate::driver::Value;
 
-/// Postgres's order of transactions, and of rows within one.
-const WRITTEN: [&str; 3] = ["-age(xmin)", "cmin::text::bigint", "ctid"];
+const NEVER: &str = "1 = 0";
 
-/// Nothing says where a row stands among those of its aggregate.
-const UNKNOWN: i64 = 1;
-/// The order column puts a row after one of its aggregate that was created later.
-const CONTRADICTED: i64 = 2;
+/// Why a row's place among those of its aggregate is not sure.
+#[derive(Clone, Copy)]
+pub(super) enum OrderProblem {
+    /// Nothing says where it stands.
+    Unknown,
+    /// The order column puts it after a row that was created later.
+    Contradicted,
+}
 
-impl Bridge {
-    /// `direction` is `ASC` or `DESC`.
-    pub fn order(&self, direction: &str) -> String {
-        let id = [self.row("").value(&self.columns.id)];
-        let column = self.columns.order.iter().flat_map(|column| {
-            let mut terms = vec![self.sort_key(column), self.row("").value(column)];
+impl FromValue for OrderProblem {
+    fn from_value(value: Value) -> Option<Self> {
+        match String::from_value(value)?.as_str() {
+            "unknown" => Some(Self::Unknown),
+            "contradicted" => Some(Self::Contradicted),
+            _ => None,
+        }
+    }
+}
+
+/// The parts of `order.sql` that fit an old table.
+pub(super) struct RowOrder<'a>(pub &'a Mapping);
+
+impl RowOrder<'_> {
+    /// What follows `ORDER BY`. `direction` is `ASC` or `DESC`.
+    pub fn order_by(&self, direction: &str) -> String {
+        let Self(mapping) = self;
+        let mut terms = Vec::new();
+        if let Some(column) = &mapping.columns.order {
+            terms.push(format!("{} {direction}", self.sort_key(column)));
+            // SQLite reads a time only to the millisecond, so there its text still breaks ties.
+            terms.push(format!("{} {direction}", column.quoted(mapping.dialect)));
             terms.dedup();
-            terms
-        });
-        let rest = self.dialect.pick(&WRITTEN.map(String::from)[..], &id, &id).to_vec();
-        Vec::from_iter(column.chain(rest).map(|term| format!("{term} {direction}"))).join(", ")
+        }
+        terms.push(mapping.for_table().with("direction", direction).render("tie_breaker"));
+        terms.join(", ")
     }
 
-    /// SQLite's times come in several formats and offsets, which do not sort as text. Its own
-    /// reading of them ends at the millisecond, so the text still breaks ties.
     fn sort_key(&self, column: &Column) -> String {
-        let value = self.row("").value(column);
-        let is_time = self.columns.created_at.as_ref().is_some_and(|it| it.name == column.name);
-        match self.dialect {
-            Dialect::Sqlite if is_time => format!("coalesce(julianday({value}, 'auto'), {value})"),
-            _ => value,
-        }
+        let Self(mapping) = self;
+        let row = mapping.row(RowSource::Table);
+        let is_time = mapping.columns.created_at.as_ref().is_some_and(|it| it.name == column.name);
+        if is_time { row.read("sortable_time", column) } else { row.value(column) }
     }
 
-    /// An expression that is 0 if the row's place is sure, and otherwise for [`Self::explain_doubt`].
-    pub fn doubt(&self) -> String {
-        let row = self.row("");
-        let aggregate = format!("PARTITION BY {}, {}", row.aggregate_type(), row.aggregate_id());
-        format!(
-            "CASE WHEN {} THEN {CONTRADICTED} WHEN {} THEN {UNKNOWN} ELSE 0 END",
-            self.is_contradicted(&aggregate),
-            self.is_unknown(&aggregate)
-        )
+    /// An expression for a row's [`OrderProblem`], which is null if it has none.
+    pub fn problem(&self) -> String {
+        let Self(mapping) = self;
+        let statements = mapping.for_table();
+        let is_contradicted = match mapping.columns.orders_to_compare() {
+            Some((order, time)) => statements
+                .with("order", self.sort_key(order))
+                .with("time", self.sort_key(time))
+                .render("is_older_than_the_row_before"),
+            None => NEVER.into(),
+        };
+        let is_unknown = match &mapping.columns.order {
+            Some(order) if order.is_auto_numbered => NEVER.into(),
+            Some(order) => statements
+                .with("order", order.quoted(mapping.dialect))
+                .render("order_is_null_or_tied"),
+            None => statements.render("cannot_order_without_a_column"),
+        };
+        statements
+            .with("is_contradicted", is_contradicted)
+            .with("is_unknown", is_unknown)
+            .render("problem_with_order")
     }
 
-    /// Writers that take ids in blocks, as Hibernate's do, write 1, 51, 2, 52.
-    fn is_contradicted(&self, aggregate: &str) -> String {
-        let Some((order, time)) = self.columns.rival_orders() else { return "1 = 0".into() };
-        let (order, time) = (self.sort_key(order), self.sort_key(time));
-        format!("{time} < lag({time}) OVER ({aggregate}, {time} IS NULL ORDER BY {order}, {time})")
-    }
-
-    fn is_unknown(&self, aggregate: &str) -> String {
-        match &self.columns.order {
-            Some(column) if column.counts_up => "1 = 0".into(),
-            Some(column) => {
-                let key = self.row("").value(column);
-                let is_tied = self.is_unordered(&format!("{aggregate}, {key}"));
-                format!("{key} IS NULL AND count(*) OVER ({aggregate}) > 1 OR {is_tied}")
-            }
-            None => self.is_unordered(aggregate),
-        }
-    }
-
-    /// Whether the database cannot order the rows of a `window` that no column tells apart.
-    fn is_unordered(&self, window: &str) -> String {
-        if self.dialect != Dialect::Postgres {
-            return format!("count(*) OVER ({window}) > 1");
-        }
-        // Transactions that overlap may commit in either order, and connections fill different
-        // pages, so neither order can be trusted alone. An update, such as counting an attempt,
-        // moves a row to the end of both.
-        format!(
-            "min(xmin::text) OVER ({window}) <> max(xmin::text) OVER ({window}) \
-             AND (row_number() OVER ({window} ORDER BY {}) <> row_number() OVER ({window} ORDER BY ctid) \
-             OR pg_stat_get_tuples_updated(tableoid) > 0)",
-            WRITTEN.join(", ")
-        )
-    }
-
-    /// The refusal for a value of [`Self::doubt`], if it calls for one.
-    pub fn explain_doubt(&self, doubt: i64) -> Option<Error> {
-        let Self { old, columns: columns @ Columns { order, .. }, .. } = self;
-        let why = match (doubt, columns.rival_orders(), order) {
-            (0, ..) => return None,
-            (CONTRADICTED, Some((Column { name: order, .. }, Column { name: time, .. })), _) => {
-                format!(
-                    "the columns {order:?} and {time:?} of {old} disagree on the order of an \
+    pub fn refusal(&self, problem: OrderProblem) -> Error {
+        let Self(Mapping { old, columns, .. }) = self;
+        if let (OrderProblem::Contradicted, Some((order, time))) =
+            (problem, columns.orders_to_compare())
+        {
+            let (order, time) = (&order.name, &time.name);
+            return Error::Schema(format!(
+                "the columns {order:?} and {time:?} of {old} disagree on the order of an \
                  aggregate's rows; pass --column order={time} if writers take ids in blocks, or \
                  --column order={order} if the times are off, or leave the rows to the old relay \
                  with --existing skip"
-                )
-            }
-            (.., order) => format!(
-                "no column of {old} tells the order of an aggregate's rows{}; leave them to the \
-                 old relay with --existing skip, name a column with --column order=COLUMN, or risk \
-                 their order with --existing guess-order",
-                order
-                    .as_ref()
-                    .map_or(String::new(), |it| format!(", as {:?} has ties or nulls", it.name))
-            ),
+            ));
+        }
+        let reason = match &columns.order {
+            Some(order) => format!(", as {:?} has ties or nulls", order.name),
+            None => String::new(),
         };
-        Some(Error::Schema(why))
+        Error::Schema(format!(
+            "no column of {old} tells the order of an aggregate's rows{reason}; leave them to the \
+             old relay with --existing skip, name a column with --column order=COLUMN, or risk \
+             their order with --existing guess-order"
+        ))
     }
 }

@@ -1,8 +1,9 @@
 //! The zone of the old table's times that have none. Left to the database, it would be our session's
 //! for a copied row, and each writer's own for a forwarded one.
 
-use super::Adopter;
 use super::columns::Columns;
+use super::statements::Statements;
+use crate::database::Database;
 use crate::{Dialect, Error};
 
 const UTC: &str = "+00:00";
@@ -12,33 +13,54 @@ const UTC: &str = "+00:00";
 pub(super) struct Zone(String);
 
 impl Zone {
-    /// Postgres's `timestamp` as a `timestamptz`, or MySQL's `DATETIME` as a `TIMESTAMP`.
-    pub fn instant(&self, dialect: Dialect, value: &str) -> String {
-        if dialect == Dialect::Postgres {
-            return format!("({value} AT TIME ZONE {})", self.for_postgres());
+    /// The zone that was `asked` for, if it applies to `columns` and the database knows it. The
+    /// default is UTC.
+    pub async fn choose(
+        asked: Option<&str>,
+        columns: &Columns,
+        database: &Database,
+        statements: &Statements,
+    ) -> Result<Self, Error> {
+        let dialect = database.dialect();
+        let is_utc = |zone: &&str| zone.eq_ignore_ascii_case("UTC") || *zone == UTC;
+        let Some(zone) = asked.map(str::trim).filter(|zone| !is_utc(zone)) else {
+            return Ok(Self(UTC.into()));
+        };
+        let refuse = |why| Err(Error::InvalidSetting(format!("--time-zone {zone:?} {why}")));
+        if !is_offset(zone) && !is_name(zone) {
+            return refuse(
+                "is not a zone; use UTC, an offset such as +02:00, or a name such as Europe/Berlin",
+            );
         }
-        let utc = format!("CONVERT_TZ({value}, '{}', '{UTC}')", self.0);
-        dialect.timestamp(&format!("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {utc})"))
-    }
-
-    /// The present, as a clock in this zone shows it.
-    pub fn now(&self, dialect: Dialect) -> String {
-        match dialect {
-            Dialect::Postgres => {
-                format!("(CURRENT_TIMESTAMP AT TIME ZONE {})", self.for_postgres())
-            }
-            Dialect::MySql => format!("CONVERT_TZ(UTC_TIMESTAMP(), '{UTC}', '{}')", self.0),
-            Dialect::Sqlite => "CURRENT_TIMESTAMP".into(),
+        if columns.without_zone(dialect).next().is_none() {
+            return refuse(
+                "would have no effect, as no column holds times without a zone; leave it out",
+            );
         }
+        if dialect == Dialect::Sqlite {
+            return refuse("cannot be used on SQLite, whose times are in UTC; leave it out");
+        }
+        let is_always_known = dialect == Dialect::Postgres && is_offset(zone);
+        let find = statements.with("zone", zone).render("find_time_zone");
+        if !is_always_known && database.rows(find).await?.is_empty() {
+            return refuse(
+                "is not known to this server; check its spelling, or use an offset such as +02:00",
+            );
+        }
+        Ok(Self(zone.into()))
     }
 
     pub fn name(&self) -> &str {
         if self.0 == UTC { "UTC" } else { &self.0 }
     }
 
-    /// Postgres would read the text `+02:00` as POSIX does, as two hours *west* of Greenwich.
-    fn for_postgres(&self) -> String {
-        format!("{}'{}'", if is_offset(&self.0) { "INTERVAL " } else { "" }, self.0)
+    pub fn literal(&self, dialect: Dialect) -> String {
+        if dialect == Dialect::Postgres && is_offset(&self.0) {
+            // Postgres would read the text `+02:00` as POSIX does, as two hours *west* of Greenwich.
+            format!("INTERVAL '{}'", self.0)
+        } else {
+            format!("'{}'", self.0)
+        }
     }
 }
 
@@ -52,42 +74,4 @@ fn is_offset(text: &str) -> bool {
 /// Abbreviations and forms such as `UTC+2` are left out: their meaning varies.
 fn is_name(text: &str) -> bool {
     text.contains('/') && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"/_+-".contains(&b))
-}
-
-impl Adopter<'_> {
-    /// The zone that was `asked` for, if the database knows it; by default UTC.
-    pub(super) async fn zone(&self, asked: Option<&str>, columns: &Columns) -> Result<Zone, Error> {
-        let is_utc = |zone: &&str| zone.eq_ignore_ascii_case("UTC") || *zone == UTC;
-        let Some(zone) = asked.map(str::trim).filter(|zone| !is_utc(zone)) else {
-            return Ok(Zone(UTC.into()));
-        };
-        let refuse = |why| Err(Error::InvalidSetting(format!("--time-zone {zone:?} {why}")));
-        if !is_offset(zone) && !is_name(zone) {
-            return refuse(
-                "is not a zone; use UTC, an offset such as +02:00, or a name such as Europe/Berlin",
-            );
-        } else if columns.without_zone(self.database.dialect()).next().is_none() {
-            return refuse(
-                "would have no effect, as no column holds times without a zone; leave it out",
-            );
-        }
-        let known = match self.database.dialect() {
-            Dialect::Sqlite => {
-                return refuse("cannot be used on SQLite, whose times are in UTC; leave it out");
-            }
-            Dialect::Postgres if is_offset(zone) => return Ok(Zone(zone.into())),
-            Dialect::Postgres => {
-                format!("SELECT 1 FROM pg_timezone_names WHERE lower(name) = lower('{zone}')")
-            }
-            Dialect::MySql => format!(
-                "SELECT 1 FROM DUAL WHERE CONVERT_TZ('2000-01-01', '{zone}', '{UTC}') IS NOT NULL"
-            ),
-        };
-        if self.database.rows(known).await?.is_empty() {
-            return refuse(
-                "is not known to this server; check its spelling, or use an offset such as +02:00",
-            );
-        }
-        Ok(Zone(zone.into()))
-    }
 }

@@ -4,29 +4,35 @@ use std::time::Duration;
 
 use outbox_core::Finding;
 
-use super::Doctor;
-use crate::Error;
+use crate::database::Database;
 use crate::operate::StoredSettings;
+use crate::{Dialect, Error};
 
+pub(super) const CHECK: &str = "markers";
 const DAY: Duration = Duration::from_secs(86_400);
 
-impl Doctor<'_> {
-    pub(super) async fn examine_markers(&self, kept: Duration) -> Result<Vec<Finding>, Error> {
-        let retention = StoredSettings::of(self.database).settings().await?.retention;
-        // Postgres drops history a week at a time, once the whole week has expired.
-        let overrun = if retention.is_zero() { 0 } else { self.database.dialect().pick(7, 0, 0) };
-        let history = retention.saturating_add(overrun * DAY);
-        let days = |span: Duration| (span.div_duration_f64(DAY) * 10.0).round() / 10.0;
-        let seen = format!("markers last {} days, and history up to {}", days(kept), days(history));
-        Ok(vec![if kept >= history {
-            Finding::ok("markers", seen)
-        } else {
-            Finding::problem(
-                "markers",
-                format!("{seen}, so replaying an old event would repeat its effect"),
-                "raise each consumer's `Inbox::retention` and tell the doctor with \
-                 --marker-retention, or lower `outbox configure --retention`",
-            )
-        }])
+pub(super) async fn check(
+    database: &Database,
+    marker_retention: Duration,
+) -> Result<Vec<Finding>, Error> {
+    let mut history = StoredSettings::of(database).settings().await?.retention;
+    // Postgres drops history a week at a time, once the whole week has expired.
+    if database.dialect() == Dialect::Postgres && !history.is_zero() {
+        history = history.saturating_add(7 * DAY);
     }
+    let days = |span: Duration| (span.div_duration_f64(DAY) * 10.0).round() / 10.0;
+    let seen = format!(
+        "markers last {} days, and history up to {}",
+        days(marker_retention),
+        days(history)
+    );
+    if marker_retention >= history {
+        return Ok(vec![Finding::ok(CHECK, seen)]);
+    }
+    Ok(vec![Finding::problem(
+        CHECK,
+        format!("{seen}, so replaying an old event would repeat its effect"),
+        "raise each consumer's `Inbox::retention` and tell the doctor with --marker-retention, or \
+         lower `outbox configure --retention`",
+    )])
 }

@@ -1,8 +1,13 @@
 //! Looking for what would stop delivery, or quietly break a guarantee. Nothing here changes a row.
+//!
+//! Each check is a module with a function `check`.
 
+mod delivery;
 mod destinations;
 mod durability;
 mod failover;
+mod findings;
+mod grants;
 mod markers;
 mod replication;
 mod schema;
@@ -12,13 +17,15 @@ mod transactions;
 use std::time::Duration;
 
 use outbox_core::Finding;
+use outbox_core::relay::Config;
 
 use crate::Error;
 use crate::database::Database;
 use crate::migrate::check_schema;
 
-/// What [`crate::SqlStore::doctor`] looks at.
+/// What [`SqlStore::doctor`](crate::SqlStore::doctor) looks at. Start from its default.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Checkup {
     /// A transaction that has been open for this long is reported. The default is five minutes.
     pub transaction_age: Duration,
@@ -38,44 +45,46 @@ impl Default for Checkup {
 
 /// Runs the checks.
 pub(crate) struct Doctor<'a> {
-    pub(crate) database: &'a Database,
+    database: &'a Database,
 }
 
 impl<'a> Doctor<'a> {
     pub fn of(database: &'a Database) -> Self {
         Self { database }
     }
-}
 
-impl Doctor<'_> {
-    pub(crate) async fn doctor(&self, checkup: &Checkup) -> Result<Vec<Finding>, Error> {
-        self.database.rows("SELECT 1").await?;
-        let mut findings = judged("schema", self.examine_schema().await);
-        if check_schema(self.database).await.is_ok() {
-            findings.extend(judged("grants", self.examine_grants().await));
-            findings.extend(judged("sequence", self.examine_sequence().await));
-            findings.extend(judged("delivery", self.examine_delivery().await));
-            findings.extend(judged("replication", self.examine_replication().await));
-            let markers = self.examine_markers(checkup.marker_retention).await;
-            findings.extend(judged("markers", markers));
+    pub async fn destinations(&self, config: &Config) -> Result<Vec<String>, Error> {
+        destinations::sample(self.database, config).await
+    }
+
+    pub async fn doctor(&self, checkup: &Checkup) -> Result<Vec<Finding>, Error> {
+        let database = self.database;
+        // A database that does not answer is one error, not a finding for each check.
+        database.rows("SELECT 1").await?;
+
+        let mut results = vec![(schema::CHECK, schema::check(database).await)];
+        if check_schema(database).await.is_ok() {
+            results.push((grants::CHECK, grants::check(database).await));
+            results.push((sequence::CHECK, sequence::check(database).await));
+            results.push((delivery::CHECK, delivery::check(database).await));
+            results.push((replication::CHECK, replication::check(database).await));
+            results
+                .push((markers::CHECK, markers::check(database, checkup.marker_retention).await));
         }
-        findings.extend(judged("durability", self.examine_durability().await));
-        findings.extend(judged("failover", self.examine_failover().await));
-        let transactions = self.examine_transactions(checkup.transaction_age).await;
-        findings.extend(judged("transactions", transactions));
-        Ok(findings)
+        results.push((durability::CHECK, durability::check(database).await));
+        results.push((failover::CHECK, failover::check(database).await));
+        let old_transactions = transactions::check(database, checkup.transaction_age).await;
+        results.push((transactions::CHECK, old_transactions));
+
+        let findings = results.into_iter().flat_map(|(check, result)| {
+            result.unwrap_or_else(|error| vec![could_not_run(check, &error)])
+        });
+        Ok(findings.collect())
     }
 }
 
 /// A check that could not run must not pass for one that found nothing.
-fn judged(check: &'static str, result: Result<Vec<Finding>, Error>) -> Vec<Finding> {
-    result.unwrap_or_else(|error| {
-        let fix = "mend that, and run the doctor again";
-        vec![Finding::problem(check, format!("the check could not run: {error}"), fix)]
-    })
-}
-
-/// The findings, or one that says all is well.
-fn or_ok(findings: Vec<Finding>, check: &'static str, seen: impl Into<String>) -> Vec<Finding> {
-    if findings.is_empty() { vec![Finding::ok(check, seen)] } else { findings }
+fn could_not_run(check: &'static str, error: &Error) -> Finding {
+    let fix = "mend that, and run the doctor again";
+    Finding::problem(check, format!("the check could not run: {error}"), fix)
 }

@@ -2,39 +2,39 @@
 
 use outbox_core::Finding;
 
-use super::Doctor;
-use super::or_ok;
+use super::findings::or_ok;
 use crate::Error;
-use crate::database::session::scalar;
+use crate::database::Database;
+use crate::database::rows::Rows;
 use crate::tables::Sequence;
 
-const CHECK: &str = "sequence";
+pub(super) const CHECK: &str = "sequence";
 
-impl Doctor<'_> {
-    pub(super) async fn examine_sequence(&self) -> Result<Vec<Finding>, Error> {
-        let (tables, mut findings) = (&*self.database.tables, Vec::new());
-        if scalar(&self.database.rows(tables.disordered_sequence_query()).await?).is_some() {
-            findings.push(Finding::problem(
-                CHECK,
-                "the sequence caches ids, counts down or cycles, which would reorder events",
-                tables.ordering_the_sequence(),
-            ));
-        }
-        let ids = Sequence::of(self.database).read_ids().await?;
-        let (last, highest) = (ids.last_given, ids.highest);
-        let seen = match ids.reused_to {
-            Some(id) => Some(format!(
-                "the sequence was set back and has given out ids up to {id} a second time, so \
-                 relays stop rather than send new events before older ones"
-            )),
-            None => (last < highest).then(|| {
-                format!(
-                    "the last id handed out is {last}, but an undelivered event has id {highest}, \
-                     so the next event will stop the relays; a restore or TRUNCATE can do this"
-                )
-            }),
-        };
-        findings.extend(seen.map(|seen| Finding::problem(CHECK, seen, tables.renumbering(&ids))));
-        Ok(or_ok(findings, CHECK, "ids rise in the order in which events are written"))
+pub(super) async fn check(database: &Database) -> Result<Vec<Finding>, Error> {
+    let tables = &database.tables;
+    let mut findings = Vec::new();
+    let disordered = database.rows(tables.disordered_sequence_query()).await?;
+    if disordered.optional::<Option<i64>>()?.flatten().is_some() {
+        findings.push(Finding::problem(
+            CHECK,
+            "the sequence caches ids, counts down or cycles, which would reorder events",
+            tables.ordering_the_sequence(),
+        ));
     }
+    let ids = Sequence::of(database).read_ids().await?;
+    if let Some(id) = ids.reused_to {
+        let seen = format!(
+            "the sequence was set back and has given out ids up to {id} a second time, so relays \
+             stop rather than send new events before older ones"
+        );
+        findings.push(Finding::problem(CHECK, seen, tables.renumbering(&ids)));
+    } else if ids.last_given < ids.highest {
+        let seen = format!(
+            "the last id handed out is {}, but an undelivered event has id {}, so the next event \
+             will stop the relays; a restore or TRUNCATE can do this",
+            ids.last_given, ids.highest
+        );
+        findings.push(Finding::problem(CHECK, seen, tables.renumbering(&ids)));
+    }
+    Ok(or_ok(findings, CHECK, "ids rise in the order in which events are written"))
 }
