@@ -4,8 +4,13 @@ use std::fmt;
 
 use outbox_core::Timestamp;
 
-use crate::Dialect;
+use crate::database::names::Tables;
 use crate::database::query::text_literal;
+use crate::database::rows::FromValue;
+use crate::database::sql_file::{SqlFile, sql};
+use crate::driver::Value;
+
+static SQL: SqlFile = SqlFile::new(include_str!("filter.sql"));
 
 /// Picks events by their envelope. Every field that is set must match, byte for byte.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +42,7 @@ pub struct HeldFilter {
 
 /// What a held event is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum HeldState {
     /// A head that waits for an operator.
     Dead,
@@ -58,13 +64,13 @@ impl HeldState {
             Self::Waiting => "waiting",
         }
     }
+}
 
-    pub(super) fn read(text: Option<String>) -> Self {
-        let is_named = |state: &Self| Some(state.as_str()) == text.as_deref();
-        [Self::Dead, Self::Retrying, Self::Ready]
-            .into_iter()
-            .find(is_named)
-            .unwrap_or(Self::Waiting)
+impl FromValue for HeldState {
+    fn from_value(value: Value) -> Option<Self> {
+        let name = String::from_value(value)?;
+        let states = [Self::Dead, Self::Retrying, Self::Ready, Self::Waiting];
+        states.into_iter().find(|state| state.as_str() == name)
     }
 }
 
@@ -81,24 +87,28 @@ impl EventFilter {
     }
 
     /// A condition on row `o`.
-    pub(super) fn condition(&self, dialect: Dialect) -> String {
+    pub(super) fn condition(&self, tables: &Tables) -> String {
+        let literal = |text: &String| text_literal(tables.dialect, text);
         let mut all = vec!["1 = 1".to_owned()];
         if !self.event_ids.is_empty() {
-            let ids: Vec<_> = self.event_ids.iter().map(|id| text_literal(dialect, id)).collect();
-            all.push(format!("o.event_id IN ({})", ids.join(", ")));
+            let texts = Vec::from_iter(self.event_ids.iter().map(literal)).join(", ");
+            all.push(sql!(tables, SQL.event_id_is_among, texts));
         }
-        for (column, text) in [
+        for (column, wanted) in [
             ("event_type", &self.event_type),
             ("aggregate_type", &self.aggregate_type),
             ("aggregate_id", &self.aggregate_id),
         ] {
-            all.extend(
-                text.as_ref().map(|it| format!("o.{column} = {}", text_literal(dialect, it))),
-            );
+            if let Some(wanted) = wanted {
+                all.push(sql!(tables, SQL.column_equals, column, text = literal(wanted)));
+            }
         }
-        let created = dialect.micros("o.created_at");
-        all.extend(self.since.map(|since| format!("{created} >= {}", since.as_micros())));
-        all.extend(self.until.map(|until| format!("{created} < {}", until.as_micros())));
+        if let Some(since) = self.since {
+            all.push(sql!(tables, SQL.created_since, time = since.as_micros()));
+        }
+        if let Some(until) = self.until {
+            all.push(sql!(tables, SQL.created_before, time = until.as_micros()));
+        }
         all.join(" AND ")
     }
 }
@@ -110,12 +120,25 @@ impl HeldFilter {
     }
 
     /// A condition on row `o`.
-    pub(super) fn condition(&self, dialect: Dialect) -> String {
-        let mut all = vec![self.events.condition(dialect)];
-        all.extend(self.state.map(|state| format!("o.state = '{state}'")));
-        let find = dialect.pick("strpos", "instr", "instr");
-        let contains = |text| format!("{find}(o.last_error, {}) > 0", text_literal(dialect, text));
-        all.extend(self.cause.as_deref().map(contains));
+    pub(super) fn condition(&self, tables: &Tables) -> String {
+        let mut all = vec![self.events.condition(tables)];
+        if let Some(state) = self.state {
+            all.push(sql!(tables, SQL.state_is, state));
+        }
+        if let Some(cause) = &self.cause {
+            let text = text_literal(tables.dialect, cause);
+            all.push(sql!(tables, SQL.last_error_contains, text));
+        }
         all.join(" AND ")
+    }
+
+    /// Given a query for each of the three kinds of head, empties those that this filter's state
+    /// rules out, so that they are not sent.
+    pub(super) fn skip_other_states(&self, [dead, awaiting, due]: [String; 3]) -> [String; 3] {
+        match self.state {
+            None => [dead, awaiting, due],
+            Some(HeldState::Dead) => [dead, String::new(), String::new()],
+            Some(_) => [String::new(), awaiting, due],
+        }
     }
 }

@@ -1,35 +1,29 @@
 //! What an operator can ask of a [`SqlStore`](crate::SqlStore), beside running relays.
+//!
+//! | Module | Commands |
+//! |---|---|
+//! | [`status`] | `status`, `relay --drain`, and the backlog's signal and gauges |
+//! | [`held`] | `held list`, `held show`, `held retry`, `held discard` |
+//! | [`history`] | `replay`, `cleanup`, and a relay's own purge |
+//! | [`settings`] | `configure`, `pause`, `resume` |
 
-mod archive;
-mod backlog;
-mod census;
-mod cleanup;
-mod drain;
+mod count;
 mod filter;
-mod heads;
 mod held;
 mod history;
-#[cfg(feature = "metrics")]
-mod metrics;
-mod partitions;
-mod replay;
-mod retention;
 mod settings;
 mod status;
 
-pub use backlog::{Backlog, BacklogSignal};
-pub use census::Count;
-pub use cleanup::Cleanup;
-pub use drain::{DrainState, DrainWatch};
-pub use filter::{EventFilter, HeldFilter, HeldState};
-pub use heads::{HeldCause, HeldEvent};
-pub use held::{Freeing, Heads};
-pub use replay::{Replay, ReplayRequest, ReplaySearch};
-pub use settings::{Configure, Settings};
-pub use status::Status;
+pub use self::count::Count;
+pub use self::filter::{EventFilter, HeldFilter, HeldState};
+pub use self::held::{Heads, HeldCause, HeldEvent};
+pub use self::history::{Cleanup, Replay, ReplayRequest, ReplaySearch};
+pub use self::settings::{Configure, Settings};
+pub use self::status::{Backlog, BacklogSignal, DrainState, DrainWatch, Status};
 
-pub(crate) use self::cleanup::PurgeProgress;
-pub(crate) use self::heads::HeldEvents;
-pub(crate) use self::history::History;
+pub(crate) use self::held::HeldEvents;
+pub(crate) use self::history::Purge;
 pub(crate) use self::settings::StoredSettings;
 pub(crate) use self::status::StatusReader;
+#[cfg(feature = "metrics")]
+pub(crate) use self::status::register_gauges;

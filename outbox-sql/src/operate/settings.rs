@@ -1,18 +1,20 @@
+//! The settings that are stored in the database, and the lock under which an operator writes.
+
 use std::time::Duration;
 
 use crate::Error;
 use crate::database::Database;
-use crate::database::names::Tables;
-use crate::database::query::text;
+use crate::database::rows::{Rows, row};
 use crate::database::session::Session;
+use crate::database::sql_file::{SqlFile, sql};
 use crate::dialect::span_micros;
-use crate::driver::{Param, Row};
+use crate::driver::Row;
 use crate::migrate::check_schema;
 use crate::tables::Sequence;
 
+static SQL: SqlFile = SqlFile::new(include_str!("settings.sql"));
+
 const MOST_LANES: u32 = 256;
-/// A relay takes its fence from the clock, in microseconds. `configure` alone only counts up from 0.
-const LOWEST_FENCE_OF_A_LEASE: i64 = 1_000_000_000_000;
 
 /// The settings that are stored with an outbox, so that every relay and command agrees on them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,119 +45,111 @@ pub struct Configure {
     pub archive: Option<bool>,
 }
 
-/// Reads and changes the stored settings.
+row! {
+    struct SettingsRow {
+        source: String,
+        retention_seconds: u64,
+        lanes: u32,
+        paused: bool,
+        archive: bool,
+    }
+}
+
+/// Reads and changes an outbox's [`Settings`].
 pub(crate) struct StoredSettings<'a> {
-    pub(crate) database: &'a Database,
+    database: &'a Database,
 }
 
 impl<'a> StoredSettings<'a> {
     pub fn of(database: &'a Database) -> Self {
         Self { database }
     }
-}
 
-impl StoredSettings<'_> {
-    pub(crate) async fn settings(&self) -> Result<Settings, Error> {
+    pub async fn settings(&self) -> Result<Settings, Error> {
         check_schema(self.database).await?;
-        self.read_settings(&self.database.rows(self.settings_query()).await?)
+        self.decode(self.database.rows(self.query()).await?)
     }
 
-    pub(crate) fn settings_query(&self) -> String {
-        let Tables { settings, lanes, .. } = &*self.database.tables;
-        format!(
-            "SELECT source, retention_seconds, (SELECT count(*) FROM {lanes}), paused, archive \
-             FROM {settings}"
-        )
+    /// Reads them inside a transaction.
+    pub async fn read_in(&self, session: &mut Session) -> Result<Settings, Error> {
+        self.decode(session.query(self.query(), vec![]).await?)
     }
 
-    /// Reads the answer to [`Self::settings_query`]. A missing row must not pass for a retention of zero.
-    pub(crate) fn read_settings(&self, rows: &[Row]) -> Result<Settings, Error> {
-        let lost = || format!("{} has lost its row; restore it", self.database.tables.settings);
-        let row = rows.first().ok_or_else(|| Error::Schema(lost()))?;
-        Ok(Settings {
-            source: text(row, 0),
-            retention: Duration::from_secs(row.int(1).unwrap_or_default().max(0).unsigned_abs()),
-            lanes: row.int(2).and_then(|lanes| lanes.try_into().ok()).unwrap_or(1),
-            paused: row.int(3) != Some(0),
-            archive: row.int(4) != Some(0),
-        })
+    /// The query for them, to send together with others. [`decode`](Self::decode) reads its answer.
+    pub fn query(&self) -> String {
+        sql!(self.database.tables, SQL.read_settings)
     }
 
-    pub(crate) async fn has_published(&self) -> Result<bool, Error> {
-        let Tables { history, lanes, .. } = &*self.database.tables;
-        let any_row = |rows: String| self.database.rows(format!("SELECT 1 FROM {rows} LIMIT 1"));
-        if !any_row(history.clone()).await?.is_empty() {
+    pub fn decode(&self, rows: Vec<Row>) -> Result<Settings, Error> {
+        let SettingsRow { source, retention_seconds, lanes, paused, archive } =
+            rows.optional()?.ok_or_else(|| self.row_is_missing())?;
+        let retention = Duration::from_secs(retention_seconds);
+        Ok(Settings { source, retention, lanes, paused, archive })
+    }
+
+    pub fn row_is_missing(&self) -> Error {
+        Error::Schema(format!("{} has lost its row; restore it", self.database.tables.settings))
+    }
+
+    pub async fn has_published(&self) -> Result<bool, Error> {
+        let tables = &self.database.tables;
+        if !self.database.rows(sql!(tables, SQL.any_history)).await?.is_empty() {
             return Ok(true);
         }
         // History may have expired, or never be kept.
-        let leased = any_row(format!("{lanes} WHERE fence >= {LOWEST_FENCE_OF_A_LEASE}")).await?;
+        let leased = self.database.rows(sql!(tables, SQL.any_lane_ever_leased)).await?;
         Ok(!leased.is_empty() && Sequence::of(self.database).last_row_id().await? > 0)
     }
 
-    pub(crate) async fn configure(&self, change: &Configure) -> Result<Settings, Error> {
+    pub async fn configure(&self, change: &Configure) -> Result<Settings, Error> {
         check_schema(self.database).await?;
-        let lanes = &self.database.tables.lanes;
-        let (mut session, fences) = self.lock_all_lanes().await?;
-        let old = self.read_settings(&session.query(self.settings_query(), vec![]).await?)?;
+        let tables = &self.database.tables;
+        let (mut session, highest_fence) = self.lock_all_lanes().await?;
+        let old = self.read_in(&mut session).await?;
         let new = change.applied_to(&old)?;
-        let assignments = format!(
-            "source = ?, retention_seconds = {}, archive = {}",
-            new.retention.as_secs(),
-            u8::from(new.archive)
-        );
-        self.update_settings(&mut session, &assignments, vec![new.source.as_str().into()]).await?;
-        if (&new.source, new.lanes) != (&old.source, old.lanes) {
-            // Aggregates change lanes, so no old lease may stay good.
-            let fence = fences.into_iter().max().unwrap_or_default() + 1;
-            let rows =
-                (0..new.lanes).map(|lane| format!("({lane}, {}, {fence}, NULL, 0)", new.lanes));
-            let insert = format!(
-                "INSERT INTO {lanes} (lane, lane_count, fence, owner, expires_at) VALUES {}",
-                rows.collect::<Vec<_>>().join(", ")
-            );
-            session.execute(format!("DELETE FROM {lanes}"), vec![]).await?;
-            session.execute(insert, vec![]).await?;
+        let retention_seconds = new.retention.as_secs();
+        let archive = u8::from(new.archive);
+        let update = sql!(tables, SQL.update_settings, retention_seconds, archive);
+        self.check_updated(session.execute(update, vec![new.source.as_str().into()]).await?)?;
+        if new.source != old.source || new.lanes != old.lanes {
+            // Each relay must read the settings anew, so a higher fence ends every lease.
+            let fence = highest_fence + 1;
+            let new_lane = |lane| sql!(tables, SQL.new_lane, lane, lane_count = new.lanes, fence);
+            let rows = Vec::from_iter((0..new.lanes).map(new_lane)).join(", ");
+            session.execute(sql!(tables, SQL.delete_lanes), vec![]).await?;
+            session.execute(sql!(tables, SQL.insert_lanes, rows), vec![]).await?;
         }
         session.commit().await?;
         Ok(new)
     }
 
-    pub(crate) async fn set_paused(&self, paused: bool) -> Result<(), Error> {
+    pub async fn set_paused(&self, paused: bool) -> Result<(), Error> {
+        // Says what is wrong if the tables or the row are missing.
         self.settings().await?;
         let mut session = Session::begin(&*self.database.pool).await?;
-        self.update_settings(&mut session, &format!("paused = {}", u8::from(paused)), vec![])
-            .await?;
+        let update = sql!(self.database.tables, SQL.set_paused, paused = u8::from(paused));
+        self.check_updated(session.execute(update, vec![]).await?)?;
         session.commit().await
     }
 
-    /// Begins a write for an operator, which no step overlaps, and returns the lanes' fences.
-    pub(crate) async fn lock_all_lanes(&self) -> Result<(Session, Vec<i64>), Error> {
-        let Tables { dialect, lanes, settings, .. } = &*self.database.tables;
-        let lock = dialect.for_update();
-        // The settings come first: while another operator replaces the lanes, locking those alone
-        // would wait for the old rows and then miss the new ones.
-        let locks = [
-            format!("SELECT id FROM {settings} {lock}"),
-            format!("SELECT fence FROM {lanes} ORDER BY lane {lock}"),
-        ];
+    /// Begins an operator's write, which no relay's write overlaps. It also returns the highest of
+    /// the lanes' fences.
+    pub async fn lock_all_lanes(&self) -> Result<(Session, i64), Error> {
+        let tables = &self.database.tables;
+        let locks = [sql!(tables, SQL.lock_settings), sql!(tables, SQL.lock_lanes)];
         let (session, [_, fences]) = Session::begin_with(&*self.database.pool, locks).await?;
-        Ok((session, crate::database::session::first_column(&fences)))
+        Ok((session, fences.all()?.into_iter().fold(0, i64::max)))
     }
 
-    async fn update_settings(
-        &self,
-        session: &mut Session,
-        assignments: &str,
-        params: Vec<Param<'_>>,
-    ) -> Result<(), Error> {
-        let settings = &self.database.tables.settings;
-        match session.execute(format!("UPDATE {settings} SET {assignments}"), params).await? {
-            0 => Err(Error::Schema(format!(
-                "updating {settings} has no effect, so nothing was changed; drop the trigger or \
-                 rule that prevents it"
-            ))),
-            _ => Ok(()),
+    fn check_updated(&self, rows: u64) -> Result<(), Error> {
+        if rows > 0 {
+            return Ok(());
         }
+        Err(Error::Schema(format!(
+            "updating {} has no effect, so nothing was changed; drop the trigger or rule that \
+             prevents it",
+            self.database.tables.settings
+        )))
     }
 }
 

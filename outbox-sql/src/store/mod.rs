@@ -13,11 +13,11 @@ use outbox_core::relay::Config;
 use crate::adopt::{Adopt, Adopter, Adoption, BridgeRemoval};
 use crate::database::Database;
 use crate::doctor::{Checkup, Doctor};
+use crate::job::Job;
 use crate::migrate::{Migrated, OUTBOX_SCHEMA};
 use crate::operate::{
     BacklogSignal, Cleanup, Configure, DrainWatch, Heads, HeldCause, HeldEvent, HeldEvents,
-    HeldFilter, History, PurgeProgress, ReplayRequest, ReplaySearch, Settings, Status,
-    StatusReader, StoredSettings,
+    HeldFilter, Purge, ReplayRequest, ReplaySearch, Settings, Status, StatusReader, StoredSettings,
 };
 use crate::tables::Sequence;
 use crate::{Dialect, Error};
@@ -28,7 +28,7 @@ use crate::{Dialect, Error};
 #[derive(Clone)]
 pub struct SqlStore {
     database: Database,
-    purge: Arc<Mutex<PurgeProgress>>,
+    purge: Arc<Mutex<Purge>>,
 }
 
 impl SqlStore {
@@ -99,29 +99,29 @@ impl SqlStore {
         HeldEvents::of(&self.database).held_causes(filter).await
     }
 
-    /// Selects the heads that match.
+    /// Selects the heads that match, to [retry](Heads::retry) or [discard](Heads::discard) them.
     pub async fn heads(&self, filter: &HeldFilter) -> Result<Heads, Error> {
-        HeldEvents::of(&self.database).heads(filter).await
+        Heads::select(&self.database, filter).await
     }
 
     /// [Retries](Heads::retry) the head with this event id, and returns how many there were.
     pub async fn retry(&self, event_id: &str) -> Result<u64, Error> {
-        HeldEvents::of(&self.database).retry(event_id).await
+        self.heads(&HeldFilter::id(event_id)).await?.retry().run(|_| async {}).await
     }
 
     /// [Discards](Heads::discard) the head with this event id, and returns how many there were.
     pub async fn discard(&self, event_id: &str, reason: &str) -> Result<u64, Error> {
-        HeldEvents::of(&self.database).discard(event_id, reason).await
+        self.heads(&HeldFilter::id(event_id)).await?.discard(reason)?.run(|_| async {}).await
     }
 
     /// Prepares to search history for the events to replay.
     pub async fn replay(&self, request: &ReplayRequest) -> Result<ReplaySearch, Error> {
-        History::of(&self.database).replay(request).await
+        ReplaySearch::new(&self.database, request).await
     }
 
     /// A cleanup that deletes. It fails if the settings call for an archive.
     pub async fn cleanup(&self) -> Result<Cleanup, Error> {
-        History::of(&self.database).cleanup().await
+        Cleanup::deleting(&self.database).await
     }
 
     /// A cleanup that first writes each batch to a gzip JSON Lines file in `directory`, and syncs
@@ -132,28 +132,28 @@ impl SqlStore {
         &self,
         directory: impl Into<PathBuf>,
     ) -> Result<Cleanup, Error> {
-        History::of(&self.database).cleanup_to_archive(directory).await
+        Cleanup::archiving(&self.database, directory.into()).await
     }
 
     /// A cleanup that removes nothing, and counts all that would go, in truncated weeks too.
     pub async fn cleanup_dry_run(&self, archiving: bool) -> Result<Cleanup, Error> {
-        History::of(&self.database).cleanup_dry_run(archiving).await
+        Cleanup::dry_run(&self.database, archiving).await
     }
 
     /// A cleanup that removes nothing, and counts the history that relays would delete after
     /// `change`. It counts none if the change keeps history for as long as before, or archives it.
     pub async fn history_lost_by(&self, change: &Configure) -> Result<Cleanup, Error> {
-        History::of(&self.database).history_lost_by(change).await
+        Cleanup::counting_losses(&self.database, change).await
     }
 
     /// Starts to follow a drain.
     pub fn watch_drain(&self) -> DrainWatch {
-        StatusReader::of(&self.database).watch_drain()
+        DrainWatch::new(&self.database)
     }
 
     /// A backlog signal that asks the database at most once in `every`.
     pub fn backlog_signal(&self, every: Duration) -> BacklogSignal {
-        StatusReader::of(&self.database).backlog_signal(every)
+        BacklogSignal::new(&self.database, every)
     }
 
     /// Adds the `outbox_backlog_*` gauges to the host's registry. Call it inside a tokio runtime.
@@ -163,7 +163,7 @@ impl SqlStore {
     /// the other gauges are left out.
     #[cfg(feature = "metrics")]
     pub fn metrics(&self, registry: &mut prometheus_client::registry::Registry) {
-        StatusReader::of(&self.database).metrics(registry)
+        crate::operate::register_gauges(&self.database, registry)
     }
 
     /// The last row id handed out, or 0. It rises by one for each event that is written, rolled

@@ -8,7 +8,6 @@ use outbox_core::{Store, StoreError};
 
 use super::SqlStore;
 use crate::migrate::check_schema;
-use crate::operate::History;
 use crate::relay::{Lease, RelayStore};
 use crate::tables::{Sequence, Setup};
 
@@ -42,7 +41,7 @@ impl Store for SqlStore {
     async fn purge_history(&self) -> Result<Duration, StoreError> {
         let stored = || self.purge.lock().unwrap_or_else(PoisonError::into_inner);
         let mut progress = *stored();
-        let rest = History::of(&self.database).purge(&mut progress).await;
+        let rest = progress.step(&self.database).await;
         *stored() = progress;
         Ok(rest?)
     }

@@ -1,7 +1,9 @@
+//! The backlog as a signal for producers.
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::StatusReader;
+use super::counts::count_undelivered;
 use crate::Error;
 use crate::database::Database;
 
@@ -29,13 +31,11 @@ struct Cache {
     asked_at: Option<Instant>,
 }
 
-impl StatusReader<'_> {
-    pub(crate) fn backlog_signal(&self, every: Duration) -> BacklogSignal {
-        BacklogSignal { database: self.database.clone(), every, cache: Arc::default() }
-    }
-}
-
 impl BacklogSignal {
+    pub(crate) fn new(database: &Database, every: Duration) -> Self {
+        Self { database: database.clone(), every, cache: Arc::default() }
+    }
+
     /// The backlog. When the cache is stale, one caller refreshes it and gets any error. The rest
     /// never wait: they get the last reading, which is empty before the first.
     ///
@@ -49,9 +49,9 @@ impl BacklogSignal {
             // Noted before asking, so that a slow or failing database is not asked more often.
             cache.asked_at = Some(Instant::now());
         }
-        let census = StatusReader::of(&self.database).census().await?;
-        let events = census.pending.plus(census.held).plus(census.dead).value;
-        let backlog = Backlog { events, age: census.oldest.unwrap_or_default() };
+        let undelivered = count_undelivered(&self.database).await?;
+        let events = undelivered.pending.plus(undelivered.held).plus(undelivered.dead).value;
+        let backlog = Backlog { events, age: undelivered.oldest.unwrap_or_default() };
         self.cache().backlog = backlog;
         Ok(backlog)
     }

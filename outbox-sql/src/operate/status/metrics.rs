@@ -11,8 +11,8 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::StatusReader;
-use crate::Status;
+use super::reader::{Status, StatusReader};
+use crate::database::Database;
 
 const REFRESH: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -20,27 +20,27 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// The last reading and when it was begun, unless it failed.
 type Reading = Option<(Instant, Arc<Status>)>;
 
-impl StatusReader<'_> {
-    pub(crate) fn metrics(&self, registry: &mut Registry) {
-        let (database, (sender, latest)) = (self.database.clone(), watch::channel(None));
-        tokio::spawn(async move {
-            let mut failing = false;
-            while !sender.is_closed() {
-                let begun = Instant::now();
-                let status = match timeout(DEADLINE, StatusReader::of(&database).status()).await {
-                    Ok(status) => status.map_err(|error| error.to_string()),
-                    Err(_) => Err("the database did not answer in time".into()),
-                };
-                if let (Err(cause), false) = (&status, failing) {
-                    tracing::warn!(?cause, "cannot read the backlog for the metrics");
-                }
-                failing = status.is_err();
-                sender.send_replace(status.ok().map(|status| (begun, Arc::new(status))));
-                sleep(REFRESH).await;
+/// Registers the gauges, and starts the task that refreshes them until the registry is dropped.
+pub(crate) fn register_gauges(database: &Database, registry: &mut Registry) {
+    let database = database.clone();
+    let (sender, latest) = watch::channel(None);
+    tokio::spawn(async move {
+        let mut failing = false;
+        while !sender.is_closed() {
+            let begun = Instant::now();
+            let status = match timeout(DEADLINE, StatusReader::of(&database).status()).await {
+                Ok(status) => status.map_err(|error| error.to_string()),
+                Err(_) => Err("the database did not answer in time".into()),
+            };
+            if !failing && let Err(cause) = &status {
+                tracing::warn!(?cause, "cannot read the backlog for the metrics");
             }
-        });
-        registry.register_collector(Box::new(BacklogGauges(latest)));
-    }
+            failing = status.is_err();
+            sender.send_replace(status.ok().map(|status| (begun, Arc::new(status))));
+            sleep(REFRESH).await;
+        }
+    });
+    registry.register_collector(Box::new(BacklogGauges(latest)));
 }
 
 #[derive(Debug)]
@@ -68,7 +68,8 @@ impl Collector for BacklogGauges {
         gauge("outbox_relays", "Relays that are alive.", status.relays.len() as f64)?;
         gauge("outbox_lanes_unowned", "Lanes that no relay owns.", unowned as f64)?;
 
-        let (name, help) = ("outbox_backlog_events", "Undelivered events, by state.");
+        let name = "outbox_backlog_events";
+        let help = "Undelivered events, by state.";
         let mut events = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
         states.iter().try_for_each(|(state, count)| {
             events.encode_family(&[("state", *state)])?.encode_gauge(&(count.value as f64))

@@ -1,12 +1,18 @@
+//! `outbox status`.
+
 use std::time::Duration;
 
-use super::StoredSettings;
-use super::{Count, Settings};
+use super::counts::count_undelivered;
 use crate::Error;
 use crate::database::Database;
-use crate::database::names::Tables;
+use crate::database::rows::Rows;
 use crate::database::session::read;
+use crate::database::sql_file::{SqlFile, sql};
 use crate::migrate::check_schema;
+use crate::operate::count::Count;
+use crate::operate::settings::{Settings, StoredSettings};
+
+static SQL: SqlFile = SqlFile::new(include_str!("reader.sql"));
 
 /// The state of an outbox. Each undelivered event is in exactly one of the four counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,36 +38,31 @@ pub struct Status {
 
 /// Reads how delivery stands.
 pub(crate) struct StatusReader<'a> {
-    pub(crate) database: &'a Database,
+    database: &'a Database,
 }
 
 impl<'a> StatusReader<'a> {
     pub fn of(database: &'a Database) -> Self {
         Self { database }
     }
-}
 
-impl StatusReader<'_> {
-    pub(crate) async fn status(&self) -> Result<Status, Error> {
+    pub async fn status(&self) -> Result<Status, Error> {
         check_schema(self.database).await?;
-        let Tables { dialect, lanes, relays, .. } = &*self.database.tables;
-        let live = format!("expires_at > {}", dialect.now());
-        let queries = [
-            StoredSettings::of(self.database).settings_query(),
-            format!("SELECT name FROM {relays} WHERE {live} ORDER BY name"),
-            format!("SELECT CASE WHEN {live} THEN owner END FROM {lanes} ORDER BY lane"),
-        ];
-        let [settings, relays, owners] = read(&*self.database.pool, queries).await?;
-        let census = self.census().await?;
+        let Database { pool, tables, .. } = self.database;
+        let stored = StoredSettings::of(self.database);
+        let queries =
+            [stored.query(), sql!(tables, SQL.live_relays), sql!(tables, SQL.lane_owners)];
+        let [settings, relays, owners] = read(&**pool, queries).await?;
+        let undelivered = count_undelivered(self.database).await?;
         Ok(Status {
-            pending: census.pending,
-            held: census.held,
-            dead: census.dead,
-            scheduled: census.scheduled,
-            oldest_undelivered: census.oldest,
-            relays: relays.iter().filter_map(|row| row.text(0)).collect(),
-            owners: owners.iter().map(|row| row.text(0)).collect(),
-            settings: StoredSettings::of(self.database).read_settings(&settings)?,
+            pending: undelivered.pending,
+            held: undelivered.held,
+            dead: undelivered.dead,
+            scheduled: undelivered.scheduled,
+            oldest_undelivered: undelivered.oldest,
+            relays: relays.all()?,
+            owners: owners.all()?,
+            settings: stored.decode(settings)?,
         })
     }
 }

@@ -13,15 +13,13 @@ use flate2::write::GzEncoder;
 use outbox_core::Timestamp;
 use serde_json::{Map, Value as Json};
 
-use super::History;
-use super::history::Entry;
+use super::scan::{History, HistoryRow};
 use crate::Error;
-use crate::database::names::{EVENT_COLUMNS, Tables};
+use crate::database::Database;
+use crate::database::sql_file::{SqlFile, sql};
 use crate::driver::{Row, Value};
 
-fn columns() -> impl Iterator<Item = &'static str> {
-    ["id", "state", "settled_at", "attempts", "reason"].into_iter().chain(EVENT_COLUMNS.split(", "))
-}
+static SQL: SqlFile = SqlFile::new(include_str!("archive.sql"));
 
 /// A whole file on disk, under a hidden name that readers ignore. It is removed if it is dropped
 /// before it is [published](Self::publish).
@@ -30,44 +28,37 @@ pub(super) struct StagedFile {
     name: String,
 }
 
-impl History<'_> {
-    /// Writes these rows to a new file in `directory`, unless any has moved or gone.
-    pub(super) async fn stage_archive(
-        &self,
-        entries: &[Entry],
+impl StagedFile {
+    /// Writes the batch to a new file in `directory`, unless any of its rows has moved or gone.
+    pub async fn write(
+        database: &Database,
+        batch: &[HistoryRow],
         source: &str,
         directory: &Path,
-    ) -> Result<Option<StagedFile>, Error> {
-        let Tables { dialect, history, name, .. } = &*self.database.tables;
-        let read = columns().map(|column| match column {
-            "payload" | "headers" => format!("o.{column}{}", dialect.pick("::text", "", "")),
-            _ if column.ends_with("_at") => dialect.micros(&format!("o.{column}")),
-            _ => format!("o.{column}"),
-        });
-        let query = format!(
-            "SELECT {}, {} FROM {history} o WHERE {} ORDER BY o.id",
-            self.database.tables.entry_columns(),
-            Vec::from_iter(read).join(", "),
-            self.database.tables.is_among(entries)
-        );
-        let rows = self.database.rows(query).await?.into_iter().map(Entry::read);
-        let (found, rows): (HashSet<Entry>, Vec<Row>) = rows.collect::<Result<_, _>>()?;
-        if !entries.iter().all(|entry| found.contains(entry)) {
+    ) -> Result<Option<Self>, Error> {
+        let history = History::of(database);
+        let row_identity = history.row_identity();
+        let in_batch = history.in_batch(batch);
+        let query = sql!(database.tables, SQL.read_batch, row_identity, in_batch);
+        let mut rows = database.rows(query).await?;
+        let found: HashSet<_> =
+            rows.iter_mut().map(HistoryRow::take_from).collect::<Result<_, _>>()?;
+        if !batch.iter().all(|row| found.contains(row)) {
             return Ok(None);
         }
 
         let time = Timestamp::from(SystemTime::now()).to_string().replace(['-', ':'], "");
-        let name = format!("{name}-{time}-{:08x}.jsonl.gz", uuid::Uuid::new_v4().as_fields().0);
-        let file = StagedFile { directory: directory.into(), name };
+        let random = uuid::Uuid::new_v4().as_fields().0;
+        let name = format!("{}-{time}-{random:08x}.jsonl.gz", database.tables.name);
+        let file = Self { directory: directory.into(), name };
+        let lines = rows.into_iter().map(|row| line(row, source));
         std::path::absolute(directory)
             .and_then(|directory| create_durably(&directory))
-            .and_then(|()| write(&file.hidden(), rows.into_iter().map(|row| line(row, source))))
+            .and_then(|()| write_lines(&file.hidden(), lines))
             .map_err(|error| file.explain(&error))?;
         Ok(Some(file))
     }
-}
 
-impl StagedFile {
     /// Gives it its name, which outlasts a power cut once this returns.
     pub fn publish(self) -> Result<(), Error> {
         fs::rename(self.hidden(), self.directory.join(&self.name))
@@ -94,10 +85,11 @@ impl Drop for StagedFile {
     }
 }
 
+/// A key for each column that is not null, which leaves out those that [`HistoryRow`] has taken.
 /// JSON columns become strings, because a reader's parser would not keep them byte for byte.
 fn line(row: Row, source: &str) -> Json {
     let mut line = Map::from_iter([("source".to_owned(), source.into())]);
-    for (column, value) in columns().zip(row.values) {
+    for (column, value) in row.names.iter().zip(row.values) {
         let (key, value) = match value {
             Value::Null => continue,
             Value::Int(micros) if column.ends_with("_at") => {
@@ -114,7 +106,7 @@ fn line(row: Row, source: &str) -> Json {
     line.into()
 }
 
-fn write(path: &Path, lines: impl Iterator<Item = Json>) -> io::Result<()> {
+fn write_lines(path: &Path, lines: impl Iterator<Item = Json>) -> io::Result<()> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
