@@ -10,9 +10,9 @@ use serde_json::json;
 use crate::settings::values;
 use crate::terminal::{Consent, counted, drive, print_json, print_line};
 
-// What can be asked of an event in an outbox, and of a message in an inbox.
+// The filters that fit both an outbox's events and an inbox's messages.
 #[derive(Clone, clap::Args)]
-pub struct Kinds {
+pub struct CommonFilters {
     /// Only events of this type
     #[arg(long, visible_alias = "type", value_name = "TYPE")]
     pub event_type: Option<String>,
@@ -27,7 +27,7 @@ pub struct Kinds {
     all: bool,
 }
 
-impl Kinds {
+impl CommonFilters {
     /// A forgotten filter must not `verb` everything.
     pub fn require_choice(&self, unfiltered: bool, verb: &str) -> Result<()> {
         ensure!(
@@ -53,13 +53,13 @@ pub struct Filters {
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     until: Option<Timestamp>,
     #[command(flatten)]
-    pub kinds: Kinds,
+    pub common: CommonFilters,
 }
 
 impl Filters {
     pub fn events(&self) -> EventFilter {
-        let Kinds { event_type, aggregate_type, aggregate_id, .. } = self.kinds.clone();
-        let (since, until) = (self.since, self.until);
+        let CommonFilters { event_type, aggregate_type, aggregate_id, .. } = self.common.clone();
+        let Self { since, until, .. } = *self;
         let event_ids = [&self.ids[..], &self.event_id].concat();
         EventFilter { event_ids, event_type, aggregate_type, aggregate_id, since, until }
     }
@@ -67,45 +67,47 @@ impl Filters {
 
 /// What is to be done to some events, in an operator's words.
 pub struct Action<'a> {
+    /// As in "retry 3 events".
     pub verb: &'a str,
-    pub verbed: &'a str,
-    /// What follows "3 events" in the question.
-    pub whither: &'a str,
+    /// As in "3 events retried". It is also the count's key in JSON.
+    pub participle: &'a str,
+    /// What follows "3 events" in the question, such as " to orders".
+    pub suffix: &'a str,
     pub consequences: &'a [&'a str],
 }
 
 pub const RETRY: Action =
-    Action { verb: "retry", verbed: "retried", whither: "", consequences: &[] };
-pub const DISCARD: Action = Action { verb: "discard", verbed: "discarded", ..RETRY };
+    Action { verb: "retry", participle: "retried", suffix: "", consequences: &[] };
+pub const DISCARD: Action = Action { verb: "discard", participle: "discarded", ..RETRY };
 
 impl Action<'_> {
     /// Asks, runs the job on its `matched` events, and reports.
-    pub async fn carry_out(
+    pub async fn ask_and_run(
         &self,
         mut job: impl Job,
         matched: u64,
         consent: &Consent,
         json: bool,
     ) -> Result<()> {
-        let action = format!("{} {}{}", self.verb, counted(matched, "event"), self.whither);
+        let action = format!("{} {}{}", self.verb, counted(matched, "event"), self.suffix);
         let done = match matched > 0 && consent.allows(&action, self.consequences)? {
-            true => Some(drive(&mut job, self.verbed).await?),
+            true => Some(drive(&mut job, self.participle).await?),
             false => None,
         };
-        Ok(report(json, self.verbed, matched, done)?)
+        Ok(report(json, self.participle, matched, done)?)
     }
 }
 
-/// Reports that `done` of the `matched` events were `verbed`. In a dry run `done` is `None`.
-pub fn report(json: bool, verbed: &str, matched: u64, done: Option<u64>) -> io::Result<()> {
+/// Reports that `done` of the `matched` events were dealt with. In a dry run `done` is `None`.
+pub fn report(json: bool, participle: &str, matched: u64, done: Option<u64>) -> io::Result<()> {
     let events = counted(matched, "event");
     match done {
-        _ if json => print_json(&json!({ "matched": matched, verbed: done.unwrap_or(0) })),
+        _ if json => print_json(&json!({ "matched": matched, participle: done.unwrap_or(0) })),
         _ if matched == 0 => print_line("No event matches."),
-        None => print_line(format!("{events} would be {verbed}. Nothing was changed.")),
-        Some(done) if done == matched => print_line(format!("{events} {verbed}.")),
+        None => print_line(format!("{events} would be {participle}. Nothing was changed.")),
+        Some(done) if done == matched => print_line(format!("{events} {participle}.")),
         Some(done) => {
-            print_line(format!("{done} of {events} {verbed}; the rest had gone meanwhile."))
+            print_line(format!("{done} of {events} {participle}; the rest had gone meanwhile."))
         }
     }
 }

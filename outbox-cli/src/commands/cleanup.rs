@@ -22,7 +22,7 @@ pub struct Args {
     #[command(flatten)]
     database: Database,
     /// First write what is removed to gzip JSON Lines files in this directory
-    #[arg(long, value_name = "DIRECTORY", value_parser = PathBufValueParser::new().try_map(local))]
+    #[arg(long, value_name = "DIRECTORY", value_parser = PathBufValueParser::new().try_map(local_directory))]
     archive: Option<PathBuf>,
     #[command(flatten)]
     consent: Consent,
@@ -34,9 +34,10 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { database, archive, consent, json } = self;
-        let (store, archiving) = (database.store()?, archive.is_some());
+        let store = database.store()?;
+        let archiving = archive.is_some();
         let mut expired = 0;
-        // Counting reads every row of a week that truncating would not touch.
+        // Count only for a dry run or a question: it reads rows that a truncation never has to.
         if consent.dry_run || !consent.yes {
             let mut count = promptly(store.cleanup_dry_run(archiving)).await?;
             expired = drive(&mut count, "expired").await?;
@@ -54,12 +55,12 @@ impl Args {
             None => promptly(store.cleanup()).await?,
         };
         drive(&mut cleanup, "removed").await?;
-        Ok(tell(&cleanup, json)?)
+        Ok(print_outcome(&cleanup, json)?)
     }
 }
 
 /// Refuses what would quietly become a directory of that name, where nobody looks for an archive.
-fn local(directory: PathBuf) -> anyhow::Result<PathBuf> {
+fn local_directory(directory: PathBuf) -> anyhow::Result<PathBuf> {
     let text = directory.to_string_lossy();
     ensure!(
         !matches!(&*text, "true" | "false"),
@@ -72,8 +73,10 @@ fn local(directory: PathBuf) -> anyhow::Result<PathBuf> {
     Ok(directory)
 }
 
-fn tell(cleanup: &Cleanup, json: bool) -> std::io::Result<()> {
-    let (removed, weeks, busy) = (cleanup.done(), cleanup.weeks_truncated(), cleanup.weeks_busy());
+fn print_outcome(cleanup: &Cleanup, json: bool) -> std::io::Result<()> {
+    let removed = cleanup.done();
+    let weeks = cleanup.weeks_truncated();
+    let busy = cleanup.weeks_busy();
     if busy > 0 {
         print_note("An expired week is in use, perhaps by a backup. The next cleanup takes it.")?;
     }

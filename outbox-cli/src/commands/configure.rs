@@ -40,7 +40,7 @@ impl Args {
         if change == Configure::default() {
             return show(&old);
         }
-        // Counting may read all of history, which is no use to one who has agreed already.
+        // Finding the harms may read all of history, so it is skipped if --yes has agreed to them.
         if consent.dry_run || !consent.yes {
             let harms = harms(&store, &old, &change).await?;
             let action =

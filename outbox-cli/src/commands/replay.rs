@@ -45,7 +45,7 @@ impl Args {
         let Self { published_since: settled_since, discarded, destination, .. } = self;
         let events = self.filters.events();
         let unfiltered = events == EventFilter::default() && settled_since.is_none();
-        self.filters.kinds.require_choice(unfiltered, "replay")?;
+        self.filters.common.require_choice(unfiltered, "replay")?;
         let request = ReplayRequest { events, settled_since, discarded, destination };
         let mut search = promptly(self.database.store()?.replay(&request)).await?;
         drive(&mut search, "found").await?;
@@ -58,9 +58,9 @@ impl Args {
                  (pass --discarded)"
             );
         }
-        let whither = &request.destination.map(|name| format!(" to {name}")).unwrap_or_default();
+        let suffix = &request.destination.map(|name| format!(" to {name}")).unwrap_or_default();
         let action =
-            Action { verb: "replay", verbed: "replayed", whither, consequences: &CONSEQUENCES };
-        action.carry_out(replay, matched, &self.consent, self.json).await
+            Action { verb: "replay", participle: "replayed", suffix, consequences: &CONSEQUENCES };
+        action.ask_and_run(replay, matched, &self.consent, self.json).await
     }
 }

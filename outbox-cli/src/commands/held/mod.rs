@@ -1,10 +1,11 @@
-mod free;
-mod look;
+//! `outbox held`, with a file for each subcommand.
 
-use outbox_sql::{HeldFilter, HeldState};
-
-use super::bulk::Filters;
-use crate::database::Database;
+mod discard;
+mod list;
+mod output;
+mod retry;
+mod selection;
+mod show;
 
 /// Find the events that hold up their aggregates, and retry or discard them
 #[derive(clap::Args)]
@@ -16,63 +17,24 @@ Examples:
   outbox held discard evt_7f2c --reason 'sent by hand'")]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    command: Command,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
-    List(look::List),
-    Show(look::Show),
-    Retry(free::Retry),
-    Discard(free::Discard),
+enum Command {
+    List(list::List),
+    Show(show::Show),
+    Retry(retry::Retry),
+    Discard(discard::Discard),
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        match self.action {
-            Action::List(args) => args.run().await,
-            Action::Show(args) => args.run().await,
-            Action::Retry(args) => args.run().await,
-            Action::Discard(args) => args.run().await,
+        match self.command {
+            Command::List(args) => args.run().await,
+            Command::Show(args) => args.run().await,
+            Command::Retry(args) => args.run().await,
+            Command::Discard(args) => args.run().await,
         }
-    }
-}
-
-// Which heads, of which outbox.
-#[derive(clap::Args)]
-struct Choice {
-    #[command(flatten)]
-    database: Database,
-    #[command(flatten)]
-    filters: Filters,
-    /// Only heads in this state
-    #[arg(long)]
-    state: Option<State>,
-    /// Only heads whose last error contains this text
-    #[arg(long, value_name = "TEXT")]
-    cause: Option<String>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum State {
-    /// Waits for an operator
-    Dead,
-    /// Has failed, and will be sent again unaided
-    Retrying,
-    /// Has not failed; its aggregate is busy
-    Ready,
-}
-
-impl Choice {
-    fn filter(&self) -> HeldFilter {
-        let state = self.state.map(|state| match state {
-            State::Dead => HeldState::Dead,
-            State::Retrying => HeldState::Retrying,
-            State::Ready => HeldState::Ready,
-        });
-        HeldFilter { events: self.filters.events(), state, cause: self.cause.clone() }
     }
 }
