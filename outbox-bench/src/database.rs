@@ -178,10 +178,10 @@ fn without_tls(kind: Database, address: &Url) -> Url {
 /// Evaluates `$body` with `$pool` as the typed sqlx pool inside an [`AnyPool`].
 macro_rules! with_pool {
     ($any:expr, $pool:ident => $body:expr) => {
-        match $any {
-            outbox_store_sqlx::AnyPool::Postgres($pool) => $body,
-            outbox_store_sqlx::AnyPool::MySql($pool) => $body,
-            outbox_store_sqlx::AnyPool::Sqlite($pool) => $body,
+        match $any.sqlx().clone() {
+            outbox_store_sqlx::SqlxPool::Postgres($pool) => $body,
+            outbox_store_sqlx::SqlxPool::MySql($pool) => $body,
+            outbox_store_sqlx::SqlxPool::Sqlite($pool) => $body,
             _ => anyhow::bail!("the benchmark does not know this database"),
         }
     };

@@ -46,7 +46,7 @@ pub async fn run(database: &str, broker: &str) -> Result<()> {
 
 async fn consume(pool: AnyPool, subscriber: impl Subscriber) -> Result<()> {
     on_pool!(pool, pool => {
-        let consumer = Consumer::new(Inbox::named(NAME).store(pool)).on_fn(|cx, Charged(entry)| {
+        let consumer = Consumer::new(Inbox::named(NAME).store(pool.clone())).on_fn(|cx, Charged(entry)| {
             Box::pin(async move {
                 let sql = format!("INSERT INTO effects ({ENTRY_COLUMNS}) VALUES {}", entry_values(&entry));
                 sqlx::raw_sql(AssertSqlSafe(sql)).execute(cx.conn()).await?;

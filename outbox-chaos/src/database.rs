@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use outbox_chaos::Entry;
-use outbox_store_sqlx::{AnyPool, Inbox, Outbox};
+use outbox_store_sqlx::{AnyPool, Inbox, Outbox, SqlxPool};
 use outbox_testkit::{Outage, Proxy};
 use sqlx::{AssertSqlSafe, Row};
 use tokio::sync::watch;
@@ -20,9 +20,9 @@ use crate::waiting::until;
 /// Runs the same code on a pool of either database.
 macro_rules! on_pool {
     ($any:expr, $pool:ident => $body:expr) => {
-        match $any {
-            outbox_store_sqlx::AnyPool::Postgres($pool) => $body,
-            outbox_store_sqlx::AnyPool::MySql($pool) => $body,
+        match $any.sqlx() {
+            outbox_store_sqlx::SqlxPool::Postgres($pool) => $body,
+            outbox_store_sqlx::SqlxPool::MySql($pool) => $body,
             _ => anyhow::bail!("the chaos command runs on Postgres and MySQL"),
         }
     };
@@ -135,7 +135,7 @@ impl Database {
                 .await;
         }
         // Table by table, since a right on a whole database cannot be revoked for one table.
-        let AnyPool::MySql(pool) = self.pool.borrow().clone() else { bail!("not MySQL") };
+        let SqlxPool::MySql(pool) = self.pool.borrow().sqlx().clone() else { bail!("not MySQL") };
         for row in sqlx::raw_sql("SHOW TABLES").fetch_all(&pool).await? {
             let table: String = row.try_get_unchecked(0)?;
             self.execute(&format!("GRANT ALL ON {table} TO {roles}")).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use outbox_sql::inbox::Inbox;
-use outbox_store_sqlx::{AnyPool, Outbox, SqlStore};
+use outbox_store_sqlx::{AnyPool, Outbox, SqlStore, SqlxPool};
 use outbox_url::DatabaseUrl;
 use sqlx::sqlite::SqliteJournalMode;
 use sqlx::{ConnectOptions, Connection};
@@ -109,7 +109,7 @@ impl Database {
 /// Opens a pool, first creating a missing SQLite file. An existing file keeps its journal mode.
 pub async fn open_or_create(url: &str) -> Result<AnyPool> {
     let pool = AnyPool::open(url)?;
-    if let AnyPool::Sqlite(pool) = &pool
+    if let SqlxPool::Sqlite(pool) = pool.sqlx()
         && let options = pool.connect_options()
         && !options.get_filename().exists()
     {

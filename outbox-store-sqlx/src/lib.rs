@@ -56,7 +56,7 @@ mod pool_options;
 mod server;
 
 pub use backend::Backend;
-pub use open::AnyPool;
+pub use open::{AnyPool, SqlxPool};
 pub use outbox_core::{Event, EventId, InvalidEvent, Message, Payload};
 pub use outbox_sql::driver::{DbError, DbErrorKind};
 pub use outbox_sql::inbox::{Aggregate, First, Inbox, InboxAdmin, Key, SqlInbox, Version};

@@ -1,21 +1,32 @@
 //! From a URL to a pool that suits a relay.
 
-use outbox_sql::Error;
-use outbox_sql::driver::{IntoPool, Pool};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use outbox_sql::driver::{Connection, DbError, IntoPool, Pool};
+use outbox_sql::{Dialect, Error};
 use outbox_url::DatabaseUrl;
 
 use crate::Sqlx;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 use crate::server;
 
-/// A sqlx pool for whichever database a URL names, for [`Outbox::store`](crate::Outbox::store).
+/// A pool for whichever database a URL names, for [`Outbox::store`](crate::Outbox::store).
 ///
 /// Give the store the `AnyPool` itself. It then tries each of the URL's hosts for each new
-/// connection, and reports the server's own cause of a failure. The sqlx pool inside, which is for
-/// your own queries, can do neither: it connects only to the first host.
+/// connection, and reports the server's own cause of a failure. Its [`sqlx`](Self::sqlx) pool can do
+/// neither: that connects only to the first host.
+#[derive(Clone)]
+pub struct AnyPool {
+    sqlx: SqlxPool,
+    /// `None` if the store uses the sqlx pool.
+    store_pool: Option<Arc<dyn Pool>>,
+}
+
+/// A sqlx pool of any of the three databases.
 #[derive(Clone)]
 #[non_exhaustive]
-pub enum AnyPool {
+pub enum SqlxPool {
     /// For `postgres://` and `postgresql://`.
     #[cfg(feature = "postgres")]
     Postgres(sqlx::PgPool),
@@ -42,13 +53,13 @@ impl AnyPool {
     pub fn from_url(url: DatabaseUrl) -> Result<Self, Error> {
         match url {
             #[cfg(feature = "postgres")]
-            DatabaseUrl::Postgres(url) => server::pool(url).map(Self::Postgres),
+            DatabaseUrl::Postgres(url) => Self::for_server(url, SqlxPool::Postgres),
             #[cfg(not(feature = "postgres"))]
             DatabaseUrl::Postgres(_) => {
                 Err(crate::error::missing_feature("the postgres driver", "postgres"))
             }
             #[cfg(feature = "mysql")]
-            DatabaseUrl::MySql(url) => server::pool(server::MySql::new(url)).map(Self::MySql),
+            DatabaseUrl::MySql(url) => Self::for_server(server::MySql::new(url), SqlxPool::MySql),
             #[cfg(not(feature = "mysql"))]
             DatabaseUrl::MySql(_) => {
                 Err(crate::error::missing_feature("the mysql driver", "mysql"))
@@ -61,7 +72,8 @@ impl AnyPool {
                     .read_only(url.read_only)
                     .row_buffer_size(1024);
                 let options = sqlx::ConnectOptions::disable_statement_logging(options);
-                Ok(Self::Sqlite(crate::pool_options::pool_options().connect_lazy_with(options)))
+                let pool = crate::pool_options::pool_options().connect_lazy_with(options);
+                Ok(SqlxPool::Sqlite(pool).into())
             }
             #[cfg(not(feature = "sqlite"))]
             DatabaseUrl::Sqlite(_) => {
@@ -69,17 +81,58 @@ impl AnyPool {
             }
         }
     }
+
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    fn for_server<DB: crate::backend::Backend>(
+        connector: impl server::Connector<DB>,
+        variant: fn(sqlx::Pool<DB>) -> SqlxPool,
+    ) -> Result<Self, Error> {
+        let connector = Arc::new(connector);
+        Ok(Self {
+            sqlx: variant(server::sqlx_pool(connector.clone())?),
+            store_pool: Some(Arc::new(server::StorePool::new(connector))),
+        })
+    }
+
+    /// A sqlx pool to the same database, for your own queries and for a consumer.
+    pub fn sqlx(&self) -> &SqlxPool {
+        &self.sqlx
+    }
+}
+
+/// For a pool that you have set up yourself, which the store then uses as it is.
+impl From<SqlxPool> for AnyPool {
+    fn from(sqlx: SqlxPool) -> Self {
+        Self { sqlx, store_pool: None }
+    }
 }
 
 impl IntoPool<Sqlx> for AnyPool {
     fn into_pool(self) -> Box<dyn Pool> {
-        match self {
-            #[cfg(feature = "postgres")]
-            Self::Postgres(pool) => server::store_pool(pool),
-            #[cfg(feature = "mysql")]
-            Self::MySql(pool) => server::store_pool(pool),
-            #[cfg(feature = "sqlite")]
-            Self::Sqlite(pool) => pool.into_pool(),
+        if let Some(store_pool) = self.store_pool {
+            return Box::new(Shared(store_pool));
         }
+        match self.sqlx {
+            #[cfg(feature = "postgres")]
+            SqlxPool::Postgres(pool) => pool.into_pool(),
+            #[cfg(feature = "mysql")]
+            SqlxPool::MySql(pool) => pool.into_pool(),
+            #[cfg(feature = "sqlite")]
+            SqlxPool::Sqlite(pool) => pool.into_pool(),
+        }
+    }
+}
+
+/// The store's pool, which all clones of an [`AnyPool`] share.
+struct Shared(Arc<dyn Pool>);
+
+#[async_trait]
+impl Pool for Shared {
+    fn dialect(&self) -> Dialect {
+        self.0.dialect()
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Connection>, DbError> {
+        self.0.connect().await
     }
 }

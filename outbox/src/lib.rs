@@ -41,7 +41,7 @@ pub use sql::inbox;
 
 #[cfg(any(feature = "sqlx-mysql", feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
 #[doc(inline)]
-pub use outbox_store_sqlx::{AnyPool, Backend as SqlxBackend};
+pub use outbox_store_sqlx::{AnyPool, Backend as SqlxBackend, SqlxPool};
 
 #[cfg(any(
     feature = "diesel-mysql",

@@ -107,7 +107,7 @@ async fn transaction(pool: &AnyPool, database: Database, guard: Guard, n: i64) -
     with_pool!(pool, pool => {
         let effect = sqlx::query(effect(database)).bind(n);
         if let Guard::Begin = guard {
-            if let Some(mut first) = inbox.begin(pool, key).await? {
+            if let Some(mut first) = inbox.begin(&pool, key).await? {
                 effect.execute(first.conn()).await?;
                 first.commit().await?;
             }

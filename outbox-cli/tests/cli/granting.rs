@@ -7,7 +7,7 @@ use diesel_migrations::{FileBasedMigrations, MigrationHarness};
 use outbox_core::Message;
 use outbox_sql::driver::{DbErrorKind, IntoPool};
 use outbox_sql::inbox::{Aggregate, Inbox, Key, Version};
-use outbox_store_sqlx::{AnyPool, Outbox};
+use outbox_store_sqlx::{AnyPool, Outbox, SqlxPool};
 use url::Url;
 
 use crate::support::{DATABASES, Database, Engine, event, outbox};
@@ -69,10 +69,10 @@ async fn sqlx_applies_the_printed_sql() {
         let directory = tempfile::tempdir().unwrap();
         std::fs::write(directory.path().join("0001_outbox.sql"), sql).unwrap();
         let migrator = sqlx::migrate::Migrator::new(directory.path()).await.unwrap();
-        match AnyPool::open(url).unwrap() {
-            AnyPool::Postgres(pool) => migrator.run(&pool).await.unwrap(),
-            AnyPool::MySql(pool) => migrator.run(&pool).await.unwrap(),
-            AnyPool::Sqlite(pool) => migrator.run(&pool).await.unwrap(),
+        match AnyPool::open(url).unwrap().sqlx().clone() {
+            SqlxPool::Postgres(pool) => migrator.run(&pool).await.unwrap(),
+            SqlxPool::MySql(pool) => migrator.run(&pool).await.unwrap(),
+            SqlxPool::Sqlite(pool) => migrator.run(&pool).await.unwrap(),
             _ => unreachable!(),
         }
     })
@@ -226,9 +226,9 @@ macro_rules! in_transaction {
         $tx.commit().await.unwrap()
     }};
     ($url:expr, $tx:ident => $body:expr) => {
-        match AnyPool::open($url).unwrap() {
-            AnyPool::Postgres(pool) => in_transaction!(@on pool, $tx => $body),
-            AnyPool::MySql(pool) => in_transaction!(@on pool, $tx => $body),
+        match AnyPool::open($url).unwrap().sqlx().clone() {
+            SqlxPool::Postgres(pool) => in_transaction!(@on pool, $tx => $body),
+            SqlxPool::MySql(pool) => in_transaction!(@on pool, $tx => $body),
             _ => unreachable!(),
         }
     };
@@ -247,11 +247,11 @@ async fn consume(url: &str, inbox: Inbox) {
     });
     // With no id, a message is parked.
     let nameless = outbox_core::Incoming::default();
-    let outcome = match AnyPool::open(url).unwrap() {
-        AnyPool::Postgres(pool) => {
+    let outcome = match AnyPool::open(url).unwrap().sqlx().clone() {
+        SqlxPool::Postgres(pool) => {
             outbox_consumer::Consumer::new(inbox.store(pool)).deliver(nameless).await
         }
-        AnyPool::MySql(pool) => {
+        SqlxPool::MySql(pool) => {
             outbox_consumer::Consumer::new(inbox.store(pool)).deliver(nameless).await
         }
         _ => unreachable!(),

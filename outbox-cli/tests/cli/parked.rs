@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use outbox_consumer::{Consumer, Context, Failure, Handler, async_trait};
 use outbox_core::{Event, Incoming, Payload, Timestamp};
 use outbox_sql::inbox::Inbox;
-use outbox_store_sqlx::AnyPool;
+use outbox_store_sqlx::SqlxPool;
 use serde_json::Value;
 use sqlx::SqliteConnection;
 
@@ -60,7 +60,8 @@ async fn an_operator_finds_parked_messages_and_retries_or_discards_them() {
     database.command(&["migrate"]).succeeds().await;
     assert!(inbox(&["list"]).fails().await.contains("outbox migrate --for inbox"));
     database.command(&["migrate", "--for", "inbox"]).succeeds().await;
-    let (AnyPool::Sqlite(pool), billing) = (database.pool.clone(), Billing::default()) else {
+    let (SqlxPool::Sqlite(pool), billing) = (database.pool.sqlx().clone(), Billing::default())
+    else {
         unreachable!()
     };
     let consumer = Consumer::new(Inbox::named("billing").store(pool)).on::<Paid>(billing.clone());
@@ -117,7 +118,8 @@ async fn an_operator_sees_kept_types_and_is_told_what_retrying_them_risks() {
     let database = Database::empty(Engine::Sqlite).await;
     let inbox = |words: &[&str]| database.command(&["inbox"]).args(words);
     database.command(&["migrate", "--for", "inbox"]).succeeds().await;
-    let (AnyPool::Sqlite(pool), billing) = (database.pool.clone(), Billing::default()) else {
+    let (SqlxPool::Sqlite(pool), billing) = (database.pool.sqlx().clone(), Billing::default())
+    else {
         unreachable!()
     };
     let before = Consumer::new(Inbox::named("billing").store(pool.clone()));

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use outbox_broker_nats::async_nats::{self, jetstream};
 use outbox_core::Message;
-use outbox_store_sqlx::AnyPool;
+use outbox_store_sqlx::SqlxPool;
 use outbox_testkit::{KafkaFaults, Outage, Proxy};
 use sqlx::AssertSqlSafe;
 
@@ -21,7 +21,7 @@ async fn a_crash_between_publish_and_settle_resends_the_same_id() {
             (Database::migrated(Engine::Postgres).await, Topic::open(kind).await);
         database.enqueue([event("1", 0)]).await;
         // The relay can read the locked row, but cannot settle it.
-        let AnyPool::Postgres(pool) = &database.pool else { unreachable!() };
+        let SqlxPool::Postgres(pool) = database.pool.sqlx() else { unreachable!() };
         let mut lock = pool.begin().await.unwrap();
         let sql = AssertSqlSafe(database.expand("SELECT 1 FROM @outbox FOR UPDATE"));
         sqlx::raw_sql(sql).execute(&mut *lock).await.unwrap();

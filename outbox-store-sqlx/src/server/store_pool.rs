@@ -1,5 +1,6 @@
 //! The store's connections, which a [`Connector`] makes.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -19,7 +20,7 @@ const RETRY_FOR: Duration = Duration::from_secs(3);
 const RETRY_EVERY: Duration = Duration::from_millis(200);
 const MAX_LIFETIME: Duration = Duration::from_secs(30 * 60);
 
-pub(super) struct StorePool<DB: Backend>(managed::Pool<Manager<DB>>);
+pub(crate) struct StorePool<DB: Backend>(managed::Pool<Manager<DB>>);
 
 impl<DB: Backend> Clone for StorePool<DB> {
     fn clone(&self) -> Self {
@@ -28,12 +29,12 @@ impl<DB: Backend> Clone for StorePool<DB> {
 }
 
 impl<DB: Backend> StorePool<DB> {
-    pub fn new(connector: Box<dyn Connector<DB>>) -> Self {
+    pub fn new(connector: Arc<dyn Connector<DB>>) -> Self {
         let builder = managed::Pool::builder(Manager(connector)).max_size(POOL_SIZE as usize);
         Self(builder.build().expect("only a pool with timeouts can fail to build"))
     }
 
-    pub fn connector(&self) -> &dyn Connector<DB> {
+    fn connector(&self) -> &dyn Connector<DB> {
         &*self.0.manager().0
     }
 
@@ -69,7 +70,7 @@ impl<DB: Backend> Pool for StorePool<DB> {
     }
 }
 
-struct Manager<DB>(Box<dyn Connector<DB>>);
+struct Manager<DB>(Arc<dyn Connector<DB>>);
 
 impl<DB: Backend> managed::Manager for Manager<DB> {
     type Type = DB::Connection;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use outbox_core::{Store, StoreError};
 use outbox_sql::driver::IntoPool;
-use outbox_store_sqlx::{AnyPool, Outbox};
+use outbox_store_sqlx::{AnyPool, Outbox, SqlxPool};
 use outbox_testkit::{Outage, Proxy};
 use tokio::time::timeout;
 use url::Url;
@@ -75,8 +75,9 @@ async fn a_url_that_cannot_work_is_refused_without_showing_its_password() {
 #[tokio::test]
 async fn punctuation_in_a_password_works_when_escaped_and_never_shows_the_rest_when_not() {
     let shown = |password: &str| match AnyPool::open(&format!("postgres://app:{password}@db/shop"))
+        .map(|pool| pool.sqlx().clone())
     {
-        Ok(AnyPool::Postgres(pool)) => {
+        Ok(SqlxPool::Postgres(pool)) => {
             let options = pool.connect_options();
             format!(
                 "{} {} {:?}",

@@ -6,7 +6,7 @@ use outbox_core::store::{Fetched, LeaseRequest, Room, RowKey, Step, StepError};
 use outbox_core::{EventId, Message, Store};
 use outbox_sql::driver::{IntoPool, Row};
 use outbox_sql::{Configure, Lease};
-use outbox_store_sqlx::{AnyPool, Dialect, Outbox, SqlStore};
+use outbox_store_sqlx::{AnyPool, Dialect, Outbox, SqlStore, SqlxPool};
 use outbox_testkit::EventState;
 use outbox_testkit::conformance::store::{Capabilities, StoreFixture};
 use tempfile::TempDir;
@@ -154,10 +154,10 @@ impl Database {
     }
 
     pub async fn writer(&self) -> Writer {
-        match &self.pool {
-            AnyPool::Postgres(pool) => Writer::Postgres(pool.begin().await.unwrap()),
-            AnyPool::MySql(pool) => Writer::MySql(pool.begin().await.unwrap()),
-            AnyPool::Sqlite(pool) => {
+        match self.pool.sqlx() {
+            SqlxPool::Postgres(pool) => Writer::Postgres(pool.begin().await.unwrap()),
+            SqlxPool::MySql(pool) => Writer::MySql(pool.begin().await.unwrap()),
+            SqlxPool::Sqlite(pool) => {
                 Writer::Sqlite(pool.begin_with("BEGIN IMMEDIATE").await.unwrap())
             }
             _ => unreachable!(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use outbox_core::store::{Fetched, Hold, Step, StepError};
 use outbox_core::{Message, Store};
-use outbox_store_sqlx::AnyPool;
+use outbox_store_sqlx::SqlxPool;
 use outbox_testkit::conformance::store::StoreFixture;
 use tokio::time::sleep;
 
@@ -112,7 +112,7 @@ async fn writers_that_straddle_the_floor_in_odd_ways_are_not_missed(db: &Databas
             db.schema
         )
     };
-    let AnyPool::Postgres(pool) = &db.pool else { unreachable!() };
+    let SqlxPool::Postgres(pool) = db.pool.sqlx() else { unreachable!() };
     let mut nested = pool.begin().await.unwrap();
     let savepoints = format!(
         "SAVEPOINT a; {}; ROLLBACK TO a; SAVEPOINT b; {}; RELEASE b",

@@ -4,7 +4,7 @@ use outbox_core::Store;
 use outbox_core::store::{Failures, Hold, Room, RowKey, Setback, Step, Until, Wake};
 use outbox_sql::Lease;
 use outbox_sql::driver::{IntoPool, Statement};
-use outbox_store_sqlx::{AnyPool, Dialect};
+use outbox_store_sqlx::{AnyPool, Dialect, SqlxPool};
 
 use crate::fixture::{Database, MINUTE, on};
 
@@ -143,7 +143,7 @@ async fn holding_an_aggregate_for_the_first_time_reads_each_row_a_few_times(db: 
 
 async fn one_session(db: &Database) -> AnyPool {
     match db.store.dialect() {
-        Dialect::Postgres => AnyPool::Postgres(db.one_session().await),
-        _ => AnyPool::MySql(db.one_session().await),
+        Dialect::Postgres => SqlxPool::Postgres(db.one_session().await).into(),
+        _ => SqlxPool::MySql(db.one_session().await).into(),
     }
 }

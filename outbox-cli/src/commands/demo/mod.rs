@@ -9,7 +9,7 @@ use outbox_broker_amqp::Amqp;
 use outbox_broker_kafka::Kafka;
 use outbox_broker_nats::Nats;
 use outbox_core::{Broker, Subscriber, Template};
-use outbox_store_sqlx::AnyPool;
+use outbox_store_sqlx::SqlxPool;
 use outbox_testkit::MemoryBroker;
 
 use self::shop::Shop;
@@ -94,10 +94,10 @@ async fn perform(
     promptly(stage.broker.probe()).await?;
     promptly(shop.sql("SELECT 1")).await?;
     let story = async {
-        match shop.pool.clone() {
-            AnyPool::Postgres(pool) => story::tell(&shop, pool, stage).await,
-            AnyPool::MySql(pool) => story::tell(&shop, pool, stage).await,
-            AnyPool::Sqlite(pool) => story::tell(&shop, pool, stage).await,
+        match shop.pool.sqlx().clone() {
+            SqlxPool::Postgres(pool) => story::tell(&shop, pool, stage).await,
+            SqlxPool::MySql(pool) => story::tell(&shop, pool, stage).await,
+            SqlxPool::Sqlite(pool) => story::tell(&shop, pool, stage).await,
             _ => bail!("the demo does not know this database"),
         }
     };

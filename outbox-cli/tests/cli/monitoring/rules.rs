@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use axum::routing::get as route;
 use outbox_consumer::{Consumer, Metrics};
-use outbox_store_sqlx::{AnyPool, Inbox};
+use outbox_store_sqlx::{Inbox, SqlxPool};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ const RUNBOOK: &str = include_str!("../../../../docs/runbook.md");
 
 /// Serves the series that a consumer has from its start, and returns the address.
 async fn serve_consumer_metrics(database: &Database) -> String {
-    let AnyPool::Sqlite(pool) = database.pool.clone() else { unreachable!() };
+    let SqlxPool::Sqlite(pool) = database.pool.sqlx().clone() else { unreachable!() };
     let (mut registry, mut page) = (Registry::default(), String::new());
     let metrics = Metrics::register(&mut registry);
     drop(Consumer::new(Inbox::named("billing").store(pool)).metrics(&metrics));

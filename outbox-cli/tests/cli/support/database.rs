@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use outbox_core::Message;
 use outbox_sql::driver::{DbError, IntoPool, Row};
-use outbox_store_sqlx::{AnyPool, Outbox, SqlStore};
+use outbox_store_sqlx::{AnyPool, Outbox, SqlStore, SqlxPool};
 use tempfile::TempDir;
 
 use super::{DEADLINE, Invocation, clean_up, eventually, outbox, server, unique};
@@ -92,10 +92,10 @@ impl Database {
                 tx.commit().await.unwrap();
             }};
         }
-        match &self.pool {
-            AnyPool::Postgres(pool) => commit!(pool.begin()),
-            AnyPool::MySql(pool) => commit!(pool.begin()),
-            AnyPool::Sqlite(pool) => commit!(pool.begin_with("BEGIN IMMEDIATE")),
+        match self.pool.sqlx() {
+            SqlxPool::Postgres(pool) => commit!(pool.begin()),
+            SqlxPool::MySql(pool) => commit!(pool.begin()),
+            SqlxPool::Sqlite(pool) => commit!(pool.begin_with("BEGIN IMMEDIATE")),
             _ => unreachable!(),
         }
     }
@@ -120,15 +120,15 @@ fn patient_pool(url: &str) -> AnyPool {
         let options = pool.options().clone().acquire_timeout(DEADLINE);
         options.connect_lazy_with((*pool.connect_options()).clone())
     }
-    match AnyPool::open(url).unwrap() {
-        AnyPool::Postgres(pool) => AnyPool::Postgres(patient(pool)),
-        AnyPool::MySql(pool) => AnyPool::MySql(patient(pool)),
-        AnyPool::Sqlite(pool) => {
+    AnyPool::from(match AnyPool::open(url).unwrap().sqlx().clone() {
+        SqlxPool::Postgres(pool) => SqlxPool::Postgres(patient(pool)),
+        SqlxPool::MySql(pool) => SqlxPool::MySql(patient(pool)),
+        SqlxPool::Sqlite(pool) => {
             pool.set_connect_options((*pool.connect_options()).clone().busy_timeout(DEADLINE));
-            AnyPool::Sqlite(patient(pool))
+            SqlxPool::Sqlite(patient(pool))
         }
         other => other,
-    }
+    })
 }
 
 async fn run(pool: AnyPool, sql: String) -> Result<Vec<Row>, DbError> {

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use outbox_core::Payload;
 use outbox_sql::Job;
 use outbox_sql::driver::Row;
-use outbox_store_sqlx::{AnyPool, Dialect, Inbox, Key, Message};
+use outbox_store_sqlx::{Dialect, Inbox, Key, Message, SqlxPool};
 use outbox_testkit::conformance::store::StoreFixture;
 
 use super::{create_version_1, eventually, in_own_database, number, version_1};
@@ -101,7 +101,7 @@ impl Pair<'_> {
         let mut cleanup = db.store.cleanup().await.unwrap();
         assert_eq!((cleanup.run(|_| async {}).await.unwrap(), cleanup.weeks_truncated()), (1, 1));
 
-        let AnyPool::Postgres(pool) = &db.pool else { unreachable!() };
+        let SqlxPool::Postgres(pool) = db.pool.sqlx() else { unreachable!() };
         let first = inbox().begin(pool, Key::new("shop", "1").unwrap()).await.unwrap();
         first.unwrap().commit().await.unwrap();
         let expiring = inbox().retention(std::time::Duration::ZERO);
