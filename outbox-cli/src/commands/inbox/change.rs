@@ -1,3 +1,5 @@
+//! `outbox inbox retry` and `discard`.
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -5,14 +7,15 @@ use anyhow::{Result, bail};
 use outbox_sql::inbox::{InboxAdmin, ParkedFilter, ParkedState};
 use outbox_sql::{Error, Job};
 
-use super::Choice;
+use super::selection::Selection;
 use crate::commands::bulk::{Action, DISCARD, RETRY};
 use crate::database::promptly;
 use crate::terminal::{Consent, counted, print_note};
 
 const LOSS: &str = "A discarded message is deleted and never handled, nor is a later copy of it. \
     The messages behind it go on without it.";
-const LOSS_OF_UNHANDLED: &str = "This includes messages that are kept for want of a handler.";
+const LOSS_OF_UNHANDLED: &str =
+    "This includes messages that are kept because their type has no handler.";
 const DISORDER: &str = "Messages that are unhandled or too old are applied out of order: later \
     events of their aggregates may have been applied already.";
 const REPEAT: &str =
@@ -33,7 +36,7 @@ Examples:
   outbox inbox retry --consumer billing --yes")]
 pub struct Retry {
     #[command(flatten)]
-    choice: Choice,
+    selection: Selection,
     #[command(flatten)]
     consent: Consent,
 }
@@ -48,19 +51,21 @@ Examples:
   outbox inbox discard --consumer billing --state too-old")]
 pub struct Discard {
     #[command(flatten)]
-    choice: Choice,
+    selection: Selection,
     #[command(flatten)]
     consent: Consent,
 }
 
 impl Retry {
     pub async fn run(self) -> Result<()> {
-        let Self { choice, mut consent } = self;
-        let filter = choice.filter();
+        let Self { selection, mut consent } = self;
+        let filter = selection.filter();
         if let Some(state) = filter.state.filter(|state| !filter.retries(*state)) {
-            bail!("a message in the state `{state}` needs no retry; it follows unaided");
+            bail!(
+                "a message in the state `{state}` needs no retry; a running consumer will get to it"
+            );
         }
-        let job = Freeing::select(&choice, Change::Retry).await?;
+        let job = ChangeJob::select(&selection, Change::Retry).await?;
         if job.too_old_left > 0 {
             let left = counted(job.too_old_left, "event");
             print_note(format!(
@@ -75,19 +80,22 @@ impl Retry {
             consequences.push(REPEAT);
         }
         let matched = job.numbers.len() as u64;
-        consent.yes |= matched == 1 && filter.names_a_message() && !job.has_too_old;
+        // Naming one message is consent enough, unless retrying it could repeat its effect.
+        let names_the_only_match = matched == 1 && filter.names_a_message();
+        consent.yes |= names_the_only_match && !job.has_too_old;
         let action = Action { consequences: &consequences, ..RETRY };
-        action.carry_out(job, matched, &consent, choice.json).await
+        action.ask_and_run(job, matched, &consent, selection.json).await
     }
 }
 
 impl Discard {
     pub async fn run(self) -> Result<()> {
-        let job = Freeing::select(&self.choice, Change::Discard).await?;
+        let job = ChangeJob::select(&self.selection, Change::Discard).await?;
         let consequences: &[&str] =
             if job.has_unhandled { &[LOSS, LOSS_OF_UNHANDLED] } else { &[LOSS] };
-        let (action, matched) = (Action { consequences, ..DISCARD }, job.numbers.len() as u64);
-        action.carry_out(job, matched, &self.consent, self.choice.json).await
+        let action = Action { consequences, ..DISCARD };
+        let matched = job.numbers.len() as u64;
+        action.ask_and_run(job, matched, &self.consent, self.selection.json).await
     }
 }
 
@@ -112,27 +120,28 @@ impl Change {
 
 /// The messages that matched when the operator was asked. One that is parked later is spared, and
 /// so is one that has been retried since.
-struct Freeing {
+struct ChangeJob {
     admin: InboxAdmin,
     change: Change,
     /// Oldest first, each with the state that it must still be in.
     numbers: VecDeque<(i64, Option<ParkedState>)>,
     has_unhandled: bool,
     has_too_old: bool,
+    /// How many matched the filter but are left alone because they are too old.
     too_old_left: u64,
     done: u64,
 }
 
-impl Freeing {
-    async fn select(choice: &Choice, change: Change) -> Result<Self> {
-        let filter = choice.filter();
+impl ChangeJob {
+    async fn select(selection: &Selection, change: Change) -> Result<Self> {
+        let filter = selection.filter();
         let (verb, in_any_state) = match change {
             Change::Retry => (RETRY.verb, false),
             Change::Discard => (DISCARD.verb, filter.names_a_message() && filter.state.is_none()),
         };
-        choice.kinds.require_choice(filter == ParkedFilter::default(), verb)?;
+        selection.common.require_choice(filter == ParkedFilter::default(), verb)?;
         let mut job = Self {
-            admin: choice.admin()?,
+            admin: selection.admin()?,
             change,
             numbers: VecDeque::new(),
             has_unhandled: false,
@@ -148,8 +157,8 @@ impl Freeing {
             for message in &page {
                 let is_too_old = message.state == ParkedState::TooOld;
                 if change.applies_to(message.state, &filter) {
-                    job.numbers
-                        .push_back((message.number, (!in_any_state).then_some(message.state)));
+                    let required_state = (!in_any_state).then_some(message.state);
+                    job.numbers.push_back((message.number, required_state));
                     job.has_unhandled |= message.state == ParkedState::Unhandled;
                     job.has_too_old |= is_too_old;
                 } else {
@@ -160,7 +169,7 @@ impl Freeing {
     }
 }
 
-impl Job for Freeing {
+impl Job for ChangeJob {
     async fn step(&mut self) -> Result<Option<Duration>, Error> {
         let in_state = |state| ParkedFilter { state, ..ParkedFilter::default() };
         self.done += match self.change {

@@ -1,9 +1,11 @@
+//! `outbox inbox list` and `show`.
+
 use anyhow::{Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outbox_sql::inbox::{InboxAdmin, ParkedMessage, ParkedType};
 use serde_json::{Value, json};
 
-use super::Choice;
+use super::selection::Selection;
 use crate::database::promptly;
 use crate::terminal::{Table, print_json, print_line, print_note};
 
@@ -14,7 +16,7 @@ Example:
   outbox inbox list --consumer billing --state parked")]
 pub struct List {
     #[command(flatten)]
-    choice: Choice,
+    selection: Selection,
     /// Start after the message with this number
     #[arg(long, value_name = "N", default_value_t = 0)]
     after: i64,
@@ -31,7 +33,7 @@ Example:
   outbox inbox show --number 17 --payload")]
 pub struct Show {
     #[command(flatten)]
-    choice: Choice,
+    selection: Selection,
     /// Also show its headers and its body
     #[arg(long)]
     payload: bool,
@@ -39,10 +41,10 @@ pub struct Show {
 
 impl List {
     pub async fn run(self) -> Result<()> {
-        let Self { choice, after, limit } = self;
-        let (admin, filter) = (choice.admin()?, choice.filter());
+        let Self { selection, after, limit } = self;
+        let (admin, filter) = (selection.admin()?, selection.filter());
         let messages = promptly(admin.list(&filter, after, limit.into())).await?;
-        if choice.json {
+        if selection.json {
             print_json(&messages.iter().map(describe).collect())?;
         } else if messages.is_empty() {
             print_line("No parked message matches.")?;
@@ -65,7 +67,7 @@ impl List {
         if let Some(last) = messages.get(usize::from(limit) - 1) {
             print_note(format!("There may be more. Pass --after {}.", last.number))?;
             // One busy type with no handler would hide all else for many pages.
-            if !choice.json && after == 0 {
+            if !selection.json && after == 0 {
                 print_types(&promptly(admin.types(&filter)).await?)?;
             }
         }
@@ -90,8 +92,8 @@ fn print_types(types: &[ParkedType]) -> Result<()> {
 
 impl Show {
     pub async fn run(self) -> Result<()> {
-        let admin = self.choice.admin()?;
-        let message = match &promptly(admin.list(&self.choice.filter(), 0, 2)).await?[..] {
+        let admin = self.selection.admin()?;
+        let message = match &promptly(admin.list(&self.selection.filter(), 0, 2)).await?[..] {
             [message] => message.clone(),
             [] => bail!("no parked message matches; `outbox inbox list` shows those there are"),
             _ => bail!("several messages match; pass --number, from `outbox inbox list`"),
@@ -109,7 +111,7 @@ impl Show {
                 }
             }
         }
-        if self.choice.json {
+        if self.selection.json {
             return Ok(print_json(&facts)?);
         }
         let mut table = Table::default();
