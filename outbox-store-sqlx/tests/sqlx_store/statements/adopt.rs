@@ -24,7 +24,9 @@ async fn adoption_sends_the_pinned_sql(db: &Database) {
     );
     let mut textbook = old_table(db, OldOutbox::Textbook, "old", &columns).await;
     textbook.time_zone = (dialect != Dialect::Sqlite).then(|| "+02:00".into());
-    let columns = format!("id {uuid}, aggregate_id text, payload json");
+    // MariaDB's `json` is text and MySQL's is not, so the two would get different SQL.
+    let payload = if dialect == Dialect::MySql { "blob" } else { "json" };
+    let columns = format!("id {uuid}, aggregate_id text, payload {payload}");
     let mut debezium = old_table(db, OldOutbox::Debezium, "routed", &columns).await;
     debezium.existing = ExistingRows::GuessOrder;
     debezium.qualify_ids = true;
