@@ -58,7 +58,10 @@ impl Recorder {
     fn record(&self, sql: &str) {
         // Every transaction of ours starts and ends alike, as `database/session` shows.
         let is_frame = ["BEGIN", "COMMIT", "SET @outbox_character", "SET character_set_client"];
-        if is_frame.iter().any(|start| sql.starts_with(start)) {
+        // These watch a SQLite file. Which are sent depends on whether the connection is new.
+        let watches_the_file =
+            ["PRAGMA temp.user_version", "SELECT file FROM pragma_database_list"];
+        if is_frame.iter().chain(&watches_the_file).any(|start| sql.starts_with(start)) {
             return;
         }
         let statement = normalised(&sql.replace(&self.schema, "shop")) + ";\n";

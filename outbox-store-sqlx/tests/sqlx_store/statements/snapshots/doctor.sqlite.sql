@@ -1,10 +1,7 @@
 -- doctor
 
-PRAGMA temp.user_version;
-SELECT file FROM pragma_database_list WHERE name = 'main' AND (SELECT count(*) FROM sqlite_master) >= N;
 SELECT N;
 SELECT N FROM sqlite_master WHERE name = 'shop_outbox_migrations' COLLATE NOCASE;
-PRAGMA temp.user_version = N;
 SELECT version, breaking FROM "shop_outbox_migrations";
 SELECT N FROM sqlite_master WHERE name = 'shop_outbox' COLLATE NOCASE;
 SELECT N FROM sqlite_master WHERE name = 'shop_outbox_held' COLLATE NOCASE;
@@ -43,7 +40,6 @@ SELECT journal_mode, synchronous FROM pragma_journal_mode, pragma_synchronous;
 
 -- destinations
 
-PRAGMA temp.user_version;
 SELECT DISTINCT * FROM (SELECT aggregate_type, aggregate_id, event_type, destination FROM "shop_outbox" ORDER BY id DESC LIMIT N) s;
 SELECT DISTINCT * FROM (SELECT aggregate_type, aggregate_id, event_type, destination FROM "shop_outbox_held" ORDER BY id DESC LIMIT N) s;
 SELECT DISTINCT * FROM (SELECT aggregate_type, aggregate_id, event_type, destination FROM "shop_outbox_scheduled" ORDER BY id DESC LIMIT N) s;

@@ -1,13 +1,10 @@
 -- held retry --all
 
-PRAGMA temp.user_version;
-SELECT file FROM pragma_database_list WHERE name = 'main' AND (SELECT count(*) FROM sqlite_master) >= N;
 SELECT N FROM sqlite_master WHERE name = 'shop_outbox_migrations' COLLATE NOCASE;
 SELECT version, breaking FROM "shop_outbox_migrations";
 SELECT o.id FROM "shop_outbox_held" o INDEXED BY "shop_outbox_held_dead" WHERE o.state = 'dead' AND N = N ORDER BY o.changed_at LIMIT N;
 SELECT o.id FROM "shop_outbox_held" o INDEXED BY "shop_outbox_held_awaits" WHERE o.awaits IS NOT NULL AND N = N ORDER BY o.awaits, o.changed_at LIMIT N;
 SELECT o.id FROM "shop_outbox_held" o INDEXED BY "shop_outbox_held_due" WHERE o.due_at IS NOT NULL AND N = N ORDER BY o.due_at LIMIT N;
-PRAGMA temp.user_version = N;
 SELECT id FROM "shop_outbox_settings";
 SELECT fence FROM "shop_outbox_lanes" ORDER BY lane;
 SELECT o.id, o.size_bytes FROM "shop_outbox_held" AS o NOT INDEXED WHERE o.id IN (N) AND o.state <> 'waiting' AND N = N;
@@ -15,7 +12,6 @@ UPDATE "shop_outbox_held" AS o NOT INDEXED SET due_at = (CAST(round((julianday('
 
 -- held list, with every filter
 
-PRAGMA temp.user_version;
 SELECT N FROM sqlite_master WHERE name = 'shop_outbox_migrations' COLLATE NOCASE;
 SELECT version, breaking FROM "shop_outbox_migrations";
 SELECT o.id FROM "shop_outbox_held" o INDEXED BY "shop_outbox_held_awaits" WHERE o.awaits IS NOT NULL AND N = N AND o.event_id IN (CAST(x'Nd30' AS TEXT)) AND o.event_type = CAST(x'Ne676564' AS TEXT) AND o.aggregate_type = CAST(x'Nf72646572' AS TEXT) AND o.aggregate_id = CAST(x'N' AS TEXT) AND (CAST(round((julianday(o.created_at, 'auto') - N.N) * N) AS INTEGER) * N) >= N AND (CAST(round((julianday(o.created_at, 'auto') - N.N) * N) AS INTEGER) * N) < N AND o.state = 'retrying' AND instr(o.last_error, CAST(x'Ne6f' AS TEXT)) > N ORDER BY o.awaits, o.changed_at LIMIT N;
@@ -24,10 +20,7 @@ SELECT o.id, o.event_id, o.event_type, o.aggregate_type, o.aggregate_id, o.state
 
 -- held list --summary
 
-PRAGMA temp.user_version;
 SELECT N FROM sqlite_master WHERE name = 'shop_outbox_migrations' COLLATE NOCASE;
-SELECT file FROM pragma_database_list WHERE name = 'main' AND (SELECT count(*) FROM sqlite_master) >= N;
-PRAGMA temp.user_version = N;
 SELECT version, breaking FROM "shop_outbox_migrations";
 SELECT count(*) AS heads, state, awaits, cause FROM (SELECT o.state, o.awaits, substr(o.last_error, N, N) AS cause FROM "shop_outbox_held" o INDEXED BY "shop_outbox_held_dead" WHERE o.state = 'dead' AND N = N ORDER BY o.changed_at LIMIT N) s GROUP BY state, awaits, cause;
 SELECT count(*) AS heads, state, awaits, cause FROM (SELECT o.state, o.awaits, substr(o.last_error, N, N) AS cause FROM "shop_outbox_held" o INDEXED BY "shop_outbox_held_awaits" WHERE o.awaits IS NOT NULL AND N = N ORDER BY o.awaits, o.changed_at LIMIT N) s GROUP BY state, awaits, cause;
@@ -35,7 +28,6 @@ SELECT count(*) AS heads, state, awaits, cause FROM (SELECT o.state, o.awaits, s
 
 -- held show
 
-PRAGMA temp.user_version;
 SELECT N FROM sqlite_master WHERE name = 'shop_outbox_migrations' COLLATE NOCASE;
 SELECT version, breaking FROM "shop_outbox_migrations";
 SELECT o.id FROM "shop_outbox_held" o INDEXED BY "shop_outbox_held_dead" WHERE o.state = 'dead' AND N = N AND o.event_id IN (CAST(x'Nd31' AS TEXT)) ORDER BY o.changed_at LIMIT N;
@@ -48,7 +40,6 @@ SELECT o.id, o.event_id, o.event_type, o.aggregate_type, o.aggregate_id, o.state
 
 -- held discard
 
-PRAGMA temp.user_version;
 SELECT N FROM sqlite_master WHERE name = 'shop_outbox_migrations' COLLATE NOCASE;
 SELECT version, breaking FROM "shop_outbox_migrations";
 SELECT o.id FROM "shop_outbox_held" o INDEXED BY "shop_outbox_held_dead" WHERE o.state = 'dead' AND N = N AND o.event_id IN (CAST(x'Nd30' AS TEXT)) ORDER BY o.changed_at LIMIT N;

@@ -10,10 +10,7 @@ RELEASE SAVEPOINT inbox_intact;
 
 -- the loop starts
 
-PRAGMA temp.user_version;
-SELECT file FROM pragma_database_list WHERE name = 'main' AND (SELECT count(*) FROM sqlite_master) >= N;
 SELECT N LIMIT N;
-PRAGMA temp.user_version = N;
 INSERT INTO "shop_inbox_versions" (consumer, aggregate_key) VALUES ('billing', '!oldest-marker') ON CONFLICT (consumer, aggregate_key) DO UPDATE SET consumer = excluded.consumer;
 SELECT version FROM "shop_inbox_versions" WHERE consumer = 'billing' AND aggregate_key = '!oldest-marker' LIMIT N;
 SELECT (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) AS now, min((CAST(round((julianday(applied_at, 'auto') - N.N) * N) AS INTEGER) * N)) AS tables_created_at FROM "shop_inbox_migrations";
@@ -22,7 +19,6 @@ UPDATE "shop_inbox_versions" SET version = N WHERE consumer = 'billing' AND aggr
 
 -- the loop handles an event, and then a copy of it
 
-PRAGMA temp.user_version;
 INSERT INTO "shop_inbox" (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'c', max((CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N), N));
 SAVEPOINT inbox_intact;
 SELECT N AS has_row_security, (SELECT version FROM "shop_inbox_versions" WHERE consumer = 'billing' AND aggregate_key = '!markers-deleted-through') AS deleted_through, (SELECT N FROM "shop_inbox_holds" WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x') AS has_queue LIMIT N;
@@ -32,7 +28,6 @@ UPDATE "shop_inbox" SET handled_at = N WHERE consumer = 'billing' AND source = '
 
 -- the loop parks a message
 
-PRAGMA temp.user_version;
 INSERT INTO "shop_inbox_holds" (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON CONFLICT (consumer, aggregate_key) DO UPDATE SET consumer = excluded.consumer;
 SELECT head, attempts, CASE WHEN due_at <= (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) THEN N ELSE N END AS is_due FROM "shop_inbox_holds" WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N;
 SELECT N FROM "shop_inbox_parked" WHERE event_id = 'd' AND consumer = 'billing' AND aggregate_key = 'shop,order,x' AND source = 'shop';
@@ -47,7 +42,6 @@ UPDATE "shop_inbox_holds" SET due_at = (CAST(round((julianday('now') - N.N) * N)
 
 -- the loop keeps a message that has no handler
 
-PRAGMA temp.user_version;
 INSERT INTO "shop_inbox_holds" (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON CONFLICT (consumer, aggregate_key) DO UPDATE SET consumer = excluded.consumer;
 SELECT head, attempts, CASE WHEN due_at <= (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) THEN N ELSE N END AS is_due FROM "shop_inbox_holds" WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N;
 SELECT N FROM "shop_inbox_parked" WHERE event_id = 'e' AND consumer = 'billing' AND aggregate_key = 'shop,order,x' AND source = 'shop';
@@ -85,7 +79,6 @@ UPDATE "shop_inbox_parked" SET aggregate_key = kept_from WHERE id = N AND aggreg
 
 -- the loop resumes a head, fails, and defers it
 
-PRAGMA temp.user_version;
 SELECT aggregate_key FROM "shop_inbox_holds" WHERE consumer = 'billing' AND due_at <= (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) ORDER BY due_at LIMIT N;
 SELECT (SELECT count(*) FROM (SELECT N FROM "shop_inbox_holds" WHERE consumer = 'billing' AND due_at IS NULL LIMIT N) a) + (SELECT count(*) FROM (SELECT N FROM "shop_inbox_parked" WHERE consumer = 'billing' AND aggregate_key = '!too-old' LIMIT N) b) AS stuck;
 SAVEPOINT inbox_intact;
@@ -105,9 +98,6 @@ UPDATE "shop_inbox_holds" SET due_at = (CAST(round((julianday('now') - N.N) * N)
 SELECT N FROM sqlite_master WHERE name = 'shop_inbox_migrations' COLLATE NOCASE;
 SELECT version, breaking FROM "shop_inbox_migrations";
 SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key) AS aggregate_key, p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state FROM "shop_inbox_parked" p LEFT JOIN "shop_inbox_holds" h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END = N AND p.id > N ORDER BY p.id LIMIT N;
-PRAGMA temp.user_version;
-SELECT file FROM pragma_database_list WHERE name = 'main' AND (SELECT count(*) FROM sqlite_master) >= N;
-PRAGMA temp.user_version = N;
 INSERT INTO "shop_inbox_holds" (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON CONFLICT (consumer, aggregate_key) DO UPDATE SET consumer = excluded.consumer;
 SELECT head, attempts, CASE WHEN due_at <= (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) THEN N ELSE N END AS is_due FROM "shop_inbox_holds" WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N;
 UPDATE "shop_inbox_parked" SET aggregate_key = kept_under WHERE id = N AND aggregate_key = kept_from;

@@ -1,10 +1,7 @@
 -- Starting
 
-PRAGMA temp.user_version;
 SELECT N FROM sqlite_master WHERE name = 'shop_outbox_migrations' COLLATE NOCASE;
 SELECT version, breaking FROM "shop_outbox_migrations";
-SELECT file FROM pragma_database_list WHERE name = 'main' AND (SELECT count(*) FROM sqlite_master) >= N;
-PRAGMA temp.user_version = N;
 SELECT N FROM "shop_outbox_settings";
 SELECT coalesce(max(id), N) AS id FROM (SELECT max(id) AS id FROM "shop_outbox" UNION ALL SELECT seq FROM sqlite_sequence WHERE name = 'shop_outbox' COLLATE NOCASE);
 INSERT INTO "shop_outbox" (event_id) SELECT event_id FROM "shop_outbox" WHERE N = N; INSERT INTO "shop_outbox_held" (event_id) SELECT event_id FROM "shop_outbox_held" WHERE N = N; INSERT INTO "shop_outbox_scheduled" (event_id) SELECT event_id FROM "shop_outbox_scheduled" WHERE N = N; INSERT INTO "shop_outbox_history" (event_id) SELECT event_id FROM "shop_outbox_history" WHERE N = N; INSERT INTO "shop_outbox_relays" (name) SELECT name FROM "shop_outbox_relays" WHERE N = N; UPDATE "shop_outbox_held" SET attempts = N WHERE N = N; UPDATE "shop_outbox_lanes" SET fence = N WHERE N = N; UPDATE "shop_outbox_relays" SET expires_at = N WHERE N = N; DELETE FROM "shop_outbox" WHERE N = N; DELETE FROM "shop_outbox_held" WHERE N = N; DELETE FROM "shop_outbox_scheduled" WHERE N = N; DELETE FROM "shop_outbox_history" WHERE N = N; DELETE FROM "shop_outbox_relays" WHERE N = N;
@@ -15,7 +12,6 @@ SELECT (SELECT min(id) FROM "shop_outbox") AS lowest_pending, (SELECT max(id) FR
 
 -- Reporting in, and leasing a lane
 
-PRAGMA temp.user_version;
 SELECT version, breaking FROM "shop_outbox_migrations";
 SELECT lane, CASE WHEN expires_at > (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) THEN owner END AS owner FROM "shop_outbox_lanes";
 SELECT name FROM "shop_outbox_relays" WHERE expires_at > (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N);
@@ -30,7 +26,6 @@ SELECT lane, fence, lane_count, N AS server, source FROM "shop_outbox_lanes", "s
 
 -- The first fetch, which finds an event for later
 
-PRAGMA temp.user_version;
 SELECT paused FROM "shop_outbox_settings", "shop_outbox_lanes" WHERE lane = N AND fence = N AND N = N;
 SELECT o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event_type, o.content_type, o.correlation_id, o.causation_id, o.destination, o.message_key, o.schema_version, o.aggregate_version, CASE WHEN o.deliver_at IS NULL OR (CAST(round((julianday(o.deliver_at, 'auto') - N.N) * N) AS INTEGER) * N) IS NOT NULL THEN (CAST(round((julianday(o.created_at, 'auto') - N.N) * N) AS INTEGER) * N) END, CASE WHEN fate = N AND o.size_bytes <= N THEN o.headers END, CASE WHEN fate = N AND o.size_bytes <= N THEN o.payload END, CASE WHEN fate = N AND o.size_bytes <= N THEN o.payload_bytes END, fate FROM (SELECT id, fate, sum(size_bytes) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - size_bytes AS bytes_before FROM (SELECT o.id, o.size_bytes, CASE WHEN o.deliver_at IS NOT NULL AND (CAST(round((julianday(o.deliver_at, 'auto') - N.N) * N) AS INTEGER) * N) > (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) THEN N WHEN (SELECT N FROM "shop_outbox_held" h INDEXED BY "shop_outbox_held_heads" WHERE h.state <> 'waiting' ORDER BY h.aggregate_type, h.aggregate_id, h.state LIMIT N) IS NULL THEN N WHEN (SELECT N FROM "shop_outbox_held" h INDEXED BY "shop_outbox_held_heads" WHERE h.aggregate_type = o.aggregate_type AND h.aggregate_id = o.aggregate_id AND h.state <> 'waiting' ORDER BY h.state LIMIT N) IS NOT NULL THEN N ELSE N END AS fate FROM "shop_outbox" o WHERE N = N AND N = N AND NOT (N = N) ORDER BY o.id LIMIT N) c) w CROSS JOIN "shop_outbox" o ON o.id = w.id WHERE bytes_before < N;
 SELECT o.id FROM "shop_outbox_held" o INDEXED BY "shop_outbox_held_due" WHERE o.due_at <= (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) AND N = N AND NOT (N = N) ORDER BY o.due_at LIMIT N;
@@ -44,7 +39,6 @@ DELETE FROM "shop_outbox" AS o NOT INDEXED WHERE o.id IN (N);
 
 -- Settling, holding and waking
 
-PRAGMA temp.user_version;
 SELECT (SELECT retention_seconds FROM "shop_outbox_settings") AS retention_seconds FROM "shop_outbox_lanes" WHERE lane = N AND fence = N AND N = N;
 UPDATE "shop_outbox_lanes" SET expires_at = (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) + N WHERE lane = N AND fence = N AND N = N;
 INSERT INTO "shop_outbox_history" (id, size_bytes, event_id, aggregate_type, aggregate_id, event_type, payload, payload_bytes, content_type, schema_version, aggregate_version, correlation_id, causation_id, headers, destination, message_key, deliver_at, created_at, state, attempts) SELECT id, size_bytes, event_id, aggregate_type, aggregate_id, event_type, payload, payload_bytes, content_type, schema_version, aggregate_version, correlation_id, causation_id, headers, destination, message_key, deliver_at, created_at, 'published', N FROM "shop_outbox" AS o NOT INDEXED WHERE o.id IN (N) AND json_array(o.id, hex(o.event_id)) IN (SELECT value FROM json_each(?)) AND N = N;
@@ -61,7 +55,6 @@ SELECT (SELECT f.id FROM "shop_outbox_held" f INDEXED BY "shop_outbox_held_order
 
 -- Settling a held event
 
-PRAGMA temp.user_version;
 SELECT (SELECT retention_seconds FROM "shop_outbox_settings") AS retention_seconds FROM "shop_outbox_lanes" WHERE lane = N AND fence = N AND N = N;
 UPDATE "shop_outbox_lanes" SET expires_at = (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) + N WHERE lane = N AND fence = N AND N = N;
 INSERT INTO "shop_outbox_history" (id, size_bytes, event_id, aggregate_type, aggregate_id, event_type, payload, payload_bytes, content_type, schema_version, aggregate_version, correlation_id, causation_id, headers, destination, message_key, deliver_at, created_at, state, attempts) SELECT id, size_bytes, event_id, aggregate_type, aggregate_id, event_type, payload, payload_bytes, content_type, schema_version, aggregate_version, correlation_id, causation_id, headers, destination, message_key, deliver_at, created_at, 'published', N FROM "shop_outbox" AS o NOT INDEXED WHERE o.id IN (N) AND json_array(o.id, hex(o.event_id)) IN (SELECT value FROM json_each(?)) AND N = N;
@@ -73,7 +66,6 @@ DELETE FROM "shop_outbox_held" AS o NOT INDEXED WHERE o.id IN (N);
 
 -- Stopping
 
-PRAGMA temp.user_version;
 UPDATE "shop_outbox_lanes" SET owner = NULL, expires_at = N, fence = fence + N WHERE lane = N AND fence = N AND N = N;
 DELETE FROM "shop_outbox_relays" WHERE name = ?;
 UPDATE "shop_outbox_lanes" SET owner = NULL, expires_at = N, fence = fence + N WHERE owner = ?;
