@@ -31,65 +31,16 @@ impl FromStr for Dialect {
 
 impl Display for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.pick("postgres", "mysql", "sqlite"))
+        f.write_str(match self {
+            Self::Postgres => "postgres",
+            Self::MySql => "mysql",
+            Self::Sqlite => "sqlite",
+        })
     }
 }
 
-/// The fragments in which the dialects differ. All times are the database's, in microseconds since
-/// the Unix epoch.
+/// Conditions on lists of ids, whose shape depends on the list.
 impl Dialect {
-    pub(crate) fn pick<T>(self, postgres: T, mysql: T, sqlite: T) -> T {
-        match self {
-            Self::Postgres => postgres,
-            Self::MySql => mysql,
-            Self::Sqlite => sqlite,
-        }
-    }
-
-    pub(crate) fn now(self) -> &'static str {
-        self.pick(
-            "(date_part('epoch', statement_timestamp()) * 1000000)::bigint",
-            "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
-            "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)",
-        )
-    }
-
-    /// Reads a timestamp column. It never fails, whatever a writer put there.
-    pub(crate) fn micros(self, column: &str) -> String {
-        match self {
-            // The bounds turn 'infinity' into a number. They would turn a null into one too.
-            Self::Postgres => format!(
-                "CASE WHEN {column} IS NOT NULL THEN \
-                 (least(greatest(date_part('epoch', {column}), -1e12::float8), 1e12::float8) * 1000000)::bigint END"
-            ),
-            Self::MySql => format!("CAST(UNIX_TIMESTAMP({column}) * 1000000 AS SIGNED)"),
-            Self::Sqlite => format!(
-                "(CAST(round((julianday({column}, 'auto') - 2440587.5) * 86400000) AS INTEGER) * 1000)"
-            ),
-        }
-    }
-
-    /// Makes a value for a timestamp column.
-    pub(crate) fn timestamp(self, micros: &str) -> String {
-        match self {
-            Self::Postgres => format!("to_timestamp(({micros}) / 1000000.0)"),
-            // A `TIMESTAMP` begins one second after the epoch, and refuses anything earlier.
-            Self::MySql => format!("FROM_UNIXTIME(GREATEST({micros}, 1000000) * 0.000001)"),
-            Self::Sqlite => {
-                format!("strftime('%Y-%m-%d %H:%M:%f', ({micros}) / 1000000.0, 'unixepoch')")
-            }
-        }
-    }
-
-    /// SQLite needs no row locks: its write transactions take turns.
-    pub(crate) fn for_update(self) -> &'static str {
-        self.pick("FOR UPDATE", "FOR UPDATE", "")
-    }
-
-    pub(crate) fn for_update_skip_locked(self) -> &'static str {
-        self.pick("FOR UPDATE SKIP LOCKED", "FOR UPDATE SKIP LOCKED", "")
-    }
-
     /// A condition that `column` is one of `ids`.
     pub(crate) fn among(self, column: &str, ids: &[i64]) -> String {
         match self {
@@ -112,26 +63,6 @@ impl Dialect {
             }
         }
         format!("NOT ({ranges}{})", self.among(column, &singles))
-    }
-
-    /// A number from 0 for the row `o`, the same for all rows of an aggregate.
-    pub(crate) fn aggregate_hash(self) -> &'static str {
-        self.pick(
-            "(hashtext(o.aggregate_id) & 2147483647)",
-            "CRC32(o.aggregate_id)",
-            // SQLite has no hash function. The ends of ids differ most.
-            "(coalesce(unicode(substr(o.aggregate_id, -1)), 0) \
-             + 31 * coalesce(unicode(substr(o.aggregate_id, -2)), 0))",
-        )
-    }
-
-    /// A number that changes when another server takes over, which may hand out used ids again.
-    pub(crate) fn server_identity(self) -> &'static str {
-        self.pick(
-            "(date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint",
-            "CAST(CRC32(CONCAT(@@hostname, ':', @@port, ':', @@server_id)) AS SIGNED)",
-            "0",
-        )
     }
 }
 

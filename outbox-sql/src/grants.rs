@@ -57,7 +57,7 @@ impl Outbox {
     /// The `GRANT` statements that let `user` do the job of `role` and no more. On MySQL `user` is
     /// `NAME` or `NAME@HOST`.
     pub fn grants_sql(&self, dialect: Dialect, role: Role, user: &str) -> Result<String, Error> {
-        let postgres_only = dialect.pick(POSTGRES_ONLY, &[], &[]);
+        let postgres_only = if dialect == Dialect::Postgres { POSTGRES_ONLY } else { &[] };
         let grants: &[Grants] = match role {
             Role::Writer => &[WRITER],
             Role::Relay => &[RELAY, postgres_only],

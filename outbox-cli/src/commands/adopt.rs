@@ -192,9 +192,6 @@ fn reading_rules(adoption: &Adoption) -> Vec<String> {
             adoption.time_zone()
         ));
     }
-    if adoption.tells_published {
-        rules.push("A row that is inserted as already published is not sent.".into());
-    }
     if adoption.reuses_ids() {
         let suffix = "SQLite can use a row's number again. If that would repeat an event id, the \
             id gets a random suffix.";

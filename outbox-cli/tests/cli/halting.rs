@@ -90,3 +90,16 @@ async fn a_revoked_grant_is_logged_once_and_repeats_nothing() {
     assert!(denials <= 3, "{denials}");
     assert_eq!(printed.lines().count(), 1);
 }
+
+#[tokio::test]
+async fn the_followers_of_a_head_that_was_deleted_by_hand_are_mentioned_and_then_sent() {
+    let database = Database::migrated(Engine::Sqlite).await;
+    let unsendable = "INSERT INTO @outbox (aggregate_type, aggregate_id, event_type, headers) \
+        VALUES ('order', '1', 'order.changed', '7')";
+    database.sql(unsendable).await;
+    database.enqueue([event("1", 1)]).await;
+    database.command(&TO_STDOUT).args(["--drain"]).run().await.exited(3);
+    database.sql("DELETE FROM @outbox_held WHERE state = 'dead'").await;
+    assert!(database.command(&["held", "list"]).succeeds().await.contains("was deleted"));
+    assert_eq!(database.command(&TO_STDOUT).args(["--drain"]).succeeds().await.lines().count(), 1);
+}

@@ -44,12 +44,7 @@ impl Bridge<'_> {
 
     /// The forward trigger's body, which the catalogue gives back unchanged.
     pub fn forward_body(&self) -> String {
-        let Self(mapping) = self;
-        let name = match (mapping.dialect, &mapping.columns.published_at) {
-            (Dialect::MySql, None) => "unconditional_forward_body",
-            _ => "forward_body",
-        };
-        self.forwarding().render(name)
+        self.forwarding().render("forward_body")
     }
 
     fn forwarding(&self) -> Statements {
@@ -57,22 +52,19 @@ impl Bridge<'_> {
         let statements = mapping.for_trigger();
         let optional = |is_needed, name| script(&[statements.render_if(is_needed, name)], "");
         let tells_published = mapping.columns.published_at.is_some();
-        let is_new_event =
-            if tells_published { statements.render("came_unpublished") } else { "1 = 1".into() };
-        let own_parts = match mapping.dialect {
+        match mapping.dialect {
             Dialect::Postgres => statements.with(
                 "optional.mark_in_replica_role",
                 optional(tells_published, "mark_in_replica_role"),
             ),
-            Dialect::MySql => statements.clone(),
+            Dialect::MySql => statements,
             Dialect::Sqlite => {
                 statements.with("refuse_long_values", self.refuse_long_values(&statements)).with(
                     "optional.remember_new_number",
                     optional(mapping.columns.reuses_ids, "remember_new_number"),
                 )
             }
-        };
-        own_parts.with("is_new_event", is_new_event)
+        }
     }
 
     fn refuse_long_values(&self, statements: &Statements) -> String {

@@ -1,7 +1,8 @@
 -- The bridge: two triggers on the old table. `outbox adopt --print` shows them filled in.
 --
 -- OLD_outbox_bridge forwards each new row to the outbox. It runs after the insert, when the row has
--- its id and is known not to have been skipped as a conflict.
+-- its id and is known not to have been skipped as a conflict. It forwards a row whose published_at is
+-- set too: some writers fill that column with a zero time, and skipping their rows would lose events.
 -- OLD_outbox_mark sets published_at in each new row, so that the old relay leaves it alone.
 --
 -- These placeholders hold for every .sql file in this folder:
@@ -40,15 +41,14 @@ INSERT INTO {outbox} (event_id, aggregate_type, aggregate_id, event_type, payloa
 -- It runs with its creator's rights, so writers need no new grant. Without the REVOKE, anyone could
 -- put the function on a table of their own and forge events.
 --
--- {body} is forward_body, below. The WHEN is evaluated as each row is inserted, whereas the
--- function runs at the statement's end.
+-- {body} is forward_body, below.
 CREATE OR REPLACE FUNCTION {old_outbox_bridge}() RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 {body}
 $$;
 REVOKE ALL ON FUNCTION {old_outbox_bridge}() FROM PUBLIC;
 CREATE TRIGGER "{old.name}_outbox_bridge" AFTER INSERT ON {old} FOR EACH ROW
-WHEN ({is_new_event}) EXECUTE FUNCTION {old_outbox_bridge}();
+EXECUTE FUNCTION {old_outbox_bridge}();
 ALTER TABLE {old} ENABLE ALWAYS TRIGGER "{old.name}_outbox_bridge";
 
 -- name: create_forward_trigger (mysql, sqlite)
@@ -73,49 +73,29 @@ END
 IF NEW.{column.published_at} IS NOT NULL THEN RETURN NULL; END IF;
     {mark_new_row};
 
--- name: unconditional_forward_body (mysql)
--- For a table with no published_at. Unlike the next, it takes no AUTO-INC lock on MariaDB.
+-- name: forward_body (mysql)
+-- One statement, so that the printed script needs no DELIMITER.
 {insert_event} VALUES (
     {event_values})
-
--- name: forward_body (mysql)
--- One statement, and no IF, so that the printed script needs no DELIMITER.
-{insert_event} SELECT
-    {event_values}
-FROM DUAL WHERE {is_new_event}
 
 -- name: forward_body (sqlite)
 -- Under a writer's INSERT OR IGNORE, the outbox's own constraints would drop the event silently.
 BEGIN
 {refuse_long_values}
 SELECT RAISE(ABORT, 'the event id is null') WHERE {event.original_id} IS NULL;
-{insert_event} SELECT
-    {event_values}
-WHERE {is_new_event};
+{insert_event} VALUES (
+    {event_values});
 {optional.remember_new_number}
 END
 
 -- name: refuse_long_value (sqlite)
 SELECT RAISE(ABORT, '{label} is longer than {longest} characters') WHERE length({value}) > {longest};
 
--- name: came_unpublished (postgres)
--- This is {is_new_event} for a table with a published_at. The mark trigger has filled that column in
--- by now, so it leaves a note when the writer had done so. Without the note, the row is forwarded.
-NEW.{column.published_at} IS NULL
-    OR current_setting('outbox.came_published', true) IS DISTINCT FROM '{old.label}'
-
--- name: came_unpublished (mysql)
-NEW.{column.published_at} IS NULL OR NOT (@outbox_came_published <=> '{old.label}')
-
--- name: came_unpublished (sqlite)
-NEW.{column.published_at} IS NULL
-
 -- Marking
 
 -- name: create_mark_trigger (postgres)
 CREATE OR REPLACE FUNCTION {old_outbox_mark}() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-PERFORM set_config('outbox.came_published', {came_published_note}, true);
 NEW.{column.published_at} = coalesce(NEW.{column.published_at}, {published_now});
 RETURN NEW;
 END $$;
@@ -124,16 +104,12 @@ EXECUTE FUNCTION {old_outbox_mark}();
 
 -- name: create_mark_trigger (mysql)
 CREATE TRIGGER {old_outbox_mark} BEFORE INSERT ON {old} FOR EACH ROW
-SET @outbox_came_published = {came_published_note},
-    NEW.{column.published_at} = coalesce(NEW.{column.published_at}, {published_now});
+SET NEW.{column.published_at} = coalesce(NEW.{column.published_at}, {published_now});
 
 -- name: create_mark_trigger (sqlite)
 -- A trigger here cannot change NEW.
 CREATE TRIGGER {old_outbox_mark} AFTER INSERT ON {old} FOR EACH ROW
 BEGIN {mark_new_row}; END;
-
--- name: came_published_note (postgres, mysql)
-CASE WHEN NEW.{column.published_at} IS NULL THEN '' ELSE '{old.label}' END
 
 -- name: mark_new_row (postgres, sqlite)
 UPDATE {old} SET {column.published_at} = {published_now}

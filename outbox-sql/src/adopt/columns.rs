@@ -90,13 +90,6 @@ impl Columns {
             event_id.as_ref().is_none_or(|it| it.is_nullable || it.name == id.name);
 
         let published_at = table.optional("published_at", &if_textbook("published_at"), TIME)?;
-        if let Some(column) = published_at.as_ref().filter(|column| !column.is_nullable) {
-            return Err(Error::Schema(format!(
-                "the column {:?} of {old} cannot be null, so every row would count as published; \
-                 name another with --column published_at=COLUMN, or none with --column published_at=",
-                column.name
-            )));
-        }
         Ok(Self {
             reuses_ids: dialect == Dialect::Sqlite && id.is_auto_numbered && id_may_be_event_id,
             order_is_chosen: chosen.iter().any(|(role, _)| role == "order"),

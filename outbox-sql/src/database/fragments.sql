@@ -43,12 +43,6 @@ SKIP LOCKED
 
 -- name: skip_locked (sqlite)
 
--- name: event_columns
--- The columns that describe an event, which every table has and every move copies.
-event_id, aggregate_type, aggregate_id, event_type, payload, payload_bytes, content_type,
-schema_version, aggregate_version, correlation_id, causation_id, headers, destination, message_key,
-deliver_at, created_at
-
 -- name: aggregate_hash (postgres)
 -- A number from 0 for the row o, the same for all rows of an aggregate. It decides the lane.
 (hashtext(o.aggregate_id) & 2147483647)
@@ -142,3 +136,13 @@ SELECT current_setting('server_encoding') AS encoding;
 
 -- name: database_encoding (sqlite)
 SELECT encoding FROM pragma_encoding;
+
+-- name: table_exists (postgres)
+-- Returns a row if the table or index exists. {table} is its quoted name, and {table_name} its bare one.
+SELECT 1 FROM pg_class WHERE oid = to_regclass('{table}');
+
+-- name: table_exists (mysql)
+SELECT 1 FROM information_schema.tables WHERE table_schema = {mysql_schema} AND table_name = '{table_name}';
+
+-- name: table_exists (sqlite)
+SELECT 1 FROM sqlite_master WHERE name = '{table_name}' COLLATE NOCASE;

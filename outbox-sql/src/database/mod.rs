@@ -1,9 +1,8 @@
 //! How the rooms of this crate talk to a database: table names, `.sql` files, transactions and rows.
 
+pub(crate) mod literal;
 pub(crate) mod names;
-pub(crate) mod query;
 pub(crate) mod rows;
-pub(crate) mod selection;
 pub(crate) mod session;
 pub(crate) mod sql_file;
 pub(crate) mod sqlite_file;
@@ -40,11 +39,6 @@ impl Database {
     pub async fn rows(&self, query: impl Into<String>) -> Result<Vec<Row>, Error> {
         let [rows] = read(&*self.pool, [query.into()]).await?;
         Ok(rows)
-    }
-
-    /// The same for a query of one row. If there is none, every column reads as null.
-    pub async fn row(&self, query: impl Into<String>) -> Result<Row, Error> {
-        Ok(self.rows(query).await?.pop().unwrap_or_default())
     }
 
     /// Begins a transaction for a relay, and runs `first` in the same round trip.

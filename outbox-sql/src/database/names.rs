@@ -46,7 +46,8 @@ impl TableName {
 
     /// The name with `suffix`, quoted and qualified for a statement.
     pub fn table(&self, dialect: Dialect, suffix: &str) -> String {
-        let (quote, name) = (dialect.pick('"', '`', '"'), self.bare(dialect, suffix));
+        let quote = quote(dialect);
+        let name = self.bare(dialect, suffix);
         match self.schema.as_ref().filter(|_| dialect != Dialect::Sqlite) {
             Some(schema) => format!("{quote}{schema}{quote}.{quote}{name}{quote}"),
             None => format!("{quote}{name}{quote}"),
@@ -60,7 +61,7 @@ impl TableName {
 
     /// Fills in a migration's `{{table:SUFFIX}}`, and its `{{name:SUFFIX}}` for indexes.
     pub fn expand(&self, dialect: Dialect, template: &str) -> String {
-        let quote = dialect.pick('"', '`', '"');
+        let quote = quote(dialect);
         let pieces = template.split("{{").map(|piece| match piece.split_once("}}") {
             Some((placeholder, rest)) => match placeholder.split_once(':') {
                 Some(("table", suffix)) => self.table(dialect, suffix) + rest,
@@ -71,24 +72,10 @@ impl TableName {
         });
         pieces.collect()
     }
+}
 
-    /// A query that returns a row if the table with `suffix` exists.
-    pub fn exists(&self, dialect: Dialect, suffix: &str) -> String {
-        let name = self.bare(dialect, suffix);
-        match dialect {
-            Dialect::Postgres => format!(
-                "SELECT 1 FROM pg_class WHERE oid = to_regclass('{}')",
-                self.table(dialect, suffix)
-            ),
-            Dialect::MySql => format!(
-                "SELECT 1 FROM information_schema.tables WHERE table_schema = {} AND table_name = '{name}'",
-                self.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"))
-            ),
-            Dialect::Sqlite => {
-                format!("SELECT 1 FROM sqlite_master WHERE name = '{name}' COLLATE NOCASE")
-            }
-        }
-    }
+fn quote(dialect: Dialect) -> char {
+    if dialect == Dialect::MySql { '`' } else { '"' }
 }
 
 impl fmt::Display for TableName {
@@ -111,7 +98,6 @@ pub(crate) struct Tables {
     pub history: String,
     pub settings: String,
     pub lanes: String,
-    pub relays: String,
 }
 
 impl Tables {
@@ -125,27 +111,12 @@ impl Tables {
             history: name.table(dialect, "_history"),
             settings: name.table(dialect, "_settings"),
             lanes: name.table(dialect, "_lanes"),
-            relays: name.table(dialect, "_relays"),
         }
     }
 
     /// The tables that say what is still to be delivered, and by whom.
     pub fn undelivered(&self) -> [&str; 5] {
         [&self.pending, &self.held, &self.scheduled, &self.settings, &self.lanes]
-    }
-
-    /// The held table as `alias`, read through one of its indexes. Statistics are no guide on a
-    /// table that is empty one minute and has a million rows the next.
-    pub fn held_by(&self, index: &str, alias: &str) -> String {
-        let held = &self.held;
-        match self.dialect {
-            Dialect::Postgres => format!("{held} {alias}"),
-            Dialect::MySql => format!("{held} {alias} FORCE INDEX (held_{index})"),
-            Dialect::Sqlite => {
-                let index = self.name.bare(self.dialect, &format!("_held_{index}"));
-                format!("{held} {alias} INDEXED BY \"{index}\"")
-            }
-        }
     }
 }
 

@@ -19,13 +19,14 @@
 //! | `{outbox_lanes}`, `{inbox_parked}` | That table, quoted, under the name that the user gave the set |
 //! | `{outbox_lanes.name}` | Its name as the catalogue has it, with no quotes or schema |
 //! | `{mysql_schema}` | The tables' database, for a query of MySQL's catalogue |
+//! | `{event_columns}` | The columns that describe an event, which every table has: see `names.rs` |
 //! | `{now}` | The fragment of that name, from the same file or from `fragments.sql` |
 //! | `{micros(o.created_at)}` | Likewise, with what is in brackets as its `{argument}` |
 
 use std::fmt::{Display, Write};
 use std::sync::OnceLock;
 
-use super::names::TableName;
+use super::names::{EVENT_COLUMNS, TableName};
 use crate::Dialect;
 
 static FRAGMENTS: SqlFile = SqlFile::new(include_str!("fragments.sql"));
@@ -46,6 +47,20 @@ macro_rules! sql {
     (@value $key:ident $value:expr) => { $value };
 }
 pub(crate) use sql;
+
+impl TableName {
+    /// A query that returns a row if the table with `suffix` exists.
+    pub fn exists(&self, dialect: Dialect, suffix: &str) -> String {
+        let table = self.table(dialect, suffix);
+        let table_name = self.bare(dialect, suffix);
+        FRAGMENTS.render(
+            dialect,
+            self,
+            "table_exists",
+            &[("table", &table), ("table_name", &table_name)],
+        )
+    }
+}
 
 type Arguments<'a> = [(&'a str, &'a dyn Display)];
 
@@ -140,6 +155,8 @@ impl<'a> Renderer<'a> {
                 Some(suffix) => tables.bare(dialect, suffix),
                 None => tables.table(dialect, suffix),
             });
+        } else if placeholder == "event_columns" {
+            sql.push_str(EVENT_COLUMNS);
         } else if placeholder == "mysql_schema" {
             sql.push_str(&tables.mysql_schema());
         } else if let Some((name, inner)) = placeholder.split_once('(') {

@@ -5,8 +5,11 @@ use outbox_core::{Payload, Schedule};
 use super::Sealed;
 use crate::Dialect;
 use crate::database::names::TableName;
+use crate::database::sql_file::SqlFile;
 use crate::dialect::span_micros;
 use crate::driver::{Param, Statement};
+
+pub(super) static SQL: SqlFile = SqlFile::new(include_str!("enqueue.sql"));
 
 /// MySQL stores a time by way of the session's zone, in which an hour of each year may come twice.
 /// The first comment is MariaDB's way to set a zone for one statement, and the second MySQL's.
@@ -76,7 +79,7 @@ pub(super) fn statement<'a>(
         let opening = if row == 0 { ") VALUES (" } else { "), (" };
         for (index, (_, value)) in columns.iter().enumerate() {
             sql += if index == 0 { opening } else { ", " };
-            params.extend(value(event).write(dialect, &mut sql));
+            params.extend(value(event).write(dialect, name, &mut sql));
         }
     }
     sql.push(')');
@@ -106,10 +109,10 @@ impl<'a> Value<'a> {
     ///
     /// A server is sent text as bytes. It would take a string to be in the connection's encoding,
     /// which need not be UTF-8, and convert it.
-    fn write(self, dialect: Dialect, sql: &mut String) -> Option<Param<'a>> {
+    fn write(self, dialect: Dialect, name: &TableName, sql: &mut String) -> Option<Param<'a>> {
         let bytes = Some(Param::Bytes(self.bytes()));
         let (expression, param) = match (self, dialect) {
-            (Self::Time(schedule), _) => return Some(write_time(schedule, dialect, sql)),
+            (Self::Time(schedule), _) => return Some(write_time(schedule, dialect, name, sql)),
             (Self::Int(number), _) => ("?", Some(Param::Int(number))),
             // MariaDB's mode EMPTY_STRING_IS_NULL applies to parameters too.
             (_, Dialect::MySql) if self.bytes().is_some_and(<[u8]>::is_empty) => ("X''", None),
@@ -125,14 +128,17 @@ impl<'a> Value<'a> {
     }
 }
 
-fn write_time(schedule: Option<Schedule>, dialect: Dialect, sql: &mut String) -> Param<'static> {
-    let (expression, micros) = match schedule {
-        None => ("?".into(), None),
-        Some(Schedule::At(time)) => ("?".into(), Some(time.as_micros().min(LATEST_MICROS))),
-        Some(Schedule::After(delay)) => {
-            (format!("{} + ?", dialect.now()), Some(span_micros(delay)))
-        }
+fn write_time(
+    schedule: Option<Schedule>,
+    dialect: Dialect,
+    name: &TableName,
+    sql: &mut String,
+) -> Param<'static> {
+    let (fragment, micros) = match schedule {
+        None => ("at_a_time", None),
+        Some(Schedule::At(time)) => ("at_a_time", Some(time.as_micros().min(LATEST_MICROS))),
+        Some(Schedule::After(delay)) => ("after_a_delay", Some(span_micros(delay))),
     };
-    sql.push_str(&dialect.timestamp(&expression));
+    sql.push_str(&SQL.render(dialect, name, fragment, &[]));
     Param::Int(micros)
 }

@@ -66,7 +66,7 @@ pub(crate) async fn write(
     let dialect = executor.dialect();
     let mut most_bytes = BYTES_IN_A_STATEMENT;
     if dialect == Dialect::MySql {
-        most_bytes = most_bytes.min(mysql_limits::check(executor, events).await?);
+        most_bytes = most_bytes.min(mysql_limits::check(executor, name, events).await?);
     }
     for chunk in chunks(events, insert::size, most_bytes) {
         let inserted = executor.execute(&insert::statement(dialect, name, chunk)).await?;

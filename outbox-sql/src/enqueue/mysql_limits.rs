@@ -8,9 +8,11 @@ use std::time::Duration;
 use outbox_core::{InvalidEvent, Schedule, Timestamp};
 
 use super::Sealed;
-use super::insert::size;
+use super::insert::{SQL, size};
+use crate::database::names::TableName;
+use crate::database::rows::{Rows, row};
 use crate::dialect::span_micros;
-use crate::driver::{DbError, DbErrorKind, Executor, Statement};
+use crate::driver::{Executor, Statement};
 use crate::{Dialect, Error};
 
 const LATEST_MICROS: i64 = i32::MAX as i64 * 1_000_000;
@@ -22,8 +24,19 @@ const SAFE_DELAY: Duration = Duration::from_secs(86_400);
 /// More than a statement takes apart from its rows.
 const BYTES_AROUND_THE_ROWS: usize = 1024;
 
+row! {
+    struct Limits {
+        now: i64,
+        packet: usize,
+    }
+}
+
 /// Returns how many bytes of rows one statement may carry.
-pub(super) async fn check(executor: &mut dyn Executor, events: &[Sealed]) -> Result<usize, Error> {
+pub(super) async fn check(
+    executor: &mut dyn Executor,
+    name: &TableName,
+    events: &[Sealed],
+) -> Result<usize, Error> {
     let mut longest_delay = Duration::ZERO;
     for event in events {
         match event.schedule {
@@ -36,13 +49,10 @@ pub(super) async fn check(executor: &mut dyn Executor, events: &[Sealed]) -> Res
         return Ok(SAFE_BYTES);
     }
 
-    let ask = format!("SELECT {}, @@max_allowed_packet LIMIT 1", Dialect::MySql.now());
-    let rows = executor.query(&Statement::plain(&ask)).await?;
-    let Some((now, packet)) = rows.first().and_then(|row| row.int(0).zip(row.int(1))) else {
-        return Err(DbError::new(DbErrorKind::Other, "it did not tell its limits").into());
-    };
+    let ask = SQL.render(Dialect::MySql, name, "limits", &[]);
+    let Limits { now, packet } = executor.query(&Statement::plain(&ask)).await?.one()?;
     check_time(now + span_micros(longest_delay))?;
-    let room = (packet as usize).saturating_sub(BYTES_AROUND_THE_ROWS);
+    let room = packet.saturating_sub(BYTES_AROUND_THE_ROWS);
     match events.iter().map(size).find(|size| *size > room) {
         None => Ok(room),
         Some(size) => Err(InvalidEvent::new(format!(

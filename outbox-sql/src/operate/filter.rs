@@ -4,8 +4,8 @@ use std::fmt;
 
 use outbox_core::Timestamp;
 
+use crate::database::literal::text_literal;
 use crate::database::names::Tables;
-use crate::database::query::text_literal;
 use crate::database::rows::FromValue;
 use crate::database::sql_file::{SqlFile, sql};
 use crate::driver::Value;

@@ -114,10 +114,15 @@ impl<'a> StoredSettings<'a> {
         if new.source != old.source || new.lanes != old.lanes {
             // Each relay must read the settings anew, so a higher fence ends every lease.
             let fence = highest_fence + 1;
-            let new_lane = |lane| sql!(tables, SQL.new_lane, lane, lane_count = new.lanes, fence);
-            let rows = Vec::from_iter((0..new.lanes).map(new_lane)).join(", ");
-            session.execute(sql!(tables, SQL.delete_lanes), vec![]).await?;
-            session.execute(sql!(tables, SQL.insert_lanes, rows), vec![]).await?;
+            let lane_count = new.lanes;
+            session.execute(sql!(tables, SQL.delete_other_lanes), vec![]).await?;
+            let reset = sql!(tables, SQL.reset_first_lane, lane_count, fence);
+            let first_missing = u32::from(session.execute(reset, vec![]).await? > 0);
+            if first_missing < lane_count {
+                let new_lane = |lane| sql!(tables, SQL.new_lane, lane, lane_count, fence);
+                let rows = Vec::from_iter((first_missing..lane_count).map(new_lane)).join(", ");
+                session.execute(sql!(tables, SQL.insert_lanes, rows), vec![]).await?;
+            }
         }
         session.commit().await?;
         Ok(new)

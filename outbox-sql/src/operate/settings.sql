@@ -20,8 +20,12 @@ SELECT id FROM {outbox_settings} {for_update};
 -- name: lock_lanes
 SELECT fence FROM {outbox_lanes} ORDER BY lane {for_update};
 
--- name: delete_lanes
-DELETE FROM {outbox_lanes};
+-- name: delete_other_lanes
+DELETE FROM {outbox_lanes} WHERE lane <> 0;
+
+-- name: reset_first_lane
+-- Its row stays, because it also records that the id sequence was set back.
+UPDATE {outbox_lanes} SET lane_count = {lane_count}, fence = {fence}, owner = NULL, expires_at = 0 WHERE lane = 0;
 
 -- name: insert_lanes
 -- {rows} is a new_lane for each lane.

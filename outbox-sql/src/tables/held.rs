@@ -114,27 +114,3 @@ pub(crate) fn storable(text: &str) -> String {
     let without_nul = |c| if c == '\0' { char::REPLACEMENT_CHARACTER } else { c };
     text.chars().take(MOST_CHARS).map(without_nul).collect()
 }
-
-// Until their last callers have gone.
-pub(crate) const IS_HEAD: &str = "o.state <> 'waiting'";
-impl Tables {
-    pub(crate) fn held_rows_of_aggregate(&self) -> String {
-        sql!(self, SQL.held_rows_of_aggregate)
-    }
-    pub(crate) fn held_position(&self) -> String {
-        sql!(self, SQL.held_position)
-    }
-    pub(crate) fn held_order(&self) -> String {
-        sql!(self, SQL.held_order)
-    }
-}
-impl HeldTable<'_> {
-    pub async fn make_due(
-        &self,
-        session: &mut Session,
-        ids: &[i64],
-        _: &str,
-    ) -> Result<u64, Error> {
-        self.retry_heads(session, ids).await
-    }
-}

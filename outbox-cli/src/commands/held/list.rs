@@ -33,15 +33,23 @@ impl List {
     pub async fn run(self) -> Result<()> {
         let store = self.selection.database.store()?;
         let filter = self.selection.filter();
-        let nothing = match filter == HeldFilter::default() {
-            true => "Nothing is held.",
-            false => "No head matches.",
+        let nothing = async || -> Result<&str> {
+            if filter != HeldFilter::default() {
+                return Ok("No head matches.");
+            }
+            Ok(match promptly(store.status()).await?.held.value {
+                0 => "Nothing is held.",
+                _ => {
+                    "Events are held behind a head that was deleted. A running relay makes the next \
+                     one the head, and sends them in order."
+                }
+            })
         };
         if self.summary {
             let causes = promptly(store.held_causes(&filter)).await?;
             return Ok(match self.selection.json {
                 true => print_json(&causes.iter().map(cause_json).collect()),
-                false if causes.is_empty() => print_line(nothing),
+                false if causes.is_empty() => print_line(nothing().await?),
                 false => print_causes(&causes),
             }?);
         }
@@ -51,7 +59,7 @@ impl List {
         heads.truncate(limit);
         match self.selection.json {
             true => print_json(&heads.iter().map(event_json).collect()),
-            false if heads.is_empty() => print_line(nothing),
+            false if heads.is_empty() => print_line(nothing().await?),
             false => print_heads(&heads),
         }?;
         if has_more {

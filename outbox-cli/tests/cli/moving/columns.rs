@@ -147,15 +147,3 @@ async fn skipped_rows_stay_with_the_old_relay_even_after_a_second_run() {
         assert_eq!(Vec::from_iter(left.iter().filter_map(|row| row.text(0))), ["1-0"]);
     }
 }
-
-#[tokio::test]
-async fn a_published_at_that_is_never_null_is_refused_because_nothing_would_be_sent() {
-    for engine in DATABASES {
-        let columns = "id text, aggregate_id text, payload text, published_at timestamp NOT NULL";
-        let database = with_table(engine, columns).await;
-        database.sql("INSERT INTO @outbox_old VALUES ('e1', 'a', '1', CURRENT_TIMESTAMP)").await;
-        assert!(adopt(&database, "textbook").fails().await.contains("cannot be null"));
-        adopt(&database, "textbook").args(["--column", "published_at="]).succeeds().await;
-        assert_eq!(pending(&database).await, ["e1"]);
-    }
-}

@@ -233,7 +233,7 @@ async fn the_printed_sql_changes_nothing_until_it_is_run_and_then_does_the_same(
 }
 
 #[tokio::test]
-async fn a_row_inserted_as_already_published_is_not_sent_and_its_neighbours_are() {
+async fn a_row_whose_writer_fills_in_published_at_is_still_sent() {
     for engine in DATABASES {
         let database = textbook(engine).await;
         adopt(&database, "textbook").succeeds().await;
@@ -241,7 +241,11 @@ async fn a_row_inserted_as_already_published_is_not_sent_and_its_neighbours_are(
                     ('last', CURRENT_TIMESTAMP)";
         let mixed = format!("INSERT INTO @outbox_old (event_id, published_at) VALUES {rows}");
         database.sql(&format!("BEGIN; {mixed}; {}; COMMIT", insert("textbook", [(1, 0)]))).await;
-        assert_eq!(pending(&database).await, ["a", "b", "1-0"], "{engine:?}");
+        assert_eq!(
+            pending(&database).await,
+            ["sent", "a", "old", "b", "last", "1-0"],
+            "{engine:?}"
+        );
         assert_eq!(number(&database, UNPUBLISHED).await, 0);
     }
 }

@@ -57,11 +57,6 @@ impl Session {
         Ok(self.connection.query(&Statement::new(self.dialect, sql, params)).await?)
     }
 
-    /// The integers in a query's first column.
-    pub async fn ids(&mut self, sql: String, params: Vec<Param<'_>>) -> Result<Vec<i64>, Error> {
-        Ok(first_column(&self.query(sql, params).await?))
-    }
-
     pub async fn script(&mut self, sql: &str) -> Result<(), Error> {
         Ok(self.connection.script(sql).await?)
     }
@@ -170,13 +165,4 @@ async fn between<const N: usize>(
     let of_the_script = results.len().saturating_sub(batch.len() - 1);
     let mut results = results.into_iter().skip(of_the_script);
     Ok(present.map(|present| present.then(|| results.next()).flatten().unwrap_or_default()))
-}
-
-pub(crate) fn first_column(rows: &[Row]) -> Vec<i64> {
-    rows.iter().filter_map(|row| row.int(0)).collect()
-}
-
-/// The integer in the first row's first column.
-pub(crate) fn scalar(rows: &[Row]) -> Option<i64> {
-    rows.first()?.int(0)
 }

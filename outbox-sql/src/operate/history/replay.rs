@@ -9,7 +9,7 @@ use outbox_core::limits::MAX_NAME_CHARS;
 
 use super::scan::{Address, Fingerprint, History, HistoryRow, MOST_RESTARTS, Page, RewriteWatch};
 use crate::database::Database;
-use crate::database::query::text_literal;
+use crate::database::literal::text_literal;
 use crate::database::rows::{FromRow, Rows, take};
 use crate::database::session::Session;
 use crate::database::sql_file::{SqlFile, sql};

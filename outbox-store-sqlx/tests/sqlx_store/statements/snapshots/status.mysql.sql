@@ -33,8 +33,8 @@ SELECT id FROM `shop`.`outbox_settings` FOR UPDATE;
 SELECT fence FROM `shop`.`outbox_lanes` ORDER BY lane FOR UPDATE;
 SELECT source, retention_seconds, (SELECT count(*) FROM `shop`.`outbox_lanes`) AS lanes, paused, archive FROM `shop`.`outbox_settings`;
 UPDATE `shop`.`outbox_settings` SET source = ?, retention_seconds = N, archive = N;
-DELETE FROM `shop`.`outbox_lanes`;
-INSERT INTO `shop`.`outbox_lanes` (lane, lane_count, fence, owner, expires_at) VALUES (N, N, N, NULL, N);
+DELETE FROM `shop`.`outbox_lanes` WHERE lane <> N;
+UPDATE `shop`.`outbox_lanes` SET lane_count = N, fence = N, owner = NULL, expires_at = N WHERE lane = N;
 
 -- pause
 

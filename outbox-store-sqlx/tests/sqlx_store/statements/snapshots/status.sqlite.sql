@@ -33,8 +33,8 @@ SELECT id FROM "shop_outbox_settings";
 SELECT fence FROM "shop_outbox_lanes" ORDER BY lane;
 SELECT source, retention_seconds, (SELECT count(*) FROM "shop_outbox_lanes") AS lanes, paused, archive FROM "shop_outbox_settings";
 UPDATE "shop_outbox_settings" SET source = ?, retention_seconds = N, archive = N;
-DELETE FROM "shop_outbox_lanes";
-INSERT INTO "shop_outbox_lanes" (lane, lane_count, fence, owner, expires_at) VALUES (N, N, N, NULL, N);
+DELETE FROM "shop_outbox_lanes" WHERE lane <> N;
+UPDATE "shop_outbox_lanes" SET lane_count = N, fence = N, owner = NULL, expires_at = N WHERE lane = N;
 
 -- pause
 

@@ -1,23 +1,8 @@
-//! Writing and reading the small queries that an operator's calls are made of.
+//! Users' text in a statement that takes no parameters.
 
 use std::fmt::Write;
 
 use crate::Dialect;
-use crate::database::names::TableName;
-use crate::driver::Row;
-
-pub(crate) fn number(row: &Row, column: usize) -> u64 {
-    row.int(column).unwrap_or_default().unsigned_abs()
-}
-
-pub(crate) fn text(row: &Row, column: usize) -> String {
-    row.text(column).unwrap_or_default()
-}
-
-/// The table's schema, for a query of MySQL's catalogue.
-pub(crate) fn mysql_schema(table: &TableName) -> String {
-    table.schema.as_ref().map_or("DATABASE()".into(), |schema| format!("'{schema}'"))
-}
 
 /// Text for a statement that takes no parameters, as a snapshot's do not. It is spelled in hex, so
 /// nothing in it can be read as SQL under any server setting.
