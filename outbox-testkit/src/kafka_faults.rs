@@ -4,7 +4,6 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 const PRODUCE: i16 = 0;
@@ -79,7 +78,8 @@ impl KafkaFaults {
     /// Ends all faults.
     pub fn clear(&self) {
         let mut plan = lock(&self.0);
-        (plan.choose, plan.corruption) = (None, None);
+        plan.choose = None;
+        plan.corruption = None;
     }
 
     /// How many produce requests have been answered with a chosen error.
@@ -87,11 +87,11 @@ impl KafkaFaults {
         lock(&self.0).injected
     }
 
-    pub(crate) fn editor(&self, server: SocketAddr, proxy: SocketAddr) -> Editor {
+    pub(crate) fn editor(&self, server_port: u16, proxy_port: u16) -> Editor {
         Editor {
             faults: self.clone(),
-            server: advertised(server),
-            proxy: advertised(proxy),
+            server: ["127.0.0.1", "localhost"].map(|host| advertised(host, server_port)),
+            proxy: advertised("127.0.0.1", proxy_port),
             unanswered: Mutex::default(),
         }
     }
@@ -111,7 +111,8 @@ enum Request {
 /// Edits the frames of one connection, which it is given without their length.
 pub(crate) struct Editor {
     faults: KafkaFaults,
-    server: Vec<u8>,
+    /// Both names that the server may give itself. They are as long as the proxy's.
+    server: [Vec<u8>; 2],
     proxy: Vec<u8>,
     /// The requests whose answers need more than a change of address, by correlation id.
     unanswered: Mutex<HashMap<i32, Request>>,
@@ -142,7 +143,7 @@ impl Editor {
         let mut reader = Reader { frame, at: 0, flexible: false };
         let request = lock(&self.unanswered).remove(&reader.i32()?);
         match request {
-            None => overwrite(frame, &self.server, &self.proxy),
+            None => self.server.iter().find_map(|server| overwrite(frame, server, &self.proxy)),
             Some(Request::Fetch) => {
                 let (old, new) = lock(&self.faults.0).corruption.clone()?;
                 overwrite(frame, &old, &new)
@@ -166,8 +167,8 @@ impl Editor {
 }
 
 /// In every answer that names a server, the host is followed by a 32-bit port.
-fn advertised(address: SocketAddr) -> Vec<u8> {
-    [b"127.0.0.1\0\0".as_slice(), &address.port().to_be_bytes()].concat()
+fn advertised(host: &str, port: u16) -> Vec<u8> {
+    [host.as_bytes(), &u32::from(port).to_be_bytes()].concat()
 }
 
 fn overwrite(frame: &mut [u8], old: &[u8], new: &[u8]) -> Option<()> {

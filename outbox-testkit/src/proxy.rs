@@ -7,13 +7,20 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::KafkaFaults;
 
 /// Kafka's own default limit for a request.
 const MAX_FRAME_BYTES: u32 = 100 << 20;
+
+/// The most that is read from a socket at once, unless it is a Kafka frame.
+const PIECE_BYTES: usize = 64 * 1024;
+
+/// How many pieces may be waiting out their latency before the client has to wait too.
+const MAX_PIECES_IN_TRANSIT: usize = 4096;
 
 /// A way for a server to go away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,10 +35,20 @@ pub enum Outage {
 struct Route {
     upstream: String,
     delay: Duration,
+    latency: Duration,
     kafka: Option<KafkaFaults>,
 }
 
-/// A TCP proxy on loopback, for taking a shared server away from one client.
+/// What clients have done, over all connections.
+#[derive(Debug, Default)]
+struct Counters {
+    connections: AtomicUsize,
+    requests: AtomicUsize,
+    request_bytes: AtomicUsize,
+}
+
+/// A TCP proxy on loopback, for taking a shared server away from one client, slowing it down, or
+/// counting what the client sends.
 ///
 /// It runs on the tokio runtime that started it, until it is dropped.
 #[derive(Debug)]
@@ -39,9 +56,9 @@ pub struct Proxy {
     address: SocketAddr,
     route: watch::Sender<Route>,
     outage: watch::Sender<Option<Outage>>,
-    /// The latest outage. Connections watch this one, so that a brief outage is never missed.
-    struck: watch::Sender<Outage>,
-    accepted: Arc<AtomicUsize>,
+    /// Stays after the outage ends. Connections watch this one, so that a brief outage is never missed.
+    latest_outage: watch::Sender<Outage>,
+    counters: Arc<Counters>,
     listening: AbortHandle,
 }
 
@@ -51,7 +68,7 @@ impl Proxy {
         Self::listen(upstream.into(), None).await
     }
 
-    /// A proxy to a plaintext Kafka listener on 127.0.0.1, which injects `faults`.
+    /// A proxy to a plaintext Kafka listener on 127.0.0.1 or `localhost`, which injects `faults`.
     ///
     /// Kafka tells its clients where it really is, so its answers are rewritten to name the proxy.
     /// In a cluster, each node needs a proxy of its own, and must advertise it.
@@ -63,23 +80,34 @@ impl Proxy {
     }
 
     async fn listen(upstream: String, kafka: Option<KafkaFaults>) -> io::Result<Self> {
-        let (route, routed) = watch::channel(Route { upstream, delay: Duration::ZERO, kafka });
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
-        let (outage, current) = watch::channel(None);
-        let (struck, mut strikes) = watch::channel(Outage::Cut);
-        let accepted = Arc::new(AtomicUsize::new(0));
-        let count = accepted.clone();
+        let route = watch::Sender::new(Route {
+            upstream,
+            delay: Duration::ZERO,
+            latency: Duration::ZERO,
+            kafka,
+        });
+        let outage = watch::Sender::new(None);
+        let latest_outage = watch::Sender::new(Outage::Cut);
+        let counters = Arc::new(Counters::default());
+        let mut link = Link {
+            route: route.subscribe(),
+            outage: outage.subscribe(),
+            latest_outage: latest_outage.subscribe(),
+            counters: counters.clone(),
+        };
         let listening = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                count.fetch_add(1, Ordering::Relaxed);
-                strikes.mark_unchanged();
-                connections.spawn(serve(client, routed.clone(), current.clone(), strikes.clone()));
+                link.counters.connections.fetch_add(1, Ordering::Relaxed);
+                link.latest_outage.mark_unchanged();
+                connections.spawn(serve(client, link.clone()));
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Self { address, route, outage, struck, accepted, listening: listening.abort_handle() })
+        let listening = listening.abort_handle();
+        Ok(Self { address, route, outage, latest_outage, counters, listening })
     }
 
     /// Where clients connect.
@@ -89,7 +117,18 @@ impl Proxy {
 
     /// How many connections clients have opened, during outages too.
     pub fn connections(&self) -> usize {
-        self.accepted.load(Ordering::Relaxed)
+        self.counters.connections.load(Ordering::Relaxed)
+    }
+
+    /// How many bursts of bytes, or Kafka frames, clients have sent. For a client that waits for
+    /// each answer, these are its round trips.
+    pub fn requests(&self) -> usize {
+        self.counters.requests.load(Ordering::Relaxed)
+    }
+
+    /// How many bytes clients have sent.
+    pub fn request_bytes(&self) -> usize {
+        self.counters.request_bytes.load(Ordering::Relaxed)
     }
 
     /// Sends new connections to another server, as a failover does.
@@ -97,15 +136,21 @@ impl Proxy {
         self.route.send_modify(|route| route.upstream = upstream.into());
     }
 
-    /// Holds back each piece of data for `delay`, in both directions. Zero ends it.
+    /// Pauses for `delay` before each piece of data, in both directions, so throughput falls too.
+    /// Zero ends it.
     pub fn slow_down(&self, delay: Duration) {
         self.route.send_modify(|route| route.delay = delay);
+    }
+
+    /// Adds `latency` to each round trip of new connections, as distance does: throughput stays.
+    pub fn add_latency(&self, latency: Duration) {
+        self.route.send_modify(|route| route.latency = latency);
     }
 
     /// Starts an outage, for open connections and new ones.
     pub fn interrupt(&self, outage: Outage) {
         self.outage.send_replace(Some(outage));
-        self.struck.send_replace(outage);
+        self.latest_outage.send_replace(outage);
     }
 
     /// Forwards new connections again.
@@ -123,30 +168,144 @@ impl Drop for Proxy {
     }
 }
 
-async fn forward(
-    mut from: ReadHalf<'_>,
-    mut to: WriteHalf<'_>,
+/// A connection's view of its proxy.
+#[derive(Clone)]
+struct Link {
+    route: watch::Receiver<Route>,
+    outage: watch::Receiver<Option<Outage>>,
+    latest_outage: watch::Receiver<Outage>,
+    counters: Arc<Counters>,
+}
+
+async fn serve(mut client: TcpStream, link: Link) -> io::Result<()> {
+    let Link { route, mut outage, mut latest_outage, counters } = link;
+    let ongoing = *outage.borrow();
+    let mut server = None;
+    let interruption = match ongoing {
+        Some(ongoing) => ongoing,
+        None => {
+            let upstream = route.borrow().upstream.clone();
+            let server = server.insert(TcpStream::connect(upstream).await?);
+            tokio::select! {
+                biased;
+                _ = latest_outage.changed() => *latest_outage.borrow_and_update(),
+                ended = forward_both_ways(&mut client, server, &route, &counters) => return ended,
+            }
+        }
+    };
+    if interruption == Outage::Cut {
+        return Ok(());
+    }
+    let silence = async {
+        let _ = outage.wait_for(Option::is_none).await;
+        drop(server);
+        tokio::io::copy(&mut client, &mut tokio::io::sink()).await
+    };
+    tokio::select! {
+        _ = silence => Ok(()),
+        _ = latest_outage.wait_for(|outage| *outage == Outage::Cut) => Ok(()),
+    }
+}
+
+async fn forward_both_ways(
+    client: &mut TcpStream,
+    server: &mut TcpStream,
     route: &watch::Receiver<Route>,
-    edit_frame: Option<impl Fn(&mut [u8]) -> Option<()>>,
+    counters: &Counters,
 ) -> io::Result<()> {
-    let mut buffer = vec![0; 64 * 1024];
-    loop {
-        let length = match &edit_frame {
-            None => from.read(&mut buffer).await?,
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let server_port = server.peer_addr()?.port();
+    let proxy_port = client.local_addr()?.port();
+    let editor = route.borrow().kafka.as_ref().map(|faults| faults.editor(server_port, proxy_port));
+    let latency = route.borrow().latency;
+    let (from_client, to_client) = client.split();
+    let (from_server, to_server) = server.split();
+    let requests = Source {
+        socket: from_client,
+        buffer: vec![0; PIECE_BYTES],
+        route,
+        edit_frame: editor.as_ref().map(|editor| |frame: &mut [u8]| editor.request(frame)),
+        counters: Some(counters),
+    };
+    let answers = Source {
+        socket: from_server,
+        buffer: vec![0; PIECE_BYTES],
+        route,
+        edit_frame: editor.as_ref().map(|editor| |frame: &mut [u8]| editor.answer(frame)),
+        counters: None,
+    };
+    // Requests bear the whole latency: timers round up to a millisecond, and two would do so twice.
+    let up = async {
+        match latency {
+            Duration::ZERO => requests.forward(to_server).await,
+            _ => requests.forward_after(latency, to_server).await,
+        }
+    };
+    tokio::try_join!(up, answers.forward(to_client)).map(drop)
+}
+
+/// What one end of a connection sends, read in pieces.
+struct Source<'a, Edit> {
+    socket: ReadHalf<'a>,
+    buffer: Vec<u8>,
+    route: &'a watch::Receiver<Route>,
+    /// With this, each piece is one whole Kafka frame.
+    edit_frame: Option<Edit>,
+    counters: Option<&'a Counters>,
+}
+
+impl<Edit: Fn(&mut [u8]) -> Option<()>> Source<'_, Edit> {
+    async fn forward(mut self, mut to: WriteHalf<'_>) -> io::Result<()> {
+        while let Some(piece) = self.next_piece().await? {
+            to.write_all(piece).await?;
+        }
+        to.shutdown().await
+    }
+
+    /// Goes on reading while earlier pieces wait, so that their waits overlap.
+    async fn forward_after(mut self, latency: Duration, mut to: WriteHalf<'_>) -> io::Result<()> {
+        let (queue, mut in_transit) = mpsc::channel(MAX_PIECES_IN_TRANSIT);
+        let read = async move {
+            while let Some(piece) = self.next_piece().await? {
+                let due = Instant::now() + latency;
+                queue.send((due, piece.to_vec())).await.map_err(io::Error::other)?;
+            }
+            Ok(())
+        };
+        let write = async {
+            while let Some((due, piece)) = in_transit.recv().await {
+                if due > Instant::now() {
+                    sleep_until(due).await;
+                }
+                to.write_all(&piece).await?;
+            }
+            to.shutdown().await
+        };
+        tokio::try_join!(read, write).map(drop)
+    }
+
+    async fn next_piece(&mut self) -> io::Result<Option<&[u8]>> {
+        let length = match &self.edit_frame {
+            None => self.socket.read(&mut self.buffer).await?,
             Some(edit) => {
-                let length = read_frame(&mut from, &mut buffer).await?;
-                edit(&mut buffer[4..length]);
+                let length = read_frame(&mut self.socket, &mut self.buffer).await?;
+                edit(&mut self.buffer[4..length]);
                 length
             }
         };
         if length == 0 {
-            return to.shutdown().await;
+            return Ok(None);
         }
-        let delay = route.borrow().delay;
+        if let Some(counters) = self.counters {
+            counters.requests.fetch_add(1, Ordering::Relaxed);
+            counters.request_bytes.fetch_add(length, Ordering::Relaxed);
+        }
+        let delay = self.route.borrow().delay;
         if !delay.is_zero() {
-            tokio::time::sleep(delay).await;
+            sleep(delay).await;
         }
-        to.write_all(&buffer[..length]).await?;
+        Ok(Some(&self.buffer[..length]))
     }
 }
 
@@ -161,48 +320,4 @@ async fn read_frame(from: &mut ReadHalf<'_>, buffer: &mut Vec<u8>) -> io::Result
     buffer[..4].copy_from_slice(&size.to_be_bytes());
     from.read_exact(&mut buffer[4..length]).await?;
     Ok(length)
-}
-
-async fn serve(
-    mut client: TcpStream,
-    route: watch::Receiver<Route>,
-    mut outage: watch::Receiver<Option<Outage>>,
-    mut strikes: watch::Receiver<Outage>,
-) -> io::Result<()> {
-    let ongoing = *outage.borrow();
-    let mut server = None;
-    let struck = match ongoing {
-        Some(ongoing) => ongoing,
-        None => {
-            let upstream = route.borrow().upstream.clone();
-            let server = server.insert(TcpStream::connect(upstream).await?);
-            client.set_nodelay(true)?;
-            server.set_nodelay(true)?;
-            let (real, proxied) = (server.peer_addr()?, client.local_addr()?);
-            let editor = route.borrow().kafka.as_ref().map(|faults| faults.editor(real, proxied));
-            let requests = editor.as_ref().map(|editor| |frame: &mut [u8]| editor.request(frame));
-            let answers = editor.as_ref().map(|editor| |frame: &mut [u8]| editor.answer(frame));
-            let ((from_client, to_client), (from_server, to_server)) =
-                (client.split(), server.split());
-            let up = forward(from_client, to_server, &route, requests);
-            let down = forward(from_server, to_client, &route, answers);
-            tokio::select! {
-                biased;
-                _ = strikes.changed() => *strikes.borrow_and_update(),
-                ended = async { tokio::try_join!(up, down) } => return ended.map(drop),
-            }
-        }
-    };
-    if struck == Outage::Cut {
-        return Ok(());
-    }
-    let silence = async {
-        let _ = outage.wait_for(Option::is_none).await;
-        drop(server);
-        tokio::io::copy(&mut client, &mut tokio::io::sink()).await
-    };
-    tokio::select! {
-        _ = silence => Ok(()),
-        _ = strikes.wait_for(|outage| *outage == Outage::Cut) => Ok(()),
-    }
 }

@@ -4,7 +4,7 @@ source "$root/scripts/lib/apt.sh"
 source "$root/scripts/lib/maven.sh"
 
 debezium_version=3.7.1.Final
-debezium_pom=$root/outbox-bench/debezium.pom.xml
+debezium_pom=$root/tools/bench/debezium.pom.xml
 : "${BENCH_DEBEZIUM_JARS:=$cache/debezium-$debezium_version-$(digest "$debezium_pom")}"
 export BENCH_DEBEZIUM_JARS
 

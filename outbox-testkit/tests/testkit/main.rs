@@ -4,6 +4,7 @@
 mod containers;
 mod lane;
 mod memory_broker;
+mod proxy;
 mod rig;
 mod simulation;
 mod store_conformance;
