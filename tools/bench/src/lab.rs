@@ -14,7 +14,7 @@ use crate::report::{Figures, Report};
 /// How long anything may go without progress.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
-/// One run of the benchmark.
+/// One run of the benchmark: its options, its report so far, and what it has yet to clean up.
 pub struct Lab {
     pub(crate) options: Options,
     start: Instant,

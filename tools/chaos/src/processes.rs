@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use outbox_harness::Process;
 use tokio::process::Command;
 
-/// Its processes are killed when it is dropped.
+/// Two processes of one command: relays, or consumers. They are killed when this is dropped.
 pub struct Pair {
     command: Command,
     /// The path of each log, less its number.

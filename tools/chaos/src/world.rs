@@ -55,6 +55,7 @@ impl Setting {
     }
 }
 
+/// One database and one broker, with the writers, relays and consumers that use them.
 pub struct World {
     setting: Setting,
     pub operator: Operator,
