@@ -38,18 +38,21 @@ pub enum SqlxPool {
     Sqlite(sqlx::SqlitePool),
 }
 
+// What is marked `#[inline]` here is compiled only by a service that calls it.
 impl AnyPool {
     /// A pool that connects when it is first used, and works through PgBouncer in transaction
     /// mode. Call it inside a tokio runtime.
     ///
     /// The URL means what it means to `psql` or `mysql`. A parameter that cannot be honoured is
     /// refused by name. A SQLite file must exist, unless the URL ends in `?mode=rwc`.
+    #[inline]
     pub fn open(url: &str) -> Result<Self, Error> {
         let url = url.parse::<DatabaseUrl>();
         Self::from_url(url.map_err(|error| Error::InvalidSetting(error.to_string()))?)
     }
 
     /// Like [`open`](Self::open), for a URL that has been read already.
+    #[inline]
     pub fn from_url(url: DatabaseUrl) -> Result<Self, Error> {
         match url {
             #[cfg(feature = "postgres")]
@@ -108,6 +111,7 @@ impl From<SqlxPool> for AnyPool {
 }
 
 impl IntoPool<Sqlx> for AnyPool {
+    #[inline]
     fn into_pool(self) -> Box<dyn Pool> {
         if let Some(store_pool) = self.store_pool {
             return Box::new(Shared(store_pool));

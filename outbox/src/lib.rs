@@ -23,6 +23,7 @@
 //! | `consumer` | The consumer loop, on tokio |
 //! | `capture-postgres` | Waking the relay from Postgres's write-ahead log |
 //! | `otel` | One OpenTelemetry trace from the request through the relay to the consumer |
+//! | `archive` | `SqlStore::cleanup_to_archive`, which writes expired history to gzip files |
 //! | `metrics` | The backlog's gauges. `relay` and `consumer` turn it on. |
 //!
 //! The everyday names are at the top, and each module has the rest of what users need from one of

@@ -2,7 +2,7 @@
 
 use outbox_core::inbox::Parking;
 use outbox_core::{Incoming, Payload, Timestamp};
-use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, from_value, json};
 
 use super::name::Name;
 use super::tables::{ConsumerTables, consumer_sql, execute, query, run};
@@ -65,7 +65,7 @@ pub(super) async fn insert(
     kept: Option<Kept>,
 ) -> Result<(), Error> {
     let or_null = |name: Option<Name>| name.map_or("NULL".into(), |name| name.to_string());
-    let envelope = StoredEnvelope::write(parking.message);
+    let envelope = envelope_of(parking.message);
     let body = parking.message.body.as_bytes();
     let insert = consumer_sql!(
         tables,
@@ -140,10 +140,10 @@ pub(super) async fn read(
             return Err(altered("body"));
         }
     }
-    let envelope: StoredEnvelope =
-        serde_json::from_slice(&content.envelope).map_err(|_| altered("envelope"))?;
+    let message =
+        from_envelope(&content.envelope, content.body).map_err(|_| altered("envelope"))?;
     let was_kept = content.kept_under.is_some();
-    Ok(Some(StoredMessage { message: envelope.with_body(content.body), was_kept }))
+    Ok(Some(StoredMessage { message, was_kept }))
 }
 
 async fn read_row(
@@ -201,33 +201,29 @@ async fn piece_ids(
 }
 
 /// All of a message but its body, as JSON.
-#[derive(Serialize, Deserialize)]
-struct StoredEnvelope {
-    destination: String,
-    key: Option<String>,
-    attributes: Vec<(String, String)>,
-    headers: Vec<(String, String)>,
-    content_type: Option<String>,
-    stored_at: Option<i64>,
+fn envelope_of(message: &Incoming) -> Vec<u8> {
+    let envelope = json!({
+        "destination": message.destination,
+        "key": message.key,
+        "attributes": message.attributes,
+        "headers": message.headers,
+        "content_type": message.content_type,
+        "stored_at": message.stored_at.map(Timestamp::as_micros),
+    });
+    envelope.to_string().into_bytes()
 }
 
-impl StoredEnvelope {
-    fn write(message: &Incoming) -> Vec<u8> {
-        let envelope = Self {
-            destination: message.destination.clone(),
-            key: message.key.clone(),
-            attributes: message.attributes.clone(),
-            headers: message.headers.clone(),
-            content_type: message.content_type.clone(),
-            stored_at: message.stored_at.map(Timestamp::as_micros),
-        };
-        serde_json::json!(envelope).to_string().into_bytes()
-    }
-
-    fn with_body(self, body: Vec<u8>) -> Incoming {
-        let Self { destination, key, attributes, headers, content_type, stored_at } = self;
-        let body = Payload::Bytes(body);
-        let stored_at = stored_at.map(Timestamp::from_micros);
-        Incoming { destination, key, attributes, headers, content_type, body, stored_at }
-    }
+/// A field that is missing reads as null, as `stored_at` does in rows from schema version 1.
+fn from_envelope(envelope: &[u8], body: Vec<u8>) -> serde_json::Result<Incoming> {
+    let mut envelope: serde_json::Map<String, Json> = serde_json::from_slice(envelope)?;
+    let mut field = |name: &str| envelope.remove(name).unwrap_or_default();
+    Ok(Incoming {
+        destination: from_value(field("destination"))?,
+        key: from_value(field("key"))?,
+        attributes: from_value(field("attributes"))?,
+        headers: from_value(field("headers"))?,
+        content_type: from_value(field("content_type"))?,
+        stored_at: from_value::<Option<i64>>(field("stored_at"))?.map(Timestamp::from_micros),
+        body: Payload::Bytes(body),
+    })
 }

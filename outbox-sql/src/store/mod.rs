@@ -3,7 +3,6 @@
 mod port;
 
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -128,9 +127,10 @@ impl SqlStore {
     /// it. That blocks the calling thread. An interrupted batch is archived again by the next run.
     ///
     /// It turns the `archive` setting on, so that relays stop deleting what should be archived.
+    #[cfg(feature = "archive")]
     pub async fn cleanup_to_archive(
         &self,
-        directory: impl Into<PathBuf>,
+        directory: impl Into<std::path::PathBuf>,
     ) -> Result<Cleanup, Error> {
         Cleanup::archiving(&self.database, directory.into()).await
     }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{adopt, debezium, delivered, insert, pending, pick, textbook, with_table};
+use super::{adopt, debezium, delivered, insert, pending, pick, textbook};
 use crate::support::{DATABASES, Database, Engine};
 
 const UUID: &str = "0190163d-8694-739b-aea5-966c26f8ad91";

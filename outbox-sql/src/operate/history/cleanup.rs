@@ -1,8 +1,8 @@
 //! One pass over history that deletes, archives or counts what has expired.
 
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "archive")]
 use super::archive::StagedFile;
 use super::partitions::{Partition, Truncation};
 use super::retention::{Retention, keeps_less};
@@ -56,13 +56,20 @@ pub struct Cleanup {
 #[derive(Debug, PartialEq)]
 enum Mode {
     Delete,
-    Archive(PathBuf),
+    #[cfg(feature = "archive")]
+    Archive(std::path::PathBuf),
     /// Counts what one of those two would remove.
     DryRun {
         archiving: bool,
     },
     /// Counts what is older than a retention that is not stored yet.
     CountOlderThan(Duration),
+}
+
+impl Mode {
+    fn archives(&self) -> bool {
+        !matches!(self, Self::Delete | Self::DryRun { .. } | Self::CountOlderThan(_))
+    }
 }
 
 impl Cleanup {
@@ -88,7 +95,11 @@ impl Cleanup {
         Ok(Self::new(database, Mode::Delete))
     }
 
-    pub(crate) async fn archiving(database: &Database, directory: PathBuf) -> Result<Self, Error> {
+    #[cfg(feature = "archive")]
+    pub(crate) async fn archiving(
+        database: &Database,
+        directory: std::path::PathBuf,
+    ) -> Result<Self, Error> {
         let archive = Configure { archive: Some(true), ..Configure::default() };
         StoredSettings::of(database).configure(&archive).await?;
         Ok(Self::new(database, Mode::Archive(directory)))
@@ -184,7 +195,7 @@ impl Cleanup {
             None => next,
         };
         // An archive gives up on rows that will not go. It would write each later batch in vain.
-        let gives_up = self.undeleted > 0 && matches!(self.mode, Mode::Archive(_));
+        let gives_up = self.undeleted > 0 && self.mode.archives();
         self.next = if gives_up { None } else { next_in_partition.or(next_partition) };
         Ok(if next_in_partition.is_none() || self.only_counts() {
             Duration::ZERO
@@ -263,6 +274,7 @@ impl Cleanup {
         let (Some(first), Some(last)) = (batch.first(), batch.last()) else { return Ok(0) };
         match &self.mode {
             Mode::DryRun { .. } | Mode::CountOlderThan(_) => Ok(batch.len() as u64),
+            #[cfg(feature = "archive")]
             Mode::Archive(directory) => self.archive(batch, directory, retention).await,
             Mode::Delete => {
                 let range = AddressRange { start: first.address, end: last.address.position + 1 };
@@ -285,10 +297,11 @@ impl Cleanup {
     ///
     /// The file gets its name between the delete and the commit. Any later, and a crash would lose
     /// the rows. Any earlier, and rows that turn out not to go would be archived again.
+    #[cfg(feature = "archive")]
     async fn archive(
         &self,
         batch: &[HistoryRow],
-        directory: &Path,
+        directory: &std::path::Path,
         retention: &Retention,
     ) -> Result<u64, Error> {
         let source = &retention.settings.source;
@@ -341,7 +354,9 @@ impl Job for Cleanup {
         let Some(from) = self.next else { return Ok(None) };
         let mut retention = Retention::read(&self.database).await?;
         match self.mode {
-            Mode::Archive(_) | Mode::DryRun { archiving: true } => retention.may_truncate = false,
+            #[cfg(feature = "archive")]
+            Mode::Archive(_) => retention.may_truncate = false,
+            Mode::DryRun { archiving: true } => retention.may_truncate = false,
             // Counted row by row, because a week that has partly expired would soon go too.
             Mode::CountOlderThan(span) => {
                 retention.settings.retention = span;

@@ -2,6 +2,7 @@
 //!
 //! No statement of cleanup or the purge names a table that holds an unsettled event.
 
+#[cfg(feature = "archive")]
 mod archive;
 mod cleanup;
 mod partitions;

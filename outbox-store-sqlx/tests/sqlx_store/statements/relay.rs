@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{
-    Failures, Hold, LeaseRequest, Room, RowKey, Setback, Step, Until, Wake,
-};
+use outbox_core::store::{Failures, Hold, LeaseRequest, Room, RowKey, Setback, Step, Until, Wake};
 use outbox_core::{Message, Store};
 use outbox_testkit::conformance::store::StoreFixture;
 
@@ -30,7 +28,8 @@ async fn a_relay_sends_the_pinned_statements(db: &Database) {
     recorder.call("The first fetch, which finds an event for later");
     let fetch = Step { room: Room { rows: 100, bytes: 1 << 20, run: 10 }, ..Step::default() };
     let rows = store.step(&mut lease, fetch).await.unwrap().rows;
-    let key = |index: usize| RowKey { row: rows[index].row, event: rows[index].envelope.id.clone() };
+    let key =
+        |index: usize| RowKey { row: rows[index].row, event: rows[index].envelope.id.clone() };
 
     recorder.call("Settling, holding and waking");
     let until = Until::DestinationOpens("orders".into());
