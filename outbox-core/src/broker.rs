@@ -2,10 +2,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::Outgoing;
+use crate::run::Run;
 
 /// Where events go. An adapter classifies what happened; the relay decides what to do about it.
 ///
-/// The relay publishes thousands of messages at once, but never two of one aggregate.
+/// The relay publishes thousands of messages at once, but an aggregate has only one call under way.
 pub trait Broker: Send + Sync {
     /// What OpenTelemetry's `messaging.system` calls this kind of broker.
     const SYSTEM: &'static str = "other";
@@ -13,8 +14,22 @@ pub trait Broker: Send + Sync {
     /// Sends one message and waits for the broker's verdict on that very message.
     ///
     /// It reconnects by itself, never retries a rejection, and gives up within ten seconds of the
-    /// broker going silent. The future may be dropped at any point.
+    /// broker going silent. It does not give up while earlier messages are being answered, and it
+    /// allows a large one its [time on a slow link](crate::limits::transfer_time). The future may be
+    /// dropped at any point.
     fn publish(&self, message: &Outgoing) -> impl Future<Output = Outcome> + Send;
+
+    /// A faster way to publish, which is optional: it starts to send the first few messages of
+    /// `run`, without waiting for anything, and returns how many it took.
+    ///
+    /// If it takes any, it takes [the receipt](Run::receipt) too, and answers or drops that within
+    /// the time that [`publish`](Self::publish) has. If it takes neither, the relay calls `publish`.
+    ///
+    /// It may take more than one only if, whatever fails, the broker stores none of them without
+    /// all those before it.
+    fn send(&self, _run: Run<'_>) -> usize {
+        0
+    }
 
     /// Checks, with a round trip, that the broker is there and takes messages.
     fn probe(&self) -> impl Future<Output = Result<(), BrokerError>> + Send;
@@ -25,6 +40,10 @@ impl<B: Broker> Broker for Arc<B> {
 
     fn publish(&self, message: &Outgoing) -> impl Future<Output = Outcome> + Send {
         B::publish(self, message)
+    }
+
+    fn send(&self, run: Run<'_>) -> usize {
+        B::send(self, run)
     }
 
     fn probe(&self) -> impl Future<Output = Result<(), BrokerError>> + Send {

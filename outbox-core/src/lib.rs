@@ -14,6 +14,7 @@ pub mod inbox;
 pub mod limits;
 mod message;
 pub mod relay;
+pub mod run;
 pub mod store;
 mod subscriber;
 mod template;

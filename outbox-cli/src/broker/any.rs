@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use outbox_broker_common::Adapter;
+use outbox_core::run::Run;
 use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing};
 
 /// Clones share one adapter. Each publish costs one more allocation, for its future.
@@ -37,6 +38,10 @@ impl Broker for AnyBroker {
         self.0.publish(message).await
     }
 
+    fn send(&self, run: Run<'_>) -> usize {
+        self.0.send(run)
+    }
+
     async fn probe(&self) -> Result<(), BrokerError> {
         self.0.probe().await
     }
@@ -47,6 +52,7 @@ type Reply<'a, T> = BoxFuture<'a, Result<T, BrokerError>>;
 /// [`Adapter`] with its futures boxed, as a trait object needs them.
 trait DynAdapter: Send + Sync {
     fn publish<'a>(&'a self, message: &'a Outgoing) -> BoxFuture<'a, Outcome>;
+    fn send(&self, run: Run<'_>) -> usize;
     fn probe(&self) -> Reply<'_, ()>;
     fn diagnose<'a>(&'a self, destinations: &'a [String]) -> Reply<'a, Vec<Finding>>;
     fn retention<'a>(&'a self, destination: &'a str) -> Reply<'a, Option<Duration>>;
@@ -56,6 +62,10 @@ trait DynAdapter: Send + Sync {
 impl<A: Adapter> DynAdapter for A {
     fn publish<'a>(&'a self, message: &'a Outgoing) -> BoxFuture<'a, Outcome> {
         Box::pin(Broker::publish(self, message))
+    }
+
+    fn send(&self, run: Run<'_>) -> usize {
+        Broker::send(self, run)
     }
 
     fn probe(&self) -> Reply<'_, ()> {
