@@ -1,5 +1,5 @@
 -- Changes to the held table. A row's state is 'waiting' behind a head. A head is 'ready' (it has not
--- failed), 'retrying' (due at due_at, or when the destination in awaits opens) or 'dead'.
+-- failed), 'retrying' (due at due_at, or once the destination in awaits is usable) or 'dead'.
 
 -- name: retry
 -- What `outbox held retry` does to the heads that it has chosen.

@@ -2,7 +2,8 @@
 --
 --   1. The check of the schema's version.
 --   2. In one read-only snapshot: find_dead_heads, find_awaiting_heads and find_due_heads.
---      (The command then shows the count, and asks.)
+--      --state leaves out those that cannot match. The command first runs 1 and 2 for each
+--      --event-id alone, to check that it names a head. Afterwards it shows the count, and asks.
 --   3. For each batch of up to 200 heads, in one transaction:
 --      a. lock_settings and lock_lanes, from ../settings.sql
 --      b. recheck_heads
