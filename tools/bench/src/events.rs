@@ -19,6 +19,8 @@ pub struct Events {
     pub(crate) count: usize,
     pub(crate) bytes: usize,
     pub(crate) aggregates: usize,
+    /// Whether some aggregates get far more events than others.
+    pub(crate) skewed: bool,
     pub(crate) aggregate_type: String,
     /// What follows the number. They are random, and repeat only a megabyte or more apart.
     pub(crate) tails: Arc<[String]>,
@@ -31,7 +33,18 @@ impl Events {
         let mut random = fastrand::Rng::with_seed(1);
         let tails = (0..tails).map(|_| tail(&mut random, bytes - HEAD)).collect();
         let aggregates = aggregates.min(count);
-        Self { count, bytes, aggregates, aggregate_type: "order".into(), tails }
+        Self { count, bytes, aggregates, skewed: false, aggregate_type: "order".into(), tails }
+    }
+
+    /// The same events under Zipf's law, in steps that SQL can compute too: the first aggregate gets
+    /// as many as the next two together, and as the four after those, and so on.
+    pub(crate) fn skewed(&self) -> Self {
+        Self { skewed: true, ..self.clone() }
+    }
+
+    /// How many of those steps the aggregates fill.
+    fn steps(&self) -> usize {
+        (self.aggregates + 1).ilog2() as usize
     }
 
     /// The body of event `n`.
@@ -50,7 +63,21 @@ impl Events {
     }
 
     pub(crate) fn aggregate(&self, n: usize) -> usize {
-        n % self.aggregates
+        if !self.skewed {
+            return n % self.aggregates;
+        }
+        let width = 1 << (n % self.steps());
+        width - 1 + (n / self.steps()) % width
+    }
+
+    /// [`aggregate`](Self::aggregate) in SQL.
+    fn aggregate_sql(&self, database: Database, n: &str) -> String {
+        if !self.skewed {
+            return format!("({n} % {})", self.aggregates);
+        }
+        let (steps, divided_by) = (self.steps(), database.pick("/", "DIV", "/"));
+        let width = format!("(1 << ({n} % {steps}))");
+        format!("({width} - 1 + ({n} {divided_by} {steps}) % {width})")
     }
 
     pub(crate) fn aggregate_id(&self, n: usize) -> String {
@@ -76,12 +103,12 @@ impl Events {
 
     /// What follows `SELECT` in a query that makes an event of each row of `tails`, from `first` on.
     pub(crate) fn select(&self, database: Database, first: usize) -> String {
-        let Self { count, aggregates, aggregate_type, .. } = self;
+        let Self { count, aggregate_type, .. } = self;
         let join = |parts: &[&str]| match database {
             Database::Mysql => format!("CONCAT({})", parts.join(", ")),
             _ => format!("({})", parts.join(" || ")),
         };
-        let id = join(&["'order-'", &format!("(({first} + k) % {aggregates})")]);
+        let id = join(&["'order-'", &self.aggregate_sql(database, &format!("({first} + k)"))]);
         let body = join(&[&format!("'{OPENING}'"), &format!("({} + k)", BASE + first), "tail"]);
         format!(
             "'{aggregate_type}', {id}, '{EVENT_TYPE}', {body}{} FROM tails \

@@ -82,32 +82,38 @@ impl Lab {
         }
     }
 
-    /// Runs trials that share `what`. If that cannot be set up, the failure is recorded.
-    pub(crate) fn prepared(
+    /// Runs `work` that trials depend on, in a scope of its own. A failure is recorded.
+    pub(crate) fn prepared<T>(
         &self,
         scenario: &str,
         what: &str,
-        trials: impl Future<Output = Result<()>>,
-    ) -> impl Future<Output = ()> {
-        let trials = Box::pin(trials);
+        work: impl Future<Output = Result<T>>,
+    ) -> impl Future<Output = Option<T>> {
+        let work = Box::pin(work);
         async move {
             let start = Instant::now();
-            if let Err(error) = self.scope(trials).await {
-                self.record(scenario, what, start, Err(error));
+            let result = self.scope(work).await;
+            if result.is_ok() {
+                self.log(scenario, what, start, "ready");
             }
+            result.map_err(|error| self.record(scenario, what, start, Err(error))).ok()
         }
     }
 
     fn record(&self, scenario: &str, contender: &str, start: Instant, result: Result<Figures>) {
         let summary = self.report().record(scenario, contender, result);
+        self.log(scenario, contender, start, &summary);
+        // So a run that is killed keeps its figures. The save that ends each case reports a failure.
+        let _ = self.save();
+    }
+
+    fn log(&self, scenario: &str, contender: &str, start: Instant, summary: &str) {
         let (all, own) = (self.start.elapsed().as_secs(), start.elapsed().as_secs_f64());
         eprintln!(
             "[{:2}:{:02}, {own:5.1} s] {scenario}: {contender}: {summary}",
             all / 60,
             all % 60
         );
-        // So a run that is killed keeps its figures. The save that ends each case reports a failure.
-        let _ = self.save();
     }
 
     pub(crate) fn report(&self) -> RefMut<'_, Report> {
@@ -167,11 +173,22 @@ pub(crate) struct Progress {
     pub first: Duration,
     /// Its rise a second from then on.
     pub rate: f64,
+    /// Where it stood at the end.
+    pub reached: usize,
 }
 
 /// Polls `count` until it reaches `goal`: often at the two ends, which are timed, and seldom in
 /// between, when polling would take CPU from the contender.
 pub(crate) async fn watch(
+    goal: usize,
+    count: impl AsyncFnMut() -> Result<usize>,
+) -> Result<Progress> {
+    watch_for(Duration::MAX, goal, count).await
+}
+
+/// Like [`watch`], but ends short of the goal once `count` has been above zero for `limit`.
+pub(crate) async fn watch_for(
+    limit: Duration,
     goal: usize,
     mut count: impl AsyncFnMut() -> Result<usize>,
 ) -> Result<Progress> {
@@ -191,8 +208,8 @@ pub(crate) async fn watch(
                 0 => seen as f64 / now.as_secs_f64(),
                 rise => rise as f64 / (now - since).as_secs_f64(),
             };
-            if seen >= goal {
-                return Ok(Progress { first: since, rate });
+            if seen >= goal || (seen > base && now - since >= limit) {
+                return Ok(Progress { first: since, rate, reached: seen });
             }
             // Until the rate is known, a pause is no longer than the time that has been measured.
             let remaining = (goal - seen) as f64 / rate;

@@ -27,6 +27,20 @@ struct Entries {
     foreign: usize,
 }
 
+impl Entries {
+    fn check_unchanged(&self) -> Result<()> {
+        ensure!(self.foreign == 0, "{} messages were changed or never written", self.foreign);
+        Ok(())
+    }
+
+    /// Returns the number of repeats.
+    fn check_order(&self) -> Result<usize> {
+        let late = self.late;
+        ensure!(late == 0, "{late} events arrived after a later one of their aggregate");
+        Ok(self.duplicates)
+    }
+}
+
 impl Ledger {
     /// Expects `events`.
     pub fn new(events: &Events) -> Self {
@@ -58,8 +72,7 @@ impl Ledger {
     /// Fails unless each event has arrived unchanged and in order. Returns the number of repeats.
     pub fn check(&self) -> Result<usize> {
         let entries = self.entries();
-        let Entries { late, foreign, .. } = *entries;
-        ensure!(foreign == 0, "{foreign} messages were changed or never written");
+        entries.check_unchanged()?;
         if let Some(first) = entries.arrivals.iter().position(Option::is_none) {
             let count = self.events.count;
             bail!(
@@ -67,8 +80,19 @@ impl Ledger {
                 count - entries.distinct
             );
         }
-        ensure!(late == 0, "{late} events arrived after a later one of their aggregate");
-        Ok(entries.duplicates)
+        entries.check_order()
+    }
+
+    /// Like [`check`](Self::check), for a trial that was cut short: of each aggregate, the last
+    /// events may be missing.
+    pub fn check_so_far(&self) -> Result<usize> {
+        let entries = self.entries();
+        entries.check_unchanged()?;
+        for (n, arrival) in entries.arrivals.iter().enumerate() {
+            let skipped = arrival.is_none() && n < entries.highest[self.events.aggregate(n)];
+            ensure!(!skipped, "event {n} is missing, though a later one of its aggregate arrived");
+        }
+        entries.check_order()
     }
 
     /// Waits for every event, for as long as they keep coming and `alive` passes, and checks them.

@@ -5,6 +5,7 @@
 
 mod broker;
 mod cases;
+mod cpu;
 mod database;
 mod debezium;
 mod drivers;
@@ -12,6 +13,7 @@ mod events;
 mod lab;
 mod ledger;
 mod options;
+mod ports;
 mod process;
 mod proxy;
 mod relay;

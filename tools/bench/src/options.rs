@@ -6,6 +6,9 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
 
+/// What is added to a round trip to a distant server.
+pub(crate) const USUAL_DELAY: Duration = Duration::from_millis(5);
+
 /// Measures the outbox beside its baselines. Servers come from the TEST_* variables.
 ///
 /// Each case has defaults of its own for what is not given here.
@@ -13,7 +16,9 @@ use clap::{Parser, ValueEnum};
 #[command(
     name = "outbox-bench",
     after_help = "\
-Example:
+Examples:
+  scripts/bench drain --database postgres --broker kafka --only debezium
+  scripts/bench aggregates --delay 5ms --only spread,one
   scripts/bench limits --only usual,held --database mysql"
 )]
 pub struct Options {
@@ -34,7 +39,7 @@ pub struct Options {
     /// Trials of each contender [default: 3 in most cases, 1 in the minor or slow ones]
     #[arg(long, value_parser = within(1, 1000))]
     pub(crate) repeats: Option<usize>,
-    /// Events in a trial; shapes, limits and history scale their other sizes by it
+    /// Events in a trial; shapes, lanes, limits and history scale their other sizes by it
     #[arg(long, value_parser = within(2, 50_000_000))]
     pub(crate) events: Option<usize>,
     /// Bytes in a payload
@@ -55,9 +60,17 @@ pub struct Options {
     /// Length of a trial of latency, idle or soak
     #[arg(long, value_parser = humantime::parse_duration)]
     pub(crate) duration: Option<Duration>,
-    /// What the conditions case adds to each round trip
-    #[arg(long, default_value = "5ms", value_parser = humantime::parse_duration)]
-    pub(crate) delay: Duration,
+    /// What is added to each round trip, for conditions [default: 5ms] and aggregates [default:
+    /// 0s,5ms]
+    #[arg(long, value_delimiter = ',', value_parser = humantime::parse_duration)]
+    pub(crate) delay: Vec<Duration>,
+    /// Ends a drain by our binary after this long, and takes its rate so far [default: 15s, and
+    /// 1m in limits]
+    #[arg(long, value_parser = humantime::parse_duration)]
+    pub(crate) time_limit: Option<Duration>,
+    /// Do not warm Postgres and Kafka first, because they are warm already
+    #[arg(long)]
+    pub(crate) no_warmup: bool,
     /// Concurrent writers
     #[arg(long, default_value_t = 16, value_parser = within(1, 200))]
     pub(crate) writers: usize,
@@ -96,13 +109,15 @@ pub(crate) fn chosen_or_all<T: ValueEnum>(given: &[T]) -> Vec<T> {
 pub(crate) enum Case {
     /// The binary drains a backlog, beside a bare publisher and Debezium
     Drain,
+    /// Drains of one aggregate and of 100, with the broker near and --delay away, beside Debezium
+    Aggregates,
     /// Each driver drains into a sink that counts, beside the textbook loop
     Sink,
     /// Drains with an old snapshot open, and with --delay between the relay and both servers
     Conditions,
     /// From commit to a consumer: polling, log capture, embedded, and Debezium
     Latency,
-    /// What a relay with nothing to do costs, in each mode
+    /// What a relay with nothing to do costs, in each mode and on 64 lanes
     Idle,
     /// The writers' commit rate under our relay, and under the textbook loop
     Writers,
@@ -112,8 +127,10 @@ pub(crate) enum Case {
     Guard,
     /// The consumer loop works through a backlog on each broker
     Consumer,
-    /// Drains of 10 kB and 1 MB payloads, of 1, 100 and a million aggregates, and in 4 lanes
+    /// Drains of 10 kB and 1 MB payloads, of a million aggregates, and of skewed ones
     Shapes,
+    /// Drains on 4 and 64 lanes, of a hot aggregate on 1 and 16, and of 31 MiB events on 8
+    Lanes,
     /// The binary replays and cleans up a small and a large history
     History,
     /// Memory, and the wait of a fresh event: 5 million pending, a million held, 1 MB payloads, a
@@ -121,6 +138,12 @@ pub(crate) enum Case {
     Limits,
     /// Steady load, sampling memory, connections, latency and the table's size
     Soak,
+}
+
+impl Case {
+    pub fn uses_a_broker(self) -> bool {
+        !matches!(self, Self::Sink | Self::Writers | Self::Enqueue | Self::Guard | Self::History)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -1,6 +1,7 @@
 //! Child processes, and what Linux says they use.
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -48,24 +49,51 @@ pub(crate) struct Usage {
 
 impl Usage {
     pub fn of(pid: u32) -> Result<Self> {
-        const TICKS_A_SECOND: f64 = 100.0;
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-        let (_, fields) = stat.rsplit_once(')').context("cannot read /proc")?;
-        let user_and_system = fields.split_whitespace().skip(11).take(2);
-        let ticks = user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()?;
         let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
         let megabytes = |name| -> Result<f64> {
             let line = status.lines().find_map(|line| line.strip_prefix(name));
             let kibibytes = line.context("the process has ended")?.trim_end_matches("kB").trim();
             Ok(kibibytes.parse::<f64>()? * 1024.0 / 1e6)
         };
-        let files = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
-        let targets = files.filter_map(|file| fs::read_link(file.path()).ok());
+        let files = open_files(pid);
         Ok(Self {
-            cpu_seconds: ticks / TICKS_A_SECOND,
+            cpu_seconds: Stat::of(pid)?.cpu_seconds,
             megabytes: megabytes("VmRSS:")?,
             peak_megabytes: megabytes("VmHWM:")?,
-            sockets: targets.filter(|to| to.to_string_lossy().starts_with("socket:")).count(),
+            sockets: files.iter().filter(|to| to.to_string_lossy().starts_with("socket:")).count(),
         })
     }
+}
+
+/// A process's line in `/proc`.
+pub(crate) struct Stat {
+    pub parent: u32,
+    pub cpu_seconds: f64,
+    pub ended_children_cpu_seconds: f64,
+}
+
+impl Stat {
+    pub fn of(pid: u32) -> Result<Self> {
+        const TICKS_A_SECOND: f64 = 100.0;
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+        let (_, after_name) = stat.rsplit_once(')').context("cannot read /proc")?;
+        let field = |index| after_name.split_whitespace().nth(index).context("cannot read /proc");
+        let seconds = |index| anyhow::Ok(field(index)?.parse::<f64>()? / TICKS_A_SECOND);
+        Ok(Self {
+            parent: field(1)?.parse()?,
+            cpu_seconds: seconds(11)? + seconds(12)?,
+            ended_children_cpu_seconds: seconds(13)? + seconds(14)?,
+        })
+    }
+}
+
+pub(crate) fn process_ids() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The names of a process's open files and sockets; none if it has ended or is not ours to see.
+pub(crate) fn open_files(pid: u32) -> Vec<PathBuf> {
+    let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    files.filter_map(|file| fs::read_link(file.path()).ok()).collect()
 }

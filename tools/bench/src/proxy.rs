@@ -20,3 +20,11 @@ pub(crate) async fn intercept(url: &mut Url, latency: Duration) -> Result<Proxy>
     url.set_port(Some(proxy.address().port())).map_err(|()| anyhow!("a URL takes no port"))?;
     Ok(proxy)
 }
+
+/// Fails unless payloads of `bytes` in all can have passed through `proxy`, if there is one.
+pub(crate) fn check_used(proxy: Option<&Proxy>, bytes: usize) -> Result<()> {
+    // A quarter, because they may have been compressed.
+    let used = proxy.is_none_or(|proxy| proxy.request_bytes() >= bytes / 4);
+    ensure!(used, "the contender went round the proxy");
+    Ok(())
+}

@@ -40,10 +40,12 @@ impl Mode {
     }
 }
 
-/// Where a relay finds its servers: directly, or through a proxy.
+/// Where a relay finds its servers, directly or through a proxy, and what it sends.
 pub(crate) struct Route {
     pub database: Url,
     pub broker: Url,
+    /// The binary's `--wire`.
+    pub wire: &'static str,
     kind: Broker,
     destination: String,
 }
@@ -53,6 +55,7 @@ impl Route {
         Self {
             database: db.url(),
             broker: to.url.clone(),
+            wire: "cloudevents",
             kind: to.kind,
             destination: to.name.clone(),
         }
@@ -90,7 +93,7 @@ impl Running {
         }
         let mut command = outbox_command(lab, &route.database)?;
         command.env("OUTBOX_BROKER", route.broker.as_str());
-        command.args(["relay", "--destination", &route.destination]);
+        command.args(["relay", "--destination", &route.destination, "--wire", route.wire]);
         if mode == Mode::Log {
             command.args(["--capture", "log"]);
         }

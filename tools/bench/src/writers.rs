@@ -9,8 +9,7 @@ use outbox_harness::with_pool;
 use outbox_relay::Nudger;
 use sqlx::{AssertSqlSafe, Connection};
 use tokio::sync::Barrier;
-use tokio::task::JoinSet;
-use tokio::time::sleep_until;
+use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::database::Db;
 use crate::events::Events;
@@ -35,12 +34,16 @@ pub(crate) struct Commit {
 struct Gate {
     connected: Barrier,
     start: OnceLock<Instant>,
+    /// How long after the start each event is due. Empty for writers that run flat out.
+    schedule: Vec<Duration>,
 }
 
 impl Writers {
     /// Commits every event, and returns the commits in the order of their events.
     pub async fn write(self, db: &Db, events: &Events) -> Result<Vec<Commit>> {
-        let gate = Arc::new(Gate { connected: Barrier::new(self.count), start: OnceLock::new() });
+        let schedule = self.rate.map(|rate| schedule(rate, events.count)).unwrap_or_default();
+        let connected = Barrier::new(self.count);
+        let gate = Arc::new(Gate { connected, start: OnceLock::new(), schedule });
         let mut writers: JoinSet<_> = (0..self.count)
             .map(|index| self.clone().write_share(index, db.clone(), events.clone(), gate.clone()))
             .collect();
@@ -68,10 +71,8 @@ impl Writers {
             gate.connected.wait().await;
             let start = *gate.start.get_or_init(Instant::now);
             for n in share.take_while(|_| !self.stop.load(Relaxed)) {
-                if let Some(rate) = self.rate {
-                    // Without jitter the commits could fall in step with a relay's polling.
-                    let due = Duration::from_secs_f64((n as f64 + fastrand::f64()) / rate as f64);
-                    sleep_until((start + due).into()).await;
+                if let Some(&due) = gate.schedule.get(n) {
+                    sleep_exactly_until(start + due).await?;
                 }
                 let mut transaction = connection.begin().await?;
                 let query = sqlx::query(AssertSqlSafe(insert.clone()));
@@ -85,6 +86,26 @@ impl Writers {
         });
         Ok(commits)
     }
+}
+
+/// Independent arrivals, so that they keep step with no poller. The seed is fixed, so that every
+/// contender meets the same bursts.
+fn schedule(rate: usize, count: usize) -> Vec<Duration> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut due = Duration::ZERO;
+    let next = |_| {
+        let gap = -(1.0 - random.f64()).ln() / rate as f64;
+        due += Duration::from_secs_f64(gap);
+        due
+    };
+    (0..count).map(next).collect()
+}
+
+/// Tokio's timer fires on whole milliseconds, which would put every commit at the same point of a
+/// relay's 1 ms polling cycle.
+async fn sleep_exactly_until(due: Instant) -> Result<()> {
+    let sleep = move || std::thread::sleep(due.saturating_duration_since(Instant::now()));
+    Ok(spawn_blocking(sleep).await?)
 }
 
 /// The commits a second that were reached.

@@ -46,7 +46,7 @@ fn none() -> FieldTable {
 
 #[async_trait]
 impl Client for Queue {
-    async fn create(&self) -> Result<()> {
+    async fn create(&self, _bytes: usize) -> Result<()> {
         self.declare(false).await?;
         let (name, exchange) = (|| self.name.clone(), self.exchange.clone());
         Ok(self.channel.queue_bind(name(), exchange, name(), Default::default(), none()).await?)

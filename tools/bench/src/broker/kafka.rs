@@ -21,6 +21,8 @@ use crate::lab::PATIENCE;
 use crate::ledger::Ledger;
 
 const PARTITIONS: i32 = 4;
+/// A payload of this size, with its headers, fits Kafka's default limit.
+const USUAL_LARGEST: usize = 1_000_000;
 
 pub(super) struct Topic {
     name: String,
@@ -38,8 +40,12 @@ impl Topic {
 
 #[async_trait]
 impl Client for Topic {
-    async fn create(&self) -> Result<()> {
-        let topic = NewTopic::new(&self.name, PARTITIONS, TopicReplication::Fixed(1));
+    async fn create(&self, bytes: usize) -> Result<()> {
+        let raised_limit = (bytes + USUAL_LARGEST).to_string();
+        let mut topic = NewTopic::new(&self.name, PARTITIONS, TopicReplication::Fixed(1));
+        if bytes > USUAL_LARGEST {
+            topic = topic.set("max.message.bytes", &raised_limit);
+        }
         for created in self.admin.create_topics([&topic], &AdminOptions::new()).await? {
             created.map_err(|(_, code)| code)?;
         }
@@ -88,6 +94,9 @@ impl Client for Topic {
         let (mut config, topic) = (self.config.clone(), self.name.clone());
         config.set("acks", "all").set("enable.idempotence", "true").set("linger.ms", "5");
         config.set("partitioner", "murmur2_random").set("queue.buffering.max.kbytes", "65536");
+        if batch.unbatched {
+            config.set("batch.num.messages", "1");
+        }
         let producer = config.create_with_context(Acknowledged::default())?;
         spawn_blocking(move || produce(&producer, &topic, &batch)).await?
     }

@@ -23,7 +23,8 @@ use crate::options::Broker;
 /// One topic, stream or queue.
 #[async_trait]
 trait Client: Send + Sync {
-    async fn create(&self) -> Result<()>;
+    /// Where the limit on a message is the destination's own, payloads of `bytes` will fit.
+    async fn create(&self, bytes: usize) -> Result<()>;
 
     /// Succeeds too if it was never created.
     async fn delete(&self) -> Result<()>;
@@ -51,9 +52,16 @@ struct Batch {
     events: Events,
     headers: Headers,
     source: Arc<str>,
+    /// Whether Kafka gets a request for each message, as the other brokers always do.
+    unbatched: bool,
 }
 
 impl Batch {
+    fn new(events: &Events, headers: Headers) -> Self {
+        let source = format!("urn:uuid:{}", uuid::Uuid::new_v4()).into();
+        Self { events: events.clone(), headers, source, unbatched: false }
+    }
+
     /// How many messages may await their acknowledgement.
     fn window(&self) -> usize {
         (32_000_000 / self.events.bytes).min(4096)
@@ -65,6 +73,14 @@ impl Batch {
             Outgoing::new(self.source.clone(), n as i64, String::new(), self.events.envelope(n))
         })
     }
+}
+
+async fn connect(kind: Broker, url: &Url, name: &str) -> Result<Arc<dyn Client>> {
+    Ok(match kind {
+        Broker::Kafka => Arc::new(kafka::Topic::new(url, name)?),
+        Broker::Nats => Arc::new(patiently(nats::Stream::new(url, name)).await?),
+        Broker::Amqp => Arc::new(patiently(amqp::Queue::new(url, name)).await?),
+    })
 }
 
 /// A destination for one trial, which is deleted at the end of the current scope.
@@ -80,7 +96,7 @@ impl Destination {
     /// Creates one.
     pub async fn create(lab: &Lab, kind: Broker) -> Result<Self> {
         let destination = Self::missing(lab, kind).await?;
-        destination.appear().await?;
+        destination.appear(lab.options.payload).await?;
         Ok(destination)
     }
 
@@ -97,23 +113,20 @@ impl Destination {
     /// Creates another, which the same relay can reach.
     pub(crate) async fn sibling(&self, lab: &Lab) -> Result<Self> {
         let sibling = Self::named(lab, self.kind, self.url.clone(), unique_name()).await?;
-        sibling.appear().await?;
+        sibling.appear(lab.options.payload).await?;
         Ok(sibling)
     }
 
     async fn named(lab: &Lab, kind: Broker, url: Url, name: String) -> Result<Self> {
-        let client: Arc<dyn Client> = match kind {
-            Broker::Kafka => Arc::new(kafka::Topic::new(&url, &name)?),
-            Broker::Nats => Arc::new(patiently(nats::Stream::new(&url, &name)).await?),
-            Broker::Amqp => Arc::new(patiently(amqp::Queue::new(&url, &name)).await?),
-        };
+        let client = connect(kind, &url, &name).await?;
         let owner = client.clone();
         lab.defer(async move { owner.delete().await });
         Ok(Self { kind, name, url, client })
     }
 
-    pub(crate) async fn appear(&self) -> Result<()> {
-        patiently(self.client.create()).await
+    /// Creates it, for payloads of `bytes`.
+    pub(crate) async fn appear(&self, bytes: usize) -> Result<()> {
+        patiently(self.client.create(bytes)).await
     }
 
     pub(crate) async fn stored(&self) -> Result<usize> {
@@ -122,9 +135,19 @@ impl Destination {
 
     /// Publishes `events` with no database and no relay, and returns events a second.
     pub async fn publish_bare(&self, events: &Events, headers: Headers) -> Result<f64> {
-        let source = format!("urn:uuid:{}", uuid::Uuid::new_v4()).into();
-        let batch = Batch { events: events.clone(), headers, source };
-        let (client, start) = (self.client.clone(), Instant::now());
+        self.publish_bare_through(&self.url, events, headers).await
+    }
+
+    /// The same, by way of `url`, which may be a proxy's.
+    pub(crate) async fn publish_bare_through(
+        &self,
+        url: &Url,
+        events: &Events,
+        headers: Headers,
+    ) -> Result<f64> {
+        let batch = Batch::new(events, headers);
+        let client = connect(self.kind, url, &self.name).await?;
+        let start = Instant::now();
         let mut task = JoinSet::new();
         task.spawn(async move { client.publish(batch).await.map(|()| start.elapsed()) });
         // Like any other contender it is polled, and given up on if it stalls.
@@ -136,13 +159,24 @@ impl Destination {
         Ok(progress.rate.max(whole))
     }
 
+    /// Publishes `events` in a request each.
+    pub(crate) async fn publish_unbatched(&self, events: &Events) -> Result<()> {
+        let batch = Batch { unbatched: true, ..Batch::new(events, Headers::Ours) };
+        patiently(self.client.publish(batch)).await
+    }
+
     /// Reads back all that is stored and checks it against `events`. Returns the number of repeats.
     pub async fn verify(&self, events: &Events) -> Result<usize> {
+        self.read_back(events).await?.check()
+    }
+
+    /// Notes all that is stored in a ledger that expects `events`.
+    pub(crate) async fn read_back(&self, events: &Events) -> Result<Ledger> {
         let (ledger, stored) = (Ledger::new(events), self.stored().await?);
         let mut chunks =
             patiently(self.client.read(ledger.clone())).await?.take(stored).try_chunks(1000);
         while patiently(chunks.try_next()).await?.is_some() {}
-        ledger.check()
+        Ok(ledger)
     }
 
     /// Starts a consumer that notes `events` as they arrive.

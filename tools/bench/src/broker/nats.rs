@@ -1,10 +1,11 @@
 use anyhow::{Context, Result, ensure};
+use async_nats::jetstream;
 use async_nats::jetstream::consumer::push::OrderedConfig;
-use async_nats::jetstream::{self, stream};
 use async_nats::{HeaderMap, Subject, Subscriber};
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use serde_json::{Value, json};
 use url::Url;
 
 use super::{Batch, Client};
@@ -29,11 +30,20 @@ impl Stream {
 
 #[async_trait]
 impl Client for Stream {
-    async fn create(&self) -> Result<()> {
-        let (name, subjects) = (self.name.clone(), vec![self.name.clone()]);
-        let storage = stream::StorageType::File;
-        let config = stream::Config { name, subjects, storage, ..Default::default() };
-        Ok(self.jetstream.create_stream(config).await.map(drop)?)
+    async fn create(&self, _bytes: usize) -> Result<()> {
+        let name = &self.name;
+        let mut config = json!({ "name": name, "subjects": [name], "storage": "file" });
+        // These let a relay send an aggregate's events in runs. A server may refuse a setting
+        // that it does not know.
+        for (setting, since_minor) in [("allow_atomic", 12), ("allow_batched", 14)] {
+            if self.client.is_server_compatible(2, since_minor, 0) {
+                config[setting] = true.into();
+            }
+        }
+        let answer: Value =
+            self.jetstream.request(format!("STREAM.CREATE.{name}"), &config).await?;
+        ensure!(answer["error"].is_null(), "JetStream refused a stream: {}", answer["error"]);
+        Ok(())
     }
 
     async fn delete(&self) -> Result<()> {

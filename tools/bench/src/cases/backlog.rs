@@ -2,42 +2,51 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use outbox_sql::Configure;
 use tokio::time::sleep;
 
 use super::milliseconds;
 use crate::broker::{Destination, Observer};
+use crate::cpu::CpuMeter;
 use crate::database::{COLUMNS, Db};
 use crate::events::{EVENT_TYPE, Events};
-use crate::lab::{Lab, until, watch};
+use crate::lab::{Lab, until, watch, watch_for};
 use crate::options::{Broker, Database};
-use crate::proxy::intercept;
+use crate::proxy::{check_used, intercept};
 use crate::relay::{Mode, Route, Running};
 use crate::report::{Figures, Metric};
 
-#[derive(Clone)]
+pub(super) const USUAL_TIME_LIMIT: Duration = Duration::from_secs(15);
+
 pub(super) struct Backlog {
     pub events: Events,
     pub condition: Condition,
     /// Whether to time fresh events of other aggregates too.
     pub fresh: bool,
+    /// How long the drain may take, unless the command line says otherwise.
+    pub time_limit: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Condition {
     Usual,
+    /// Debezium's wire format, and no history.
+    DebeziumsWork,
     Lanes(u32),
     OldSnapshot,
     OpenWriter,
-    Delay,
+    /// This is added to each round trip to the broker.
+    DistantBroker(Duration),
+    /// This is added to each round trip to the broker and to the database.
+    DistantServers(Duration),
     /// The destination appears only once the whole backlog is held.
     Held,
 }
 
 impl Backlog {
-    pub fn of(events: Events) -> Self {
-        Self { events, condition: Condition::Usual, fresh: false }
+    pub fn under(condition: Condition, events: &Events) -> Self {
+        Self { events: events.clone(), condition, fresh: false, time_limit: USUAL_TIME_LIMIT }
     }
 
     /// Times a drain by the broker's own count. Only then does it read the messages back, so that
@@ -46,23 +55,24 @@ impl Backlog {
         let Self { events, condition, .. } = self;
         let destination = Destination::missing(lab, broker).await?;
         if *condition != Condition::Held {
-            destination.appear().await?;
+            destination.appear(events.bytes).await?;
         }
         let db = Db::with_outbox(lab, database).await?;
-        if let Condition::Lanes(lanes) = *condition {
-            db.configure(&Configure { lanes: Some(lanes), ..Configure::default() }).await?;
-        }
+        db.configure(&condition.settings()).await?;
         db.load(events).await?;
         let _open = match condition.transaction(database) {
             Some(transaction) => Some(db.hold(&transaction).await?),
             None => None,
         };
         let (mut route, mut proxies) = (Route::new(&db, &destination), Vec::new());
-        if *condition == Condition::Delay {
-            proxies.push(intercept(&mut route.broker, lab.options.delay).await?);
-            if database != Database::Sqlite {
-                proxies.push(intercept(&mut route.database, lab.options.delay).await?);
+        if let Condition::DistantBroker(delay) | Condition::DistantServers(delay) = *condition {
+            proxies.push(intercept(&mut route.broker, delay).await?);
+            if *condition == Condition::DistantServers(delay) && database != Database::Sqlite {
+                proxies.push(intercept(&mut route.database, delay).await?);
             }
+        }
+        if *condition == Condition::DebeziumsWork {
+            route.wire = "debezium";
         }
         // Prepared early, so that their consumers are listening by the time that they are timed.
         let fresh = async |wanted| match self.fresh && wanted {
@@ -71,6 +81,7 @@ impl Backlog {
         };
         let beside_held = fresh(*condition == Condition::Held).await?;
         let (mut during, after) = (fresh(true).await?, fresh(true).await?);
+        let meter = CpuMeter::start(&db, &destination, !proxies.is_empty());
         let (mut relay, mut waits) = (Running::start(lab, Mode::Polling, &route).await?, vec![]);
 
         if *condition == Condition::Held {
@@ -78,7 +89,7 @@ impl Backlog {
             if let Some(fresh) = beside_held {
                 waits.push((Metric::FreshBesideHeld, fresh.time(&db, &mut relay).await?));
             }
-            destination.appear().await?;
+            destination.appear(events.bytes).await?;
         }
         let stored = async || relay.check_alive().and(destination.stored().await);
         let commit = async {
@@ -86,32 +97,48 @@ impl Backlog {
             until("the drain begins", async || Ok(destination.stored().await? > 0)).await?;
             fresh.commit(&db).await
         };
-        let (progress, ()) = tokio::try_join!(watch(events.count, stored), commit)?;
+        let limit = lab.options.time_limit.unwrap_or(self.time_limit);
+        let (progress, ()) = tokio::try_join!(watch_for(limit, events.count, stored), commit)?;
+        let cpu = meter.figures(relay.usage()?.cpu_seconds, progress.reached);
         if let Some(fresh) = during {
             waits.push((Metric::FreshDuring, fresh.wait(&mut relay).await?));
         }
-        db.settled().await?;
-        if let Some(fresh) = after {
-            waits.push((Metric::FreshAfter, fresh.time(&db, &mut relay).await?));
+        let left = events.count.saturating_sub(progress.reached);
+        if left == 0 {
+            db.settled().await?;
+            if let Some(fresh) = after {
+                waits.push((Metric::FreshAfter, fresh.time(&db, &mut relay).await?));
+            }
         }
-        let usage = relay.usage()?;
+        let megabytes = relay.usage()?.peak_megabytes;
         drop(relay);
 
-        let bypassed =
-            proxies.first().is_some_and(|it| it.request_bytes() < events.count * events.bytes);
-        ensure!(!bypassed, "the relay went round the proxy");
-        let figures = [
-            (Metric::Rate, progress.rate),
-            (Metric::Memory, usage.peak_megabytes),
-            (Metric::Cpu, usage.cpu_seconds),
-            (Metric::First, milliseconds(progress.first)),
-            (Metric::Duplicates, destination.verify(events).await? as f64),
-        ];
-        Ok([&figures[..], &waits].concat())
+        check_used(proxies.first(), progress.reached * events.bytes)?;
+        let ledger = destination.read_back(events).await?;
+        let duplicates = if left == 0 { ledger.check()? } else { ledger.check_so_far()? };
+        let mut figures = vec![(Metric::Rate, progress.rate), (Metric::Memory, megabytes)];
+        figures.extend(cpu);
+        figures.push((Metric::First, milliseconds(progress.first)));
+        figures.push((Metric::Duplicates, duplicates as f64));
+        figures.extend(waits);
+        if left > 0 {
+            figures.push((Metric::Undelivered, left as f64));
+        }
+        Ok(figures)
     }
 }
 
 impl Condition {
+    /// What it changes in the outbox's stored settings.
+    fn settings(self) -> Configure {
+        let unchanged = Configure::default();
+        match self {
+            Self::Lanes(lanes) => Configure { lanes: Some(lanes), ..unchanged },
+            Self::DebeziumsWork => Configure { retention: Some(Duration::ZERO), ..unchanged },
+            _ => unchanged,
+        }
+    }
+
     /// A transaction that stays open throughout.
     fn transaction(self, database: Database) -> Option<String> {
         match self {

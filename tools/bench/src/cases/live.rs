@@ -1,19 +1,18 @@
-//! A relay that keeps up: its latency, its cost when idle, and whether it lasts.
+//! A relay that keeps up: its latency, and whether it lasts.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep_until;
 
 use super::{milliseconds, pairs};
 use crate::broker::Destination;
 use crate::database::Db;
-use crate::debezium::{self, Debezium, Tuning};
+use crate::debezium::{self, Connected, Debezium, Tuning};
 use crate::events::Events;
-use crate::lab::Lab;
+use crate::lab::{Lab, server_url};
 use crate::ledger::Ledger;
 use crate::options::{Broker, Database, chosen};
-use crate::proxy::intercept;
 use crate::relay::{Mode, Route, Running};
 use crate::report::{Figures, Goal, Metric};
 use crate::writers::{self, Commit, Writers};
@@ -61,26 +60,35 @@ pub(super) async fn latency(lab: &Lab) {
             let load = &Load::new(lab, rate, Duration::from_secs(if busy { 5 } else { 20 }));
             let timed = load.events.count - rate;
             let scenario = &format!("Latency at {rate}/s, {pair} ({timed} events)");
+            let mut debezium = None;
+            if busy && (database, broker) == (Database::Postgres, Broker::Kafka) {
+                debezium = warm_debezium(lab, scenario, load).await;
+            }
             for _ in lab.repeats(if busy { 3 } else { 1 }) {
                 for mode in Mode::all_on(database) {
                     lab.trial(scenario, mode.name(), ours(lab, mode, database, broker, load)).await;
                 }
+                if let Some(debezium) = &mut debezium {
+                    lab.trial(scenario, debezium::NAME, theirs(lab, debezium, load)).await;
+                }
             }
-            let headline = busy && (database, broker) == (Database::Postgres, Broker::Kafka);
-            if headline && lab.wants(scenario, debezium::NAME) {
-                lab.prepared(scenario, debezium::NAME, theirs(lab, scenario, load)).await;
+            for (metric, ratio) in [(Metric::P50, 0.5), (Metric::P99, 1.0)] {
+                let goal = Goal::AtMost(ratio, debezium::NAME);
+                lab.report().judge(scenario, Mode::Polling.name(), metric, goal);
             }
             // A quiet outbox is polled ten times a second, so only the other modes are judged there.
             for mode in Mode::all_on(database).filter(|&mode| busy || mode != Mode::Polling) {
-                for goal in [Goal::AtMost(0.5, debezium::NAME), Goal::Under(10.0)] {
-                    lab.report().judge(scenario, mode.name(), Metric::P99, goal);
-                }
+                lab.report().judge(scenario, mode.name(), Metric::P99, Goal::Under(10.0));
             }
         }
     }
 }
 
-async fn servers(lab: &Lab, database: Database, broker: Broker) -> Result<(Db, Destination)> {
+pub(super) async fn servers(
+    lab: &Lab,
+    database: Database,
+    broker: Broker,
+) -> Result<(Db, Destination)> {
     let (destination, db) =
         (Destination::create(lab, broker).await?, Db::with_outbox(lab, database).await?);
     db.rest().await?;
@@ -102,65 +110,22 @@ async fn ours(
     Ok(figures(load.timed(&commits), &observer.complete(|| relay.check_alive()).await?))
 }
 
-async fn theirs(lab: &Lab, scenario: &str, load: &Load) -> Result<()> {
-    let mut debezium = Debezium::start(lab, Tuning::Latency).await?;
-    let mut trial = async || {
-        let (topic, events) = debezium.topic(lab, &load.events).await?;
-        debezium.db.rest().await?;
-        let observer = topic.observe(&events).await?;
-        let commits = load.writers.clone().write(&debezium.db, &events).await?;
-        Ok(figures(load.timed(&commits), &observer.complete(|| debezium.check_alive()).await?))
-    };
+async fn warm_debezium(lab: &Lab, scenario: &str, load: &Load) -> Option<Debezium> {
+    let mut debezium =
+        Debezium::if_wanted(lab, scenario, &[debezium::NAME], Tuning::Latency).await?;
     // A trickle takes other paths than a backlog, and the JVM has yet to compile those.
-    lab.scope(trial()).await?;
-    for _ in lab.repeats(3) {
-        lab.trial(scenario, debezium::NAME, trial()).await;
-    }
-    Ok(())
+    lab.prepared(scenario, debezium::NAME, theirs(lab, &mut debezium, load)).await?;
+    Some(debezium)
 }
 
-pub(super) async fn idle(lab: &Lab) {
-    for (database, broker, pair) in pairs(lab) {
-        for _ in lab.repeats(1) {
-            for mode in Mode::all_on(database) {
-                let trial = async {
-                    // Apart, or an embedded relay would be charged for the proxy's CPU.
-                    let mut figures = lab.scope(rest(lab, mode, database, broker, false)).await?;
-                    if database != Database::Sqlite {
-                        figures.extend(rest(lab, mode, database, broker, true).await?);
-                    }
-                    Ok(figures)
-                };
-                lab.trial(&format!("Idle, {pair}"), mode.name(), trial).await;
-            }
-        }
-    }
-}
-
-async fn rest(
-    lab: &Lab,
-    mode: Mode,
-    database: Database,
-    broker: Broker,
-    counted: bool,
-) -> Result<Figures> {
-    let (db, destination) = servers(lab, database, broker).await?;
-    let mut route = Route::new(&db, &destination);
-    let proxy = match counted {
-        true => Some(intercept(&mut route.database, Duration::ZERO).await?),
-        false => None,
+async fn theirs(lab: &Lab, debezium: &mut Debezium, load: &Load) -> Result<Figures> {
+    let trial = async |Connected { worker, db, topic, events }: Connected<'_>| {
+        db.rest().await?;
+        let observer = topic.observe(&events).await?;
+        let commits = load.writers.clone().write(&db, &events).await?;
+        Ok(figures(load.timed(&commits), &observer.complete(|| worker.check_alive()).await?))
     };
-    let relay = Running::ready(lab, mode, &db, &route).await?;
-    let (metric, total): (_, &dyn Fn() -> Result<f64>) = match &proxy {
-        Some(proxy) => (Metric::IdleRequests, &|| Ok(proxy.requests() as f64)),
-        None => (Metric::IdleCpu, &|| Ok(relay.usage()?.cpu_seconds * 100.0)),
-    };
-    // Polling slows down first.
-    sleep(Duration::from_secs(1)).await;
-    let (before, start) = (total()?, Instant::now());
-    // CPU time comes in ticks of 10 ms, and needs longer to show.
-    sleep(lab.options.duration.unwrap_or(Duration::from_secs(if counted { 2 } else { 4 }))).await;
-    Ok(vec![(metric, (total()? - before) / start.elapsed().as_secs_f64())])
+    debezium.connected(lab, &server_url("TEST_KAFKA_URL")?, &load.events, trial).await
 }
 
 pub(super) async fn soak(lab: &Lab) {

@@ -1,13 +1,16 @@
 //! The cases. Each runs its contenders in turn, and then judges its targets.
 
+mod aggregates;
 mod backlog;
 mod conditions;
 mod consuming;
 mod drain;
 mod enqueue;
 mod history;
+mod idle;
 mod live;
 mod sink;
+mod warmup;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -18,16 +21,22 @@ use crate::options::{Broker, Case, Database, chosen};
 pub(crate) async fn run(lab: &Lab) -> Result<()> {
     let mut usual = Case::value_variants().to_vec();
     usual.retain(|&case| case != Case::Soak);
-    for case in chosen(&lab.options.cases, &usual) {
+    let cases = chosen(&lab.options.cases, &usual);
+    if !lab.options.no_warmup {
+        warmup::run(lab, &cases).await;
+    }
+    for case in cases {
         match case {
             Case::Drain => drain::run(lab).await,
+            Case::Aggregates => aggregates::run(lab).await,
             Case::Sink => sink::drain(lab).await,
             Case::Conditions => conditions::conditions(lab).await,
             Case::Shapes => conditions::shapes(lab).await,
+            Case::Lanes => conditions::lanes(lab).await,
             Case::Limits => conditions::limits(lab).await,
             Case::History => history::run(lab).await,
             Case::Latency => live::latency(lab).await,
-            Case::Idle => live::idle(lab).await,
+            Case::Idle => idle::run(lab).await,
             Case::Writers => sink::writers(lab).await,
             Case::Enqueue => enqueue::run(lab).await,
             Case::Guard => consuming::guard(lab).await,

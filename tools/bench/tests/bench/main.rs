@@ -9,7 +9,8 @@ use serde_json::Value;
 /// Runs a command once, and returns how it ended, its JSON report and the directory of its reports.
 async fn bench(arguments: &str) -> (anyhow::Result<()>, Value, tempfile::TempDir) {
     let out = tempfile::tempdir().unwrap();
-    let fixed = ["outbox-bench", "--repeats=1", "--out", out.path().to_str().unwrap()];
+    let fixed =
+        ["outbox-bench", "--repeats=1", "--no-warmup", "--out", out.path().to_str().unwrap()];
     let options = Options::parse_from(fixed.into_iter().chain(arguments.split(' ')));
     let ended = outbox_bench::run(options).await;
     let report = std::fs::read(out.path().join("report.json")).unwrap();
@@ -51,6 +52,19 @@ fn the_ledger_allows_repeats_but_no_loss_disorder_or_change() {
     assert!(of(&[2, 1, 0, 3]).unwrap_err().contains("after a later one"));
     let changed = (0..4).map(|n| events.body(n).replace("EUR", "USD"));
     assert!(verdict(&events, changed).unwrap_err().contains("changed"));
+}
+
+#[test]
+fn a_trial_that_was_cut_short_may_lack_only_the_last_events_of_an_aggregate() {
+    let events = Events::new(6, 256, 2);
+    let of = |numbers: &[usize]| {
+        let ledger = Ledger::new(&events);
+        numbers.iter().for_each(|&n| ledger.note(events.body(n).as_bytes()));
+        ledger.check_so_far().map_err(|error| error.to_string())
+    };
+    assert_eq!(of(&[0, 2, 4, 1, 1]), Ok(1));
+    assert!(of(&[0, 1, 4]).unwrap_err().starts_with("event 2 is missing"));
+    assert!(of(&[2, 0]).unwrap_err().contains("after a later one"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
