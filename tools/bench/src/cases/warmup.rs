@@ -29,7 +29,7 @@ async fn postgres(lab: &Lab) -> Result<()> {
 /// The JVM compiles what it runs often. Large batches exercise its code for each record, and only
 /// many small ones its code for each request.
 async fn kafka(lab: &Lab) -> Result<()> {
-    let (backlog, trickle) = (Events::new(500_000, 256, 10_000), Events::new(30_000, 256, 10_000));
+    let (backlog, trickle) = (Events::new(300_000, 256, 10_000), Events::new(15_000, 256, 10_000));
     Destination::create(lab, Broker::Kafka).await?.publish_bare(&backlog, Headers::Ours).await?;
 
     let topic = Destination::create(lab, Broker::Kafka).await?;

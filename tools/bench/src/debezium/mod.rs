@@ -95,6 +95,7 @@ impl Debezium {
         let mut kafka = server_url("TEST_KAFKA_URL")?;
         let proxy = if delay.is_zero() { None } else { Some(intercept(&mut kafka, delay).await?) };
         let trial = async |Connected { worker, db, topic, events }: Connected<'_>| {
+            prime(lab, worker, &db, &events).await?;
             // Frozen, it lets a backlog build up.
             worker.freeze().await?;
             db.load(&events).await?;
@@ -114,6 +115,16 @@ impl Debezium {
         };
         self.connected(lab, &kafka, events, trial).await
     }
+}
+
+/// Gives a new connector a tenth as many `events` to move untimed, so that it is not charged for
+/// what a long-running one does only once.
+async fn prime(lab: &Lab, worker: &mut Worker, db: &Db, events: &Events) -> Result<()> {
+    let topic = Destination::create(lab, Broker::Kafka).await?;
+    let count = events.count.div_ceil(10);
+    db.load(&Events { count, aggregate_type: topic.name.clone(), ..events.clone() }).await?;
+    watch(count, async || worker.check_alive().and(topic.stored().await)).await?;
+    db.run("TRUNCATE outbox").await
 }
 
 /// Debezium on tables of the caller's own, for comparing what it sends with what we send.
