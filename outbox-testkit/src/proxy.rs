@@ -21,6 +21,10 @@ const PIECE_BYTES: usize = 64 * 1024;
 
 /// How many pieces may be waiting out their latency before the client has to wait too.
 const MAX_PIECES_IN_TRANSIT: usize = 4096;
+const MAX_PIECES_IN_LIMITED_TRANSIT: usize = 16;
+
+/// A limited link passes data on in slices that each take this long.
+const SLICE_TIME: Duration = Duration::from_millis(10);
 
 /// A way for a server to go away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +40,7 @@ struct Route {
     upstream: String,
     delay: Duration,
     latency: Duration,
+    bytes_per_second: usize,
     kafka: Option<KafkaFaults>,
 }
 
@@ -86,6 +91,7 @@ impl Proxy {
             upstream,
             delay: Duration::ZERO,
             latency: Duration::ZERO,
+            bytes_per_second: 0,
             kafka,
         });
         let outage = watch::Sender::new(None);
@@ -145,6 +151,13 @@ impl Proxy {
     /// Adds `latency` to each round trip of new connections, as distance does: throughput stays.
     pub fn add_latency(&self, latency: Duration) {
         self.route.send_modify(|route| route.latency = latency);
+    }
+
+    /// Limits each direction of each connection, open or new, to `bytes_per_second`. Zero ends it.
+    ///
+    /// The proxy reads no faster than that, so a sender has to wait once its socket is full.
+    pub fn limit_rate(&self, bytes_per_second: usize) {
+        self.route.send_modify(|route| route.bytes_per_second = bytes_per_second);
     }
 
     /// Starts an outage, for open connections and new ones.
@@ -256,16 +269,21 @@ struct Source<'a, Edit> {
 }
 
 impl<Edit: Fn(&mut [u8]) -> Option<()>> Source<'_, Edit> {
-    async fn forward(mut self, mut to: WriteHalf<'_>) -> io::Result<()> {
+    async fn forward(mut self, to: WriteHalf<'_>) -> io::Result<()> {
+        let mut to = Sink::new(to, self.route);
         while let Some(piece) = self.next_piece().await? {
-            to.write_all(piece).await?;
+            to.write(piece).await?;
         }
-        to.shutdown().await
+        to.socket.shutdown().await
     }
 
     /// Goes on reading while earlier pieces wait, so that their waits overlap.
-    async fn forward_after(mut self, latency: Duration, mut to: WriteHalf<'_>) -> io::Result<()> {
-        let (queue, mut in_transit) = mpsc::channel(MAX_PIECES_IN_TRANSIT);
+    async fn forward_after(mut self, latency: Duration, to: WriteHalf<'_>) -> io::Result<()> {
+        let mut to = Sink::new(to, self.route);
+        // A long queue would hide a limit from the sender.
+        let limited = self.route.borrow().bytes_per_second > 0;
+        let capacity = if limited { MAX_PIECES_IN_LIMITED_TRANSIT } else { MAX_PIECES_IN_TRANSIT };
+        let (queue, mut in_transit) = mpsc::channel(capacity);
         let read = async move {
             while let Some(piece) = self.next_piece().await? {
                 let due = Instant::now() + latency;
@@ -278,9 +296,9 @@ impl<Edit: Fn(&mut [u8]) -> Option<()>> Source<'_, Edit> {
                 if due > Instant::now() {
                     sleep_until(due).await;
                 }
-                to.write_all(&piece).await?;
+                to.write(&piece).await?;
             }
-            to.shutdown().await
+            to.socket.shutdown().await
         };
         tokio::try_join!(read, write).map(drop)
     }
@@ -306,6 +324,34 @@ impl<Edit: Fn(&mut [u8]) -> Option<()>> Source<'_, Edit> {
             sleep(delay).await;
         }
         Ok(Some(&self.buffer[..length]))
+    }
+}
+
+/// The other end of a connection, written no faster than the route allows.
+struct Sink<'a> {
+    socket: WriteHalf<'a>,
+    route: &'a watch::Receiver<Route>,
+    busy_until: Instant,
+}
+
+impl<'a> Sink<'a> {
+    fn new(socket: WriteHalf<'a>, route: &'a watch::Receiver<Route>) -> Self {
+        Self { socket, route, busy_until: Instant::now() }
+    }
+
+    async fn write(&mut self, piece: &[u8]) -> io::Result<()> {
+        let rate = self.route.borrow().bytes_per_second as f64;
+        if rate == 0.0 {
+            return self.socket.write_all(piece).await;
+        }
+        for slice in piece.chunks((rate * SLICE_TIME.as_secs_f64()).ceil() as usize) {
+            // A timer that was late is made up for, but an idle link saves nothing up.
+            let start = self.busy_until.max(Instant::now() - SLICE_TIME);
+            self.busy_until = start + Duration::from_secs_f64(slice.len() as f64 / rate);
+            sleep_until(self.busy_until).await;
+            self.socket.write_all(slice).await?;
+        }
+        Ok(())
     }
 }
 

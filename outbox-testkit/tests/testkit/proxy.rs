@@ -47,3 +47,23 @@ async fn latency_does_not_keep_a_request_waiting_for_the_one_before_it() {
     };
     timeout(Duration::from_secs(60), all_are_read).await.expect("the proxy stopped reading");
 }
+
+#[tokio::test]
+async fn a_limit_slows_each_direction_and_makes_the_sender_wait() {
+    let (proxy, mut client, mut server) = connect(Duration::ZERO).await;
+    proxy.limit_rate(100_000);
+    async fn carry(from: &mut TcpStream, to: &mut TcpStream) -> Duration {
+        let sent = Instant::now();
+        from.write_all(&[7; 30_000]).await.unwrap();
+        let mut received = vec![0; 30_000];
+        to.read_exact(&mut received).await.unwrap();
+        assert_eq!(received, [7; 30_000]);
+        sent.elapsed()
+    }
+    assert!(carry(&mut client, &mut server).await >= Duration::from_millis(250));
+    assert!(carry(&mut server, &mut client).await >= Duration::from_millis(250));
+
+    let more_than_sockets_hold = vec![0; 64 << 20];
+    let writing = client.write_all(&more_than_sockets_hold);
+    assert!(timeout(Duration::from_millis(500), writing).await.is_err());
+}
