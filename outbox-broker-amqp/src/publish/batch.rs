@@ -49,6 +49,11 @@ impl Request {
         Self { body_bytes: message.body.len(), message, scope, reply, _permit: permit }
     }
 
+    /// About how many bytes it takes on the wire.
+    pub fn size(&self) -> usize {
+        self.message.header_frame_bytes + self.body_bytes
+    }
+
     pub fn is_abandoned(&self) -> bool {
         self.reply.is_closed()
     }

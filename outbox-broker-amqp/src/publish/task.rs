@@ -115,7 +115,7 @@ impl Task {
             };
             channel.basic_qos(0, BasicQosOptions::default()).await
         };
-        self.await_answer(&self.stalls.track(), request).await?;
+        self.await_answer(&self.stalls.track_command(), request).await?;
         self.connection.check_not_blocked()
     }
 
@@ -176,9 +176,10 @@ impl Task {
         // take the place of one for the next.
         let channel = match idle.take() {
             Some(channel) => channel,
-            None => self.await_answer(&self.stalls.track(), self.open_channel()).await?,
+            None => self.await_answer(&self.stalls.track_command(), self.open_channel()).await?,
         };
-        let tracked = self.stalls.track();
+        let largest = batch.iter().map(Request::size).max().unwrap_or(0);
+        let tracked = self.stalls.track_batch(largest);
         match self.await_answer(&tracked, self.publish(&channel, batch, &tracked)).await? {
             Ok(confirms) => {
                 *idle = Some(channel);

@@ -8,6 +8,7 @@ mod fixture;
 mod own_node;
 mod private_servers;
 mod publishing;
+mod slow_link;
 mod subscribing;
 mod unreadable;
 

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use outbox_core::{Broker, Outcome, Outgoing};
 use outbox_testkit::Outage;
 use outbox_testkit::conformance::broker::{Fixture, deliver, message};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
@@ -225,25 +225,11 @@ async fn a_crowd_of_callers_shares_one_failed_connection_attempt() {
     .await;
 }
 
-/// Forwards one connection, at no more than 200 kB a second towards the server.
-async fn trickle(listener: TcpListener, upstream: String) -> std::io::Result<()> {
-    let (mut from_client, mut to_client) = listener.accept().await?.0.into_split();
-    let (mut from_server, mut to_server) = TcpStream::connect(upstream).await?.into_split();
-    tokio::spawn(async move { tokio::io::copy(&mut from_server, &mut to_client).await });
-    let mut buffer = [0; 10_000];
-    while let read @ 1.. = from_client.read(&mut buffer).await? {
-        to_server.write_all(&buffer[..read]).await?;
-        sleep(Duration::from_micros(5 * read as u64)).await;
-    }
-    Ok(())
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn no_publish_or_probe_times_out_for_waiting_its_turn_while_confirms_keep_coming() {
     with_rabbit(async |rabbit| {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let amqp = rabbit.through(listener.local_addr().unwrap().port());
-        tokio::spawn(trickle(listener, address(&rabbit.url)));
+        let amqp = rabbit.broker();
+        rabbit.proxy.limit_rate(200_000);
         let sent = messages(&rabbit.name, 0..8_192);
         let started = std::time::Instant::now();
         let probing = async {
