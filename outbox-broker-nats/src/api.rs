@@ -1,5 +1,6 @@
 //! JetStream's JSON API, with failures put into words.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -11,12 +12,14 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::connector::Connector;
-use crate::session::{Session, Unanswered};
+use crate::session::{Packet, Session, Unanswered};
 
 /// The API over one session.
 pub(crate) struct Api {
     pub session: Arc<Session>,
     domain: Option<String>,
+    /// About how large its answers are, if that is enough to matter on a slow link.
+    answer_bytes: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -29,18 +32,25 @@ pub(crate) enum Failure {
 /// A stream's answer to a publish.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Acknowledgement {
+pub(crate) struct Acknowledgement<'a> {
     error: Option<Box<jetstream::Error>>,
-    pub stream: String,
-    pub domain: Option<String>,
+    #[serde(borrow)]
+    pub stream: Cow<'a, str>,
+    /// Empty if the stream is in none.
+    #[serde(borrow)]
+    pub domain: Cow<'a, str>,
     pub seq: u64,
     /// The stream has stored nothing, and `seq` is that of an earlier message with the same id.
     pub duplicate: bool,
+    /// The id of the batch that this ends, if any, and how many messages that had.
+    #[serde(borrow)]
+    pub batch: Cow<'a, str>,
+    pub count: usize,
 }
 
-impl Acknowledgement {
+impl<'a> Acknowledgement<'a> {
     /// Succeeds only if `answer` names a stream and a sequence in it.
-    pub fn read(answer: &[u8]) -> Result<Self, Failure> {
+    pub fn read(answer: &'a [u8]) -> Result<Self, Failure> {
         match serde_json::from_slice::<Self>(answer) {
             Ok(Self { error: Some(error), .. }) => Err(Failure::Refused(error)),
             // A cluster answers a repeat with sequence 0 while the first copy may still be lost.
@@ -53,7 +63,7 @@ impl Acknowledgement {
 impl Api {
     pub async fn connect(connector: &Connector) -> Result<Self, BrokerError> {
         let domain = connector.settings.domain().map(str::to_owned);
-        Ok(Self { session: connector.session().await?, domain })
+        Ok(Self { session: connector.session().await?, domain, answer_bytes: 0 })
     }
 
     /// The API of the domain that an acknowledgement came from.
@@ -62,6 +72,11 @@ impl Api {
             self.domain = domain.map(str::to_owned);
         }
         self
+    }
+
+    /// Allows each answer the time that `bytes` take on a slow link.
+    pub fn expecting(self, bytes: usize) -> Self {
+        Self { answer_bytes: bytes, ..self }
     }
 
     /// Whether JetStream is in another domain than the server, across a leaf node's link.
@@ -96,7 +111,8 @@ impl Api {
         headers: HeaderMap,
         body: String,
     ) -> Result<bytes::Bytes, Failure> {
-        let answer = self.session.request(&subject, headers, body.into()).await;
+        let packet = Packet { headers, body: body.into() };
+        let answer = self.session.request(&subject, packet, self.answer_bytes).await;
         answer.map_err(|why| Failure::Unanswered { subject, why })
     }
 
@@ -108,6 +124,16 @@ impl Api {
         }
         let names: Names = self.call("STREAM.NAMES", json!({ "subject": subject })).await?;
         Ok(names.streams.unwrap_or_default())
+    }
+
+    /// The settings of the stream that stores `subject`, if there is one.
+    pub async fn stream_config_for(&self, subject: &str) -> Result<Option<Value>, Failure> {
+        #[derive(Deserialize)]
+        struct Info {
+            config: Value,
+        }
+        let Some(stream) = self.streams_for(subject).await?.pop() else { return Ok(None) };
+        Ok(Some(self.stream_info::<Info>(&stream).await?.config))
     }
 
     pub async fn stream_info<T: DeserializeOwned>(&self, stream: &str) -> Result<T, Failure> {

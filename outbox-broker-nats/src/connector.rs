@@ -34,6 +34,11 @@ impl Connector {
         self.reconnector.connect(reopen).await
     }
 
+    /// The session, if one is open.
+    pub fn current(&self) -> Option<Arc<Session>> {
+        self.reconnector.current()
+    }
+
     /// Moves to a new connection if that takes more than `max_payload`. A server tells only new
     /// connections that its limit was raised. Requests under way end on the old one.
     pub async fn renew_if_over(&self, max_payload: usize) {
@@ -86,7 +91,9 @@ async fn new_client(
             // Less than the whole attempt's limit, so that a silent server leaves time for the
             // next.
             .connection_timeout(Duration::from_secs(3))
-            .ping_interval(Duration::from_secs(10)),
+            // The client hangs up after three of these with no answer, and a ping waits behind the
+            // largest message on the slowest link. The session notices silence much sooner.
+            .ping_interval(Duration::from_secs(120)),
     };
     let applying = settings.clone();
     let options = tokio::task::spawn_blocking(move || applying.apply(base)).await;

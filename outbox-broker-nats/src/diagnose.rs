@@ -61,12 +61,8 @@ pub(crate) async fn retention(
         return Ok(None);
     }
     let api = Api::connect(connector).await?;
-    let ask = async {
-        let Some(stream) = api.streams_for(destination).await?.pop() else { return Ok(None) };
-        let info: Value = api.stream_info(&stream).await?;
-        Ok(info["config"]["max_age"].as_u64())
-    };
-    match ask.await {
+    let config = api.stream_config_for(destination).await;
+    match config.map(|config| config?["max_age"].as_u64()) {
         Ok(Some(0)) => Ok(Some(Duration::MAX)),
         Ok(max_age) => Ok(max_age.map(Duration::from_nanos)),
         Err(Failure::Unanswered { why: Unanswered::Denied, .. }) => Ok(None),

@@ -3,17 +3,21 @@
 //! `docs/brokers/nats.md` lists the options, the permissions and what each failure means.
 
 mod api;
+mod batch;
+mod batch_limits;
 mod connector;
 mod diagnose;
 mod missing;
 mod provision;
 mod publisher;
 mod recent;
+mod sending;
 mod session;
 mod settings;
 mod stored;
 mod subject;
 mod subscriber;
+mod waiting;
 mod wire;
 
 use std::fmt;
@@ -24,6 +28,7 @@ use std::time::Duration;
 /// The client library, for [`Nats::from_options`] and [`Nats::from_client`].
 pub use async_nats;
 use outbox_broker_common::Adapter;
+use outbox_core::run::Run;
 use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Template};
 
 use crate::provision::StreamPlan;
@@ -35,7 +40,7 @@ pub use crate::subscriber::{NatsReceipt, NatsSubscriber};
 ///
 /// It connects when first used, and again whenever the connection closes or goes silent.
 pub struct Nats {
-    publisher: Publisher,
+    publisher: Arc<Publisher>,
 }
 
 impl Nats {
@@ -67,7 +72,11 @@ impl Nats {
     }
 
     fn new(settings: Settings) -> Self {
-        Self { publisher: Publisher::new(settings, None) }
+        Self::with_plan(settings, None)
+    }
+
+    fn with_plan(settings: Settings, plan: Option<StreamPlan>) -> Self {
+        Self { publisher: Arc::new(Publisher::new(settings, plan)) }
     }
 
     /// Sets an option, such as `token`, `credentials_file` or `tls_ca_file`. An unknown one is
@@ -86,17 +95,17 @@ impl Nats {
         self,
         change: impl FnOnce(&mut Settings) -> Result<(), BrokerError>,
     ) -> Result<Self, BrokerError> {
-        let mut settings = self.publisher.connector.settings;
+        let mut settings = self.publisher.connector.settings.clone();
         change(&mut settings)?;
-        Ok(Self { publisher: Publisher::new(settings, self.publisher.plan) })
+        Ok(Self::with_plan(settings, self.publisher.plan.clone()))
     }
 
     /// Creates a stream on disk for the template's subjects when a message finds none. The
     /// template must start with fixed text and a dot: `shop.{event_type}` gets the stream `SHOP`,
     /// which stores `shop.>`.
-    pub fn provision(mut self, template: &Template) -> Result<Self, BrokerError> {
-        self.publisher.plan = Some(StreamPlan::covering(template)?);
-        Ok(self)
+    pub fn provision(self, template: &Template) -> Result<Self, BrokerError> {
+        let plan = StreamPlan::covering(template)?;
+        Ok(Self::with_plan(self.publisher.connector.settings.clone(), Some(plan)))
     }
 
     /// A member of `group` that reads `subject`, which may have wildcards but must lie within one
@@ -122,6 +131,10 @@ impl Broker for Nats {
 
     fn publish(&self, message: &Outgoing) -> impl Future<Output = Outcome> + Send {
         self.publisher.publish(message)
+    }
+
+    fn send(&self, run: Run<'_>) -> usize {
+        sending::send(&self.publisher, run)
     }
 
     fn probe(&self) -> impl Future<Output = Result<(), BrokerError>> + Send {

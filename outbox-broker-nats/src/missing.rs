@@ -44,11 +44,15 @@ impl MissingStreams {
         self.last_timeout.send_replace(Some(Instant::now()));
     }
 
+    /// Whether [`detect_early`](Self::detect_early) has anything to do.
+    pub fn asks_early(&self) -> bool {
+        self.last_timeout.borrow().is_some_and(|at| at.elapsed() < ASK_EARLY_FOR)
+    }
+
     /// Ends if `subject` is found to have no stream, so that a publish to it can stop waiting.
     /// Otherwise it never ends.
     pub async fn detect_early(&self, connector: &Connector, subject: &str) {
-        let asks_early = self.last_timeout.borrow().is_some_and(|at| at.elapsed() < ASK_EARLY_FOR);
-        if asks_early {
+        if self.asks_early() {
             // Boxed, to keep the future of every other publish small.
             Box::pin(self.ask_early(connector, subject)).await;
         } else {

@@ -49,7 +49,10 @@ impl StreamPlan {
         let api = Api::connect(connector).await?;
         let settings = &connector.settings;
         let max_bytes = settings.max_bytes().unwrap_or(-1);
-        let config = json!({ "subjects": [self.subjects], "max_bytes": max_bytes });
+        let mut config = json!({ "subjects": [self.subjects], "max_bytes": max_bytes });
+        if api.session.knows_batches {
+            config["allow_atomic"] = true.into();
+        }
         create_stream(&api, &self.name, settings.replicas(), config).await?;
         tracing::info!(stream = self.name, subjects = self.subjects, "provisioned a stream");
         Ok(())

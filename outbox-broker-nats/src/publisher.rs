@@ -1,5 +1,6 @@
 //! Publishing, and what each answer means for the relay.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::HeaderMap;
@@ -8,38 +9,48 @@ use bytes::Bytes;
 use outbox_core::{BrokerError, Outcome, Outgoing};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::api::{Acknowledgement, Api, Failure};
+use crate::batch::Batch;
+use crate::batch_limits::BatchLimits;
 use crate::connector::Connector;
 use crate::missing::MissingStreams;
 use crate::provision::StreamPlan;
 use crate::recent::RecentAnswers;
-use crate::session::Unanswered;
+use crate::session::{Answer, Packet, Unanswered};
 use crate::settings::Settings;
 use crate::stored::StoredMessage;
 use crate::{subject, wire};
 
-/// `Broker::publish` must end within ten seconds.
-const PUBLISH_TIMEOUT: Duration = Duration::from_millis(9_500);
+/// How long to ask for the cause of a timeout. Together they must end within ten seconds.
+const EXPLAIN_TIMEOUT: Duration = Duration::from_millis(4_250);
 
 /// Leaves room for headers in a file store's largest record, 32 MiB. NATS 2.9 acknowledges a larger
 /// one and then cannot read it.
-const MAX_BODY_BYTES: usize = 31 << 20;
+pub(crate) const MAX_BODY_BYTES: usize = 31 << 20;
 
 /// A result of sending that needs more requests to the server before it is an [`Outcome`].
-enum Inconclusive {
+pub(crate) enum Inconclusive {
     NoStream,
     /// A plain subscriber to the subject also hides a missing stream, behind a timeout.
     TimedOut,
     /// Something answered, but named no stored message.
     Unconfirmed,
     /// The stream has seen the message's id before, and has not stored it this time.
-    Duplicate(Acknowledgement),
+    Duplicate(FirstCopy),
     /// It is over the limit that the server announced when we connected.
     TooLarge {
         max_payload: usize,
     },
+}
+
+/// Where a stream says that it has stored a message with the same id.
+pub(crate) struct FirstCopy {
+    domain: Option<String>,
+    stream: String,
+    sequence: u64,
 }
 
 /// Makes a message's headers, or says why NATS cannot carry it.
@@ -49,7 +60,10 @@ pub(crate) struct Publisher {
     pub connector: Connector,
     /// The stream to create when a message finds none.
     pub plan: Option<StreamPlan>,
-    missing: MissingStreams,
+    pub missing: MissingStreams,
+    pub batch_limits: BatchLimits,
+    /// A permit for each batch that may be under way.
+    pub batch_slots: Arc<Semaphore>,
     created: RecentAnswers<Result<(), BrokerError>>,
     limit_checked: RecentAnswers<()>,
 }
@@ -60,21 +74,23 @@ impl Publisher {
             connector: Connector::new(settings),
             plan,
             missing: MissingStreams::default(),
+            batch_limits: BatchLimits::default(),
+            batch_slots: Arc::new(Semaphore::new(Batch::MAX_UNDER_WAY)),
             created: RecentAnswers::default(),
             limit_checked: RecentAnswers::default(),
         }
     }
 
     pub async fn publish(&self, message: &Outgoing) -> Outcome {
-        let deadline = Instant::now() + PUBLISH_TIMEOUT;
-        let result = match self.send(message, wire::headers).await {
-            Ok(outcome) => return outcome,
-            Err(result) => result,
-        };
-        let resolved = Box::pin(timeout_at(deadline, self.resolve(message, result))).await;
-        resolved
-            .unwrap_or(Err(Inconclusive::TimedOut))
-            .unwrap_or_else(|result| result.outcome(message))
+        match self.send(message, wire::headers).await {
+            Ok(outcome) => outcome,
+            // Boxed, to keep the future of every other publish small.
+            Err(result) => Box::pin(self.conclude(message, result)).await,
+        }
+    }
+
+    pub async fn conclude(&self, message: &Outgoing, result: Inconclusive) -> Outcome {
+        self.resolve(message, result).await.unwrap_or_else(|result| result.outcome(message))
     }
 
     pub async fn probe(&self) -> Result<(), BrokerError> {
@@ -115,23 +131,31 @@ impl Publisher {
             return Err(Inconclusive::TooLarge { max_payload });
         }
         let subject = &message.destination;
+        let packet = Packet { headers, body: Bytes::copy_from_slice(message.body()) };
         let answer = tokio::select! {
             biased;
-            answer = session.request(subject, headers, Bytes::copy_from_slice(message.body())) => answer,
+            answer = session.request(subject, packet, 0) => answer,
             () = self.missing.detect_early(&self.connector, subject) => {
                 return Err(Inconclusive::NoStream);
             }
         };
         match answer {
-            Ok(answer) => self.read_acknowledgement(&answer),
             Err(Unanswered::TooLarge) => Err(Inconclusive::TooLarge { max_payload }),
+            answer => self.interpret(message, answer),
+        }
+    }
+
+    /// What the answer to a message that was sent means.
+    pub fn interpret(&self, message: &Outgoing, answer: Answer) -> Result<Outcome, Inconclusive> {
+        match answer {
+            Ok(answer) => self.read_acknowledgement(&answer),
             Err(Unanswered::NoResponders) => Err(Inconclusive::NoStream),
             Err(Unanswered::TimedOut) => Err(Inconclusive::TimedOut),
             Err(why) => Ok(unanswered(message, why)),
         }
     }
 
-    fn read_acknowledgement(&self, answer: &[u8]) -> Result<Outcome, Inconclusive> {
+    pub fn read_acknowledgement(&self, answer: &[u8]) -> Result<Outcome, Inconclusive> {
         let stored = match Acknowledgement::read(answer) {
             Ok(stored) => stored,
             Err(Failure::Refused(error)) => return Ok(classify_refusal(error)),
@@ -139,14 +163,16 @@ impl Publisher {
         };
         match self.connector.settings.domain() {
             // Subjects cross domains, so a stream on a leaf node can answer for one on the hub.
-            Some(domain) if stored.domain.as_deref() != Some(domain) => {
-                Ok(Outcome::Unusable(format!(
-                    "the stream {:?} answered, which is not in the domain {domain:?}; take the \
+            Some(domain) if stored.domain != domain => Ok(Outcome::Unusable(format!(
+                "the stream {:?} answered, which is not in the domain {domain:?}; take the \
                      subject out of that stream, or change the option domain",
-                    stored.stream
-                )))
-            }
-            _ if stored.duplicate => Err(Inconclusive::Duplicate(stored)),
+                stored.stream
+            ))),
+            _ if stored.duplicate => Err(Inconclusive::Duplicate(FirstCopy {
+                domain: Some(stored.domain.into_owned()).filter(|domain| !domain.is_empty()),
+                stream: stored.stream.into_owned(),
+                sequence: stored.seq,
+            })),
             _ => Ok(Outcome::Acked),
         }
     }
@@ -160,7 +186,8 @@ impl Publisher {
         match result {
             Inconclusive::NoStream => self.provide_stream(message).await,
             Inconclusive::TimedOut | Inconclusive::Unconfirmed => {
-                if !self.missing.contains(&self.connector, &message.destination).await {
+                let asking = self.missing.contains(&self.connector, &message.destination);
+                if timeout(EXPLAIN_TIMEOUT, asking).await != Ok(true) {
                     return Err(result);
                 }
                 if matches!(result, Inconclusive::TimedOut) {
@@ -196,16 +223,17 @@ impl Publisher {
 
     /// Whether `first` is known to name a copy of `message`. A stream remembers the ids of messages
     /// that were purged, and another event can have the same id once a database is set back.
-    async fn is_stored(&self, message: &Outgoing, first: &Acknowledgement) -> bool {
+    async fn is_stored(&self, message: &Outgoing, first: &FirstCopy) -> bool {
         let Ok(api) = Api::connect(&self.connector).await else { return false };
-        let api = api.in_domain(first.domain.as_deref());
-        // The answer is in base64, and a leaf node drops its link at one over `max_payload`.
+        // The answer is in base64, which adds a third.
+        let api = api.in_domain(first.domain.as_deref()).expecting(message.body().len() / 3 * 4);
+        // A leaf node drops its link at an answer over `max_payload`.
         let too_large =
             api.is_remote() && message.body().len() > api.session.client.max_payload() / 2;
         if too_large || subject::check(&first.stream).is_err() {
             return false;
         }
-        let found = StoredMessage::get(&api, &first.stream, json!({ "seq": first.seq })).await;
+        let found = StoredMessage::get(&api, &first.stream, json!({ "seq": first.sequence })).await;
         found.ok().flatten().map(StoredMessage::decode).is_some_and(|found| {
             found.destination == message.destination
                 && found.body.as_bytes() == message.body()

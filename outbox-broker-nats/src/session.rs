@@ -3,12 +3,13 @@
 //! The client's own requests cost a timer each, are never forgotten if unanswered, and cannot tell
 //! a denied subject or a closed connection from a slow server.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_nats::{
-    Client, Event, HeaderMap, Message, PublishErrorKind, ServerError, StatusCode, Subject,
+    Client, Event, HeaderMap, Message, PublishError, PublishErrorKind, ServerError, StatusCode,
+    Subject,
 };
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
@@ -17,7 +18,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, unconstrained};
 use tokio::time::{Instant, interval};
 
-pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::sending::Delivery;
+use crate::waiting::{Overdue, Waiting};
 
 /// Why a request got no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,10 +36,29 @@ pub(crate) enum Unanswered {
     Disconnected,
 }
 
-type Answer = Result<Bytes, Unanswered>;
+pub(crate) type Answer = Result<Bytes, Unanswered>;
+
+/// What is published to a subject.
+pub(crate) struct Packet {
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Packet {
+    /// Its size, as the server counts it against `max_payload`.
+    pub fn size(&self) -> usize {
+        let lines = self.headers.iter().flat_map(|(name, values)| {
+            let name: &str = name.as_ref();
+            values.iter().map(|value| name.len() + ": \r\n".len() + value.as_str().len())
+        });
+        "NATS/1.0\r\n\r\n".len() + lines.sum::<usize>() + self.body.len()
+    }
+}
 
 pub(crate) struct Session {
     pub client: Client,
+    /// Whether the server knows atomic batches, and lets their messages have ids.
+    pub knows_batches: bool,
     /// Answers come to this, followed by the request's number.
     inbox: String,
     requests: Arc<Requests>,
@@ -49,16 +70,15 @@ struct Requests(Mutex<RequestState>);
 
 #[derive(Default)]
 struct RequestState {
-    /// By number, and so oldest first.
-    waiting: BTreeMap<u64, Request>,
-    next: u64,
+    waiting: Waiting<Caller>,
+    /// Nothing may be added once this is set: with the listener gone, it would never time out.
     closed: Option<Unanswered>,
 }
 
-struct Request {
-    subject: Subject,
-    sent: Instant,
-    answer: oneshot::Sender<Answer>,
+/// Where a request's answer goes.
+enum Caller {
+    Future { subject: Subject, answer: oneshot::Sender<Answer> },
+    Delivery(Delivery),
 }
 
 impl Session {
@@ -71,7 +91,8 @@ impl Session {
         let requests = Arc::new(Requests::default());
         let listener = Listener { requests: requests.clone(), inbox_length: inbox.len() };
         let listening = tokio::spawn(listener.run(answers, events)).abort_handle();
-        Ok(Self { client, inbox, requests, listening })
+        let knows_batches = client.is_server_compatible(2, 12, 1);
+        Ok(Self { client, knows_batches, inbox, requests, listening })
     }
 
     /// Why it takes no more requests, once it has disconnected or gone silent.
@@ -79,32 +100,81 @@ impl Session {
         self.requests.lock().closed
     }
 
-    /// Sends a message, and waits up to [`ANSWER_TIMEOUT`] for the first answer to it.
-    pub async fn request(&self, subject: &str, headers: HeaderMap, body: Bytes) -> Answer {
-        let subject = Subject::from(subject);
-        let (number, mut answer) = self.requests.add(subject.clone())?;
-        let reply = [&self.inbox, itoa::Buffer::new().format(number)].concat();
+    /// Sends `packet`, and waits for the first answer to it, which may take about `answer_bytes`.
+    pub async fn request(&self, subject: &str, packet: Packet, answer_bytes: usize) -> Answer {
+        let bytes = packet.size() + answer_bytes;
         // Under tokio's budget, all but 128 of thousands of ready publishes in one task would be
         // polled in vain, again and again.
-        unconstrained(async move {
-            tokio::select! {
-                biased;
-                sent = self.client.publish_with_reply_and_headers(subject, reply, headers, body) => {
-                    if let Err(error) = sent {
-                        self.requests.lock().waiting.remove(&number);
-                        return Err(match error.kind() {
-                            PublishErrorKind::MaxPayloadExceeded => Unanswered::TooLarge,
-                            _ => Unanswered::Disconnected,
-                        });
-                    }
-                    (&mut answer).await
-                }
-                // The client's queue stays full for as long as its socket is stuck.
-                gave_up = &mut answer => gave_up,
+        unconstrained(async { self.queue(subject, Vec::new(), packet, bytes).await?.await }).await
+    }
+
+    /// Queues `leading`, which ask for no answer, and then `last`, whose answer the returned future
+    /// gives. They have the time that `bytes` take on a slow link.
+    pub async fn queue(
+        &self,
+        subject: &str,
+        leading: Vec<Packet>,
+        last: Packet,
+        bytes: usize,
+    ) -> Result<impl Future<Output = Answer> + use<>, Unanswered> {
+        let subject = Subject::from(subject);
+        let (answer, answered) = oneshot::channel();
+        let mut answered = answered.map(|answer| answer.unwrap_or(Err(Unanswered::Disconnected)));
+        let number =
+            self.requests.add(Caller::Future { subject: subject.clone(), answer }, bytes)?;
+        let queueing = async {
+            for Packet { headers, body } in leading {
+                self.client.publish_with_headers(subject.clone(), headers, body).await?;
             }
-            .unwrap_or(Err(Unanswered::Disconnected))
-        })
-        .await
+            self.publish(subject, number, last).await
+        };
+        let queued = tokio::select! {
+            biased;
+            queued = queueing => queued,
+            // The client's queue stays full for as long as its socket is stuck.
+            Err(why) = &mut answered => return Err(why),
+        };
+        if let Err(error) = queued {
+            self.requests.lock().waiting.remove(number);
+            return Err(match error.kind() {
+                PublishErrorKind::MaxPayloadExceeded => Unanswered::TooLarge,
+                _ => Unanswered::Disconnected,
+            });
+        }
+        Ok(answered)
+    }
+
+    /// Queues `packet` if that takes no waiting, and only then calls `delivery`, for what is to get
+    /// the answer.
+    pub fn try_queue(
+        &self,
+        subject: &str,
+        packet: Packet,
+        delivery: impl FnOnce() -> Delivery,
+    ) -> bool {
+        let bytes = packet.size();
+        // Locked throughout, or on another thread the answer could come before its request is noted.
+        let mut state = self.requests.lock();
+        if state.closed.is_some() {
+            return false;
+        }
+        let queueing = self.publish(subject.into(), state.waiting.next_number(), packet);
+        // Under tokio's budget, the queue would seem full after 128 messages.
+        let is_queued = matches!(unconstrained(queueing).now_or_never(), Some(Ok(())));
+        if is_queued {
+            state.waiting.add(Caller::Delivery(delivery()), bytes);
+        }
+        is_queued
+    }
+
+    fn publish(
+        &self,
+        subject: Subject,
+        number: u64,
+        packet: Packet,
+    ) -> impl Future<Output = Result<(), PublishError>> {
+        let reply = [&self.inbox, itoa::Buffer::new().format(number)].concat();
+        self.client.publish_with_reply_and_headers(subject, reply, packet.headers, packet.body)
     }
 }
 
@@ -114,29 +184,38 @@ impl Drop for Session {
     }
 }
 
+impl Caller {
+    fn subject(&self) -> &str {
+        match self {
+            Self::Future { subject, .. } => subject,
+            Self::Delivery(delivery) => &delivery.message.destination,
+        }
+    }
+
+    fn tell(self, result: Answer) {
+        match self {
+            Self::Future { answer, .. } => drop(answer.send(result)),
+            Self::Delivery(delivery) => delivery.finish(result),
+        }
+    }
+}
+
 impl Requests {
     fn lock(&self) -> MutexGuard<'_, RequestState> {
         lock(&self.0)
     }
 
-    fn add(&self, subject: Subject) -> Result<(u64, oneshot::Receiver<Answer>), Unanswered> {
-        let (answer, answered) = oneshot::channel();
-        let request = Request { subject, sent: Instant::now(), answer };
+    fn add(&self, caller: Caller, bytes: usize) -> Result<u64, Unanswered> {
         let mut state = self.lock();
-        // Checked under the lock: a request added after the listener has gone would never time out.
-        if let Some(why) = state.closed {
-            return Err(why);
+        match state.closed {
+            Some(why) => Err(why),
+            None => Ok(state.waiting.add(caller, bytes)),
         }
-        let number = state.next;
-        state.next += 1;
-        state.waiting.insert(number, request);
-        Ok((number, answered))
     }
 
-    fn fail(&self, why: Unanswered, mut which: impl FnMut(&Request) -> bool) {
-        for (_, request) in self.lock().waiting.extract_if(.., |_, request| which(request)) {
-            let _ = request.answer.send(Err(why));
-        }
+    fn fail(&self, why: Unanswered, which: impl Fn(&Caller) -> bool) {
+        let failed = self.lock().waiting.remove_all(which);
+        failed.into_iter().for_each(|caller| caller.tell(Err(why)));
     }
 
     fn close(&self, why: Unanswered) {
@@ -159,47 +238,59 @@ impl Listener {
     ) {
         let mut ticks = interval(Duration::from_millis(250));
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut last_answer = Instant::now();
         let mut batch = Vec::new();
         let why = loop {
-            tokio::select! {
-                answer = answers.next() => {
-                    let Some(answer) = answer else { break Unanswered::Disconnected };
-                    self.dispatch(answer);
-                    while let Some(Some(answer)) = answers.next().now_or_never() {
-                        self.dispatch(answer);
-                    }
-                    last_answer = Instant::now();
-                }
-                1.. = events.recv_many(&mut batch, 1024) => match self.handle_events(batch.drain(..)) {
-                    Ok(()) => {}
-                    Err(why) => break why,
+            let handled = tokio::select! {
+                // Answers that have come are handed out before any request is given up.
+                biased;
+                answer = answers.next() => match answer {
+                    Some(first) => self.dispatch_all(first, &mut answers),
+                    None => Err(Unanswered::Disconnected),
                 },
-                _ = ticks.tick() => {
-                    let oldest = self.requests.lock().waiting.values().next().map(|first| first.sent);
-                    let Some(sent) = oldest.filter(|sent| sent.elapsed() > ANSWER_TIMEOUT) else {
-                        continue;
-                    };
-                    // Nothing at all has come since then, so the connection itself is dead.
-                    if last_answer < sent {
-                        break Unanswered::TimedOut;
-                    }
-                    let late = |request: &Request| request.sent.elapsed() > ANSWER_TIMEOUT;
-                    self.requests.fail(Unanswered::TimedOut, late);
-                }
+                1.. = events.recv_many(&mut batch, 1024) => self.handle_events(batch.drain(..)),
+                _ = ticks.tick() => self.time_out(),
+            };
+            if let Err(why) = handled {
+                break why;
             }
         };
         self.requests.close(why);
     }
 
-    fn dispatch(&self, message: Message) {
+    /// Takes all that have come, so that the relay wakes once for them.
+    fn dispatch_all(
+        &self,
+        first: Message,
+        more: &mut async_nats::Subscriber,
+    ) -> Result<(), Unanswered> {
+        let now = Instant::now();
+        self.dispatch(first, now);
+        while let Some(next) = unconstrained(more.next()).now_or_never() {
+            self.dispatch(next.ok_or(Unanswered::Disconnected)?, now);
+        }
+        Ok(())
+    }
+
+    fn dispatch(&self, message: Message, now: Instant) {
         let number = message.subject.get(self.inbox_length..).and_then(|text| text.parse().ok());
-        let request = number.and_then(|number| self.requests.lock().waiting.remove(&number));
-        if let Some(request) = request {
-            let _ = request.answer.send(match message.status {
+        let caller = number.and_then(|number| self.requests.lock().waiting.answer(number, now));
+        if let Some(caller) = caller {
+            caller.tell(match message.status {
                 Some(StatusCode::NO_RESPONDERS) => Err(Unanswered::NoResponders),
                 _ => Ok(message.payload),
             });
+        }
+    }
+
+    fn time_out(&self) -> Result<(), Unanswered> {
+        let now = Instant::now();
+        loop {
+            let overdue = self.requests.lock().waiting.next_overdue(now);
+            match overdue {
+                Some(Overdue::Request(caller)) => caller.tell(Err(Unanswered::TimedOut)),
+                Some(Overdue::Connection) => return Err(Unanswered::TimedOut),
+                None => return Ok(()),
+            }
         }
     }
 
@@ -221,7 +312,7 @@ impl Listener {
             }
         }
         if !denied.is_empty() {
-            self.requests.fail(Unanswered::Denied, |request| denied.contains(&*request.subject));
+            self.requests.fail(Unanswered::Denied, |caller| denied.contains(caller.subject()));
         }
         Ok(())
     }

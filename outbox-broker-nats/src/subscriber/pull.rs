@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::progress::{Position, read_reply};
 use crate::api::Api;
-use crate::session::ANSWER_TIMEOUT;
+use crate::waiting::ANSWER_TIMEOUT;
 use crate::wire;
 
 const BATCH_MESSAGES: usize = 512;
