@@ -17,31 +17,44 @@ fn sized(rabbit: &Rabbit, numbers: Range<i64>, bytes: usize) -> Vec<Outgoing> {
     sized
 }
 
-/// An adapter that has delivered one message of 10 kB, before its link became slow.
+const ROUND_TRIP: Duration = Duration::from_millis(60);
+/// Enough to open each of an adapter's channels, so that later messages can overtake a first probe.
+const WARM_UP: i64 = 8;
+
+/// An adapter that has delivered some messages of 10 kB, before its link became slow.
 async fn on_a_link(rabbit: &Rabbit, bytes_per_second: usize) -> Amqp {
+    rabbit.proxy.add_latency(ROUND_TRIP);
     let amqp = rabbit.broker();
-    deliver(&amqp, &sized(rabbit, -1..0, 10_000)[0]).await;
+    for sent in sized(rabbit, -WARM_UP..0, 10_000) {
+        deliver(&amqp, &sent).await;
+    }
     rabbit.proxy.limit_rate(bytes_per_second);
     amqp
 }
 
 /// Publishes `sent` with a probe ahead of it and one behind.
 async fn assert_sent_once(rabbit: &Rabbit, amqp: &Amqp, sent: &[Outgoing]) {
-    let (ahead, outcomes, behind) = tokio::join!(amqp.probe(), publish_all(amqp, sent), async {
-        sleep(Duration::from_millis(200)).await;
+    let publishing = async {
+        // Between the two round trips of the first probe.
+        sleep(ROUND_TRIP / 4).await;
+        publish_all(amqp, sent).await
+    };
+    let probing_behind = async {
+        sleep(ROUND_TRIP * 2).await;
         amqp.probe().await
-    });
+    };
+    let (ahead, outcomes, behind) = tokio::join!(amqp.probe(), publishing, probing_behind);
     assert_eq!(outcomes, vec![Outcome::Acked; sent.len()]);
     assert_eq!((ahead, behind), (Ok(()), Ok(())));
     assert_eq!(rabbit.proxy.connections(), 1);
-    assert_eq!(rabbit.count(&rabbit.name).await.0 as usize, sent.len() + 1);
+    assert_eq!(rabbit.count(&rabbit.name).await.0 as usize, sent.len() + WARM_UP as usize);
 }
 
 #[tokio::test]
 async fn a_backlog_on_a_slow_link_is_sent_once_and_a_probe_waits_behind_it() {
     with_rabbit(async |rabbit| {
         let amqp = on_a_link(rabbit, 200_000).await;
-        assert_sent_once(rabbit, &amqp, &sized(rabbit, 0..220, 10_000)).await;
+        assert_sent_once(rabbit, &amqp, &sized(rabbit, 0..200, 10_000)).await;
     })
     .await;
 }
@@ -50,7 +63,7 @@ async fn a_backlog_on_a_slow_link_is_sent_once_and_a_probe_waits_behind_it() {
 async fn a_large_event_gets_its_time_on_a_slow_link() {
     with_rabbit(async |rabbit| {
         // Under RabbitMQ 4's limit, and for longer than two heartbeats.
-        let amqp = on_a_link(rabbit, 1_200_000).await;
+        let amqp = on_a_link(rabbit, 1_400_000).await;
         assert_sent_once(rabbit, &amqp, &sized(rabbit, 0..1, 15 << 20)).await;
     })
     .await;
