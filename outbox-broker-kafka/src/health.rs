@@ -31,6 +31,7 @@ struct Errors {
     latest: Option<String>,
     refusal: Option<String>,
     all_down: bool,
+    hung_up: bool,
 }
 
 impl Health {
@@ -77,12 +78,18 @@ impl Health {
         }
     }
 
+    /// Whether a connection that was in use has been lost since the last call.
+    pub(crate) fn take_hang_up(&self) -> bool {
+        std::mem::take(&mut lock(&self.0).hung_up)
+    }
+
     fn record(&self, code: Option<Code>, reason: &str) {
         let mut errors = lock(&self.0);
         let reason = reason.replace(char::is_control, " ");
         if is_refusal(code, &reason) {
             errors.refusal = Some(reason.clone());
         }
+        errors.hung_up |= reason.contains("in state UP");
         errors.latest = Some(reason);
     }
 }

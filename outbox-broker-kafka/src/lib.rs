@@ -17,6 +17,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use outbox_broker_common::Adapter;
+use outbox_core::run::Run;
 use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Template};
 pub use rdkafka::ClientConfig;
 
@@ -118,6 +119,10 @@ impl Broker for Kafka {
 
     fn publish(&self, message: &Outgoing) -> impl Future<Output = Outcome> + Send {
         self.0.publish(message)
+    }
+
+    fn send(&self, run: Run<'_>) -> usize {
+        self.0.send(run)
     }
 
     fn probe(&self) -> impl Future<Output = Result<(), BrokerError>> + Send {

@@ -1,5 +1,6 @@
 //! The CloudEvents Kafka binding, binary mode, in both directions.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use outbox_core::{Incoming, Outgoing, Payload, Timestamp};
@@ -12,6 +13,11 @@ use crate::url::is_name_byte;
 const ATTRIBUTE_PREFIX: &str = "ce_";
 const CONTENT_TYPE: &str = "content-type";
 const MAX_TOPIC_BYTES: usize = 249;
+
+thread_local! {
+    /// Room to put an attribute's header name together, which saves an allocation for each record.
+    static HEADER_NAME: Cell<String> = const { Cell::new(String::new()) };
+}
 
 pub(crate) fn check_topic(topic: &str) -> Result<(), String> {
     let fits = topic.len() <= MAX_TOPIC_BYTES && !matches!(topic, "" | "." | "..");
@@ -26,6 +32,10 @@ pub(crate) fn check_topic(topic: &str) -> Result<(), String> {
 /// Finds what Kafka could never carry.
 pub(crate) fn check(message: &Outgoing) -> Result<(), String> {
     check_topic(&message.destination)?;
+    check_headers(message)
+}
+
+pub(crate) fn check_headers(message: &Outgoing) -> Result<(), String> {
     // librdkafka's consumers end a name at a NUL, so they would read it as another header.
     match message.headers().find(|(name, _)| name.contains('\0')) {
         Some((name, _)) => Err(format!("the header name {name:?} contains a NUL; remove it")),
@@ -37,12 +47,14 @@ pub(crate) fn check(message: &Outgoing) -> Result<(), String> {
 /// late or replayed event at once.
 pub(crate) fn encode<D: IntoOpaque>(message: &Outgoing, opaque: D) -> BaseRecord<'_, str, [u8], D> {
     let mut headers = OwnedHeaders::new_with_capacity(12 + message.envelope.headers.len());
-    let mut key = String::with_capacity(24);
+    let mut key = HEADER_NAME.take();
     for (name, value) in message.attributes() {
         key.clear();
-        key.extend([ATTRIBUTE_PREFIX, name]);
+        key.push_str(ATTRIBUTE_PREFIX);
+        key.push_str(name);
         headers = headers.insert(Header { key: &key, value: Some(&*value) });
     }
+    HEADER_NAME.set(key);
     let content_type = message.content_type().map(|value| (CONTENT_TYPE, value));
     for (key, value) in content_type.into_iter().chain(message.headers()) {
         headers = headers.insert(Header { key, value: Some(value) });

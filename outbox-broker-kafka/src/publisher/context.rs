@@ -1,27 +1,64 @@
-//! What a producer calls back: for its log, for a record's partition, and with delivery reports.
+//! One librdkafka producer's state, and what it calls back: for its log, for a record's partition,
+//! and with delivery reports.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
 
+use super::in_flight::{InFlight, SendId};
 use super::partitions::Partitions;
-use super::report::{DeliveryReport, OffsetCheck};
+use super::producer::Role;
+use super::report::Reports;
+use super::runs::Pauses;
 use crate::health::Health;
 
 pub(super) type Client = BaseProducer<Context, Partitions>;
 
+/// What all the producers of one publisher have in common.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub(super) partitions: Partitions,
+    pub(super) in_flight: InFlight,
+    pub(super) pauses: Pauses,
+}
+
 pub(super) struct Context {
+    pub(super) role: Role,
+    pub(super) lingers: bool,
+    pub(super) shared: Arc<Shared>,
     pub(super) health: Health,
-    pub(super) partitions: Arc<Partitions>,
-    offset_check: OffsetCheck,
+    pub(super) reports: Reports,
+    /// Held while a run is being queued. A purge in the middle of that would take the run's first
+    /// half, and let the second be stored.
+    pub(super) queueing_run: Mutex<()>,
+    retired: AtomicBool,
 }
 
 impl Context {
-    pub(super) fn new(partitions: Arc<Partitions>) -> Self {
-        Self { health: Health::default(), partitions, offset_check: OffsetCheck::default() }
+    pub(super) fn new(role: Role, lingers: bool, shared: Arc<Shared>) -> Self {
+        Self {
+            role,
+            lingers,
+            shared,
+            health: Health::default(),
+            reports: Reports::default(),
+            queueing_run: Mutex::default(),
+            retired: AtomicBool::new(false),
+        }
+    }
+
+    /// Sends later records to a new producer. Those under way finish on this one, and then
+    /// whatever it still has is purged.
+    pub(super) fn retire(&self) {
+        self.retired.store(true, Relaxed);
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.retired.load(Relaxed)
     }
 }
 
@@ -36,13 +73,13 @@ impl ClientContext for Context {
 }
 
 impl ProducerContext<Partitions> for Context {
-    type DeliveryOpaque = Arc<DeliveryReport>;
+    type DeliveryOpaque = SendId;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, report: Arc<DeliveryReport>) {
-        report.complete(self.offset_check.check(result));
+    fn delivery(&self, result: &DeliveryResult<'_>, id: SendId) {
+        self.reports.add(id, result, &self.shared.in_flight);
     }
 
     fn get_custom_partitioner(&self) -> Option<&Partitions> {
-        Some(&self.partitions)
+        Some(&self.shared.partitions)
     }
 }

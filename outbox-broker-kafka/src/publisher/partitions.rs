@@ -18,6 +18,11 @@ impl Partitions {
         self.0.read().unwrap_or_else(PoisonError::into_inner).get(topic).copied().unwrap_or(0)
     }
 
+    /// The key's partition, by what is known now.
+    pub(super) fn of_key(&self, topic: &str, key: &str) -> i32 {
+        pick(key.as_bytes(), self.count(topic))
+    }
+
     /// For a topic that was made again with fewer partitions.
     pub(super) fn forget(&self, topic: &str) {
         self.0.write().unwrap_or_else(PoisonError::into_inner).remove(topic);
@@ -43,7 +48,11 @@ impl Partitioner for Partitions {
     ) -> i32 {
         let known = self.count(topic);
         let count = if seen > known { self.raise(topic, seen) } else { known };
-        let hash = murmur2(key.unwrap_or_default(), KAFKA_SEED) & 0x7fff_ffff;
-        hash as i32 % count.max(1)
+        pick(key.unwrap_or_default(), count)
     }
+}
+
+fn pick(key: &[u8], count: i32) -> i32 {
+    let hash = murmur2(key, KAFKA_SEED) & 0x7fff_ffff;
+    hash as i32 % count.max(1)
 }

@@ -1,24 +1,38 @@
-//! A producer with one way of batching. It connects on first use, and again after a failure.
+//! A producer with one role. It connects on first use, and again after a failure.
 
 use std::sync::Arc;
 
 use outbox_broker_common::Reconnector;
 use outbox_core::{BrokerError, Outcome, Outgoing};
-use tokio::time::{Instant, timeout_at};
+use rdkafka::ClientConfig;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
-use super::connection::{Connection, Failure};
-use super::partitions::Partitions;
+use super::connection::Connection;
+use super::context::{Context, Shared};
+use super::failure::Failure;
+use super::in_flight::SILENCE;
+use super::route::Route;
 use super::setup::Setup;
+use crate::settings::set_default;
 use crate::threads::run_on_thread;
 
+/// The slowest link that is waited for carries a batch of this size within [`SILENCE`].
+const BATCH_BYTES: usize = 800_000;
+
 const DEFAULTS: &[(&str, &str)] = &[
-    // The largest event, so that only the topic's own limit applies. Batches stay at 1 MB.
+    // The largest event, so that only the topic's own limit applies.
     ("message.max.bytes", "34603008"),
     ("queue.buffering.max.kbytes", "40960"),
     ("queue.buffering.max.messages", "32768"),
-    // Below the publish deadline, so that a record we gave up on is not sent long afterwards.
-    ("message.timeout.ms", "7000"),
+    // librdkafka's timeouts measure duration, so they would fire on a slow link. A record that
+    // timed out would also leave a gap in its run. `InFlight` gives up instead.
+    ("message.timeout.ms", "0"),
+    ("socket.timeout.ms", "300000"),
+    // How long the server waits for its replicas.
     ("request.timeout.ms", "7000"),
+    ("socket.nagle.disable", "true"),
     ("topic.metadata.propagation.max.ms", "0"),
     // Well within a lease, so that a relay that takes over a lane knows of added partitions too.
     ("topic.metadata.refresh.interval.ms", "2000"),
@@ -26,55 +40,81 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("metadata.max.age.ms", "900000"),
 ];
 
-/// How a producer forms batches. librdkafka cannot change that once the producer is built.
+/// What a producer is for. librdkafka cannot change how it batches once it is built.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Batching {
-    /// It waits this many milliseconds for a batch to fill.
-    Linger(&'static str),
-    /// One record in each batch, so that a refusal is about that record.
+pub(super) enum Role {
+    /// Batches of records that do not depend on each other.
+    Singles,
+    /// Runs. It stops for good at the first batch that fails, so that no later one is stored.
+    Runs,
+    /// A record whose batch was refused. In a batch of its own, a refusal is about that record.
     Alone,
+    /// Records that are larger than a batch. On a connection of their own they keep no small
+    /// record or probe waiting, and a server that hangs up on them cuts off no other.
+    Large,
+}
+
+pub(super) fn is_large(message: &Outgoing) -> bool {
+    message.body().len() > BATCH_BYTES
 }
 
 pub(super) struct Producer {
-    batching: Batching,
-    partitions: Arc<Partitions>,
+    pub(super) role: Role,
+    linger_ms: u64,
+    shared: Arc<Shared>,
     reconnector: Reconnector<Connection>,
+    background: Arc<Semaphore>,
 }
 
 impl Producer {
-    pub(super) fn new(batching: Batching, partitions: &Arc<Partitions>) -> Self {
+    pub(super) fn new(role: Role, linger_ms: u64, shared: &Arc<Shared>) -> Self {
         Self {
-            batching,
-            partitions: Arc::clone(partitions),
+            role,
+            linger_ms,
+            shared: Arc::clone(shared),
             reconnector: Reconnector::new(|connection| !connection.is_retired()),
+            background: Arc::new(Semaphore::new(1)),
         }
     }
 
-    pub(super) async fn send(
+    /// The way to the topic, if it is ready for use.
+    pub(super) fn route(&self, topic: &str) -> Option<Arc<Route>> {
+        self.current()?.route(topic)
+    }
+
+    pub(super) async fn publish(
         &self,
         setup: &Arc<Setup>,
         message: &Outgoing,
-        deadline: Instant,
     ) -> Result<(), Failure> {
         let topic = &message.destination;
-        let connection = match self.current().filter(|connection| connection.knows(topic)) {
-            Some(connection) => connection,
+        let route = match self.route(topic) {
+            Some(route) => route,
             // Boxed, to keep the future of every other publish small.
-            None => Box::pin(self.prepare(setup, topic, deadline)).await.map_err(Failure::Other)?,
+            None => Box::pin(self.prepare(setup, topic)).await.map_err(Failure::Other)?,
         };
-        connection.send(message, deadline).await
+        route.publish(message).await
     }
 
-    async fn prepare(
-        &self,
-        setup: &Arc<Setup>,
-        topic: &str,
-        deadline: Instant,
-    ) -> Result<Arc<Connection>, Outcome> {
-        let prepared = timeout_at(deadline, async {
+    /// Starts to make the topic's route ready, unless one is being made ready already.
+    pub(super) fn prepare_in_background(self: &Arc<Self>, setup: &Arc<Setup>, topic: &str) {
+        let Ok(permit) = Arc::clone(&self.background).try_acquire_owned() else { return };
+        let Ok(runtime) = Handle::try_current() else { return };
+        let (producer, setup, topic) = (Arc::clone(self), Arc::clone(setup), topic.to_owned());
+        runtime.spawn(async move {
+            if producer.prepare(&setup, &topic).await.is_err() {
+                producer.shared.pauses.pause(&topic);
+            }
+            drop(permit);
+        });
+    }
+
+    async fn prepare(&self, setup: &Arc<Setup>, topic: &str) -> Result<Arc<Route>, Outcome> {
+        let _waiting = self.shared.in_flight.load.count_one();
+        let prepared = timeout(SILENCE, async {
             let connected = self.connect(setup).await;
             let connection = connected.map_err(|error| Outcome::Unknown(error.to_string()))?;
-            connection.prepare_topic(topic, setup).await.map(|()| connection)
+            connection.prepare_route(topic, setup).await
         });
         let late = |_| Outcome::Unknown(format!("Kafka did not describe topic {topic} in time"));
         prepared.await.map_err(late)?
@@ -86,24 +126,35 @@ impl Producer {
     }
 
     pub(super) async fn connect(&self, setup: &Arc<Setup>) -> Result<Arc<Connection>, BrokerError> {
-        self.reconnector
-            .connect(|_| open(Arc::clone(setup), self.batching, Arc::clone(&self.partitions)))
-            .await
+        let (role, linger_ms) = (self.role, self.linger_ms);
+        let open = |_: Option<&Connection>| {
+            let (setup, shared) = (Arc::clone(setup), Arc::clone(&self.shared));
+            let open = move || {
+                let context = Context::new(role, linger_ms > 0, shared);
+                Connection::open(&config(&setup, role, linger_ms)?, context)
+            };
+            async { run_on_thread(open).await? }
+        };
+        self.reconnector.connect(open).await
     }
 }
 
-async fn open(
-    setup: Arc<Setup>,
-    batching: Batching,
-    partitions: Arc<Partitions>,
-) -> Result<Connection, BrokerError> {
-    run_on_thread(move || {
-        let linger = if let Batching::Linger(milliseconds) = batching { milliseconds } else { "0" };
-        let mut config = setup.settings.config(&[DEFAULTS, &[("linger.ms", linger)]].concat())?;
-        if batching == Batching::Alone {
+fn config(setup: &Setup, role: Role, linger_ms: u64) -> Result<ClientConfig, BrokerError> {
+    let mut config = setup.settings.config(DEFAULTS)?;
+    set_default(&mut config, "linger.ms", linger_ms);
+    set_default(&mut config, "batch.size", BATCH_BYTES as u64);
+    match role {
+        Role::Singles => {}
+        Role::Runs => {
+            config.set("enable.gapless.guarantee", "true");
+            // A batch that runs out of retries does not stop the producer, and so leaves a gap.
+            config.set("retries", i32::MAX.to_string());
+            // Lets the batches of a long run leave together. Otherwise each takes a round trip.
+            set_default(&mut config, "queue.buffering.backpressure.threshold", 5);
+        }
+        Role::Alone | Role::Large => {
             config.set("batch.num.messages", "1");
         }
-        Connection::open(&config, partitions)
-    })
-    .await?
+    }
+    Ok(config)
 }

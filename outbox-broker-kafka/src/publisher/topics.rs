@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_millis(20);
 /// Whether the topic exists. It also makes `client` learn the partitions: left alone it would ask
 /// at its next scan, up to a second later.
 pub(super) fn look_up(client: &Client, topic: &str) -> Result<bool, Outcome> {
-    let partitions = &client.context().partitions;
+    let partitions = &client.context().shared.partitions;
     let started = Instant::now();
     loop {
         let metadata = fetch(client, Some(topic))?;

@@ -30,7 +30,7 @@ const PINNED: &[(&str, &[&str], &str)] = &[
     ("test.mock.num.brokers", &[], "events would go to a mock cluster, and be lost"),
     ("offset.store.method", &[], "a successor would not find the offsets"),
     ("transactional.id", &[], "an acknowledged event could still be aborted"),
-    ("message.timeout.ms", &[], "a publish has a fixed deadline, and the relay retries"),
+    ("message.timeout.ms", &[], "a slow link would be taken for a dead one"),
     ("topic.blacklist", &[], "the topics it hides would never be served"),
     ("group.id", &[], "the group is an argument of `subscribe`"),
 ];
@@ -50,7 +50,7 @@ const ALIASES: &[(&str, &str)] = &[
     ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
 ];
 
-/// A record must linger for well under the 7 seconds after which it times out.
+/// A record must linger for well under the 9 seconds of silence after which it is given up.
 const MAX_LINGER_MS: f64 = 5_000.0;
 
 /// The options that are always set, with their values.
