@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 const PRODUCE: i16 = 0;
 const FETCH: i16 = 1;
+const NO_SUCH_API: i16 = i16::MAX;
 const NO_ERROR: i16 = 0;
 const CORRUPT_MESSAGE: i16 = 2;
 
@@ -45,6 +46,7 @@ struct Plan {
     choose: Option<Chooser>,
     injected: usize,
     corruption: Option<(Vec<u8>, Vec<u8>)>,
+    request_limit: Option<usize>,
 }
 
 /// The faults of one or more proxies made by [`Proxy::start_kafka`](crate::Proxy::start_kafka).
@@ -75,11 +77,17 @@ impl KafkaFaults {
         lock(&self.0).corruption = Some((old.into(), new.into()));
     }
 
+    /// Makes the server close the connection on any request of more than `bytes`, with no answer.
+    pub fn hang_up_over(&self, bytes: usize) {
+        lock(&self.0).request_limit = Some(bytes);
+    }
+
     /// Ends all faults.
     pub fn clear(&self) {
         let mut plan = lock(&self.0);
         plan.choose = None;
         plan.corruption = None;
+        plan.request_limit = None;
     }
 
     /// How many produce requests have been answered with a chosen error.
@@ -120,6 +128,11 @@ pub(crate) struct Editor {
 
 impl Editor {
     pub(crate) fn request(&self, frame: &mut [u8]) -> Option<()> {
+        if lock(&self.faults.0).request_limit.is_some_and(|limit| frame.len() > limit) {
+            // The server hangs up on a request that it cannot read.
+            frame.get_mut(..2)?.copy_from_slice(&NO_SUCH_API.to_be_bytes());
+            return Some(());
+        }
         let mut reader = Reader { frame, at: 0, flexible: false };
         let (api, version, correlation) = (reader.i16()?, reader.i16()?, reader.i32()?);
         let request = match api {

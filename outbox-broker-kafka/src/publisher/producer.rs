@@ -102,8 +102,8 @@ impl Producer {
         let Ok(runtime) = Handle::try_current() else { return };
         let (producer, setup, topic) = (Arc::clone(self), Arc::clone(setup), topic.to_owned());
         runtime.spawn(async move {
-            if producer.prepare(&setup, &topic).await.is_err() {
-                producer.shared.pauses.pause(&topic);
+            if let Err(outcome) = producer.prepare(&setup, &topic).await {
+                producer.shared.pauses.pause(&topic, &outcome);
             }
             drop(permit);
         });
@@ -149,8 +149,6 @@ fn config(setup: &Setup, role: Role, linger_ms: u64) -> Result<ClientConfig, Bro
             config.set("enable.gapless.guarantee", "true");
             // A batch that runs out of retries does not stop the producer, and so leaves a gap.
             config.set("retries", i32::MAX.to_string());
-            // Lets the batches of a long run leave together. Otherwise each takes a round trip.
-            set_default(&mut config, "queue.buffering.backpressure.threshold", 5);
         }
         Role::Alone | Role::Large => {
             config.set("batch.num.messages", "1");

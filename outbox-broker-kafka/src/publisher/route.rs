@@ -193,7 +193,7 @@ impl Route {
     fn note_failure(&self, error: Code) {
         let context = self.context();
         if context.role == Role::Runs && !failure::is_collateral(error) {
-            context.shared.pauses.pause(&self.topic);
+            context.shared.pauses.pause(&self.topic, &error);
         }
         if context.role == Role::Runs || failure::spoils_producer(&self.topic, error) {
             context.retire();

@@ -1,6 +1,7 @@
 //! When several records of one aggregate may be sent at once.
 
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -50,20 +51,25 @@ impl Pauses {
         lock(&self.0).get(topic).is_some_and(|pause| Instant::now() < pause.until)
     }
 
-    pub(super) fn pause(&self, topic: &str) {
-        self.pause_at(topic, Instant::now());
+    pub(super) fn pause(&self, topic: &str, cause: &dyn Debug) {
+        if let Some(length) = self.pause_at(topic, Instant::now()) {
+            let what = "a run failed, so this Kafka topic gets an aggregate's events one at a time";
+            tracing::warn!(topic, seconds = length.as_secs(), ?cause, "{what}");
+        }
     }
 
-    fn pause_at(&self, topic: &str, now: Instant) {
+    /// The length of the pause, if a new one begins.
+    fn pause_at(&self, topic: &str, now: Instant) -> Option<Duration> {
         let mut pauses = lock(&self.0);
         pauses.retain(|_, pause| now < pause.until + FORGET_PAUSE_AFTER);
         let length = match pauses.get(topic) {
             // Runs that were in flight together fail together.
-            Some(pause) if now < pause.until => return,
+            Some(pause) if now < pause.until => return None,
             Some(pause) => (pause.length * PAUSE_GROWTH).min(LONGEST_PAUSE),
             None => FIRST_PAUSE,
         };
         pauses.insert(topic.into(), Pause { length, until: now + length });
+        Some(length)
     }
 }
 
@@ -75,9 +81,9 @@ mod tests {
     fn a_pause_grows_while_runs_keep_failing_and_starts_over_once_they_have_worked() {
         let (pauses, start) = (Pauses::default(), Instant::now());
         let lengths = [0, 0, 1, 5, 21, 85, 341, 641, 1_001].map(|second| {
-            pauses.pause_at("orders", start + Duration::from_secs(second));
-            lock(&pauses.0)["orders"].length.as_secs()
+            let pause = pauses.pause_at("orders", start + Duration::from_secs(second));
+            pause.unwrap_or_default().as_secs()
         });
-        assert_eq!(lengths, [1, 1, 4, 16, 64, 256, 300, 300, 1]);
+        assert_eq!(lengths, [1, 0, 4, 16, 64, 256, 300, 300, 1]);
     }
 }

@@ -1,5 +1,6 @@
 //! The adapter against a real Kafka.
 
+mod deadlines;
 mod fixture;
 mod injected;
 mod java;
@@ -7,7 +8,9 @@ mod options;
 mod positions;
 mod publishing;
 mod refusals;
+mod runs;
 mod security;
+mod sending;
 mod subscribing;
 mod topics;
 
