@@ -1,6 +1,6 @@
 //! Several events of one aggregate at once: whatever fails, the server stores a prefix.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use outbox_testkit::ProduceFault::{self, FailAfterStoring, Refuse};
 use outbox_testkit::conformance::broker::{Fixture, deliver};
 use outbox_testkit::{KafkaFaults, Proxy};
 use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::types::RDKafkaRespErr;
 
 use crate::fixture::{Corner, direct, eventually, run, server, take};
 use crate::sending::{ACKED, KEYS, events, offer, offer_all, warm_up};
@@ -58,7 +59,7 @@ async fn send_through_fault(topic: String, case: Case, first: i64) -> usize {
 /// The numbers of the topic's events, in the order of their first copies and without warm-ups.
 async fn first_copies(corner: &Corner, topic: &str, partitions: i32) -> Vec<usize> {
     let count: i64 = (0..partitions).map(|partition| corner.end(topic, partition).unwrap()).sum();
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     let records = take(&mut corner.member(topic), count as usize).await;
     let numbers = records.iter().filter_map(|(_, found)| found.attribute("id")?[1..].parse().ok());
     numbers.filter(|number| seen.insert(*number)).collect()
@@ -68,7 +69,9 @@ async fn first_copies(corner: &Corner, topic: &str, partitions: i32) -> Vec<usiz
 async fn with_any_error_at_any_position_a_prefix_is_stored_and_it_has_all_that_was_acknowledged() {
     run(async |corner| {
         let topic = corner.create("runs", 2, &[]).await;
-        let refusals = (-1..=LAST_ERROR).filter(|error| *error != 0).map(Refuse);
+        // rdkafka crashes on a code that it has no name for. Kafka gives none of those to a producer.
+        let is_named = |error: &i16| RDKafkaRespErr::try_from(i32::from(*error)).is_ok();
+        let refusals = (-1..=LAST_ERROR).filter(|error| *error != 0).filter(is_named).map(Refuse);
         let mut cases = Vec::new();
         for fault in refusals.chain(AFTER_STORING.map(|error| FailAfterStoring(error as i16))) {
             for position in 0..RUN {
@@ -79,7 +82,7 @@ async fn with_any_error_at_any_position_a_prefix_is_stored_and_it_has_all_that_w
             let task = tokio::spawn(send_through_fault(topic.clone(), *case, (nth * RUN) as i64));
             async move { (nth, task.await.unwrap()) }
         });
-        let acknowledged: HashMap<_, _> = sending.buffer_unordered(48).collect().await;
+        let acknowledged: HashMap<_, _> = sending.buffer_unordered(96).collect().await;
 
         let mut stored = vec![Vec::new(); cases.len()];
         for number in first_copies(corner, &topic, 2).await {
