@@ -46,7 +46,9 @@ async fn while_probing<T>(kafka: &Kafka, work: impl Future<Output = T>) -> T {
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_given_up_or_resent_while_a_slow_server_keeps_answering() {
     tokio::join!(
-        run(single_events_on_a_slow_link),
+        run(async |corner| single_events_on_a_slow_link(corner, 400_000).await),
+        // Here a probe's question waits behind the records for longer than the probe does.
+        run(async |corner| single_events_on_a_slow_link(corner, 120_000).await),
         run(a_run_on_a_slow_link),
         run(a_large_event_on_a_slow_link),
         run(events_under_a_quota),
@@ -62,11 +64,11 @@ async fn send_250_at_once(corner: &Corner, kafka: &Kafka, topic: &str, bytes: us
     assert_eq!(arrived.load(Relaxed), 250);
 }
 
-async fn single_events_on_a_slow_link(corner: &Corner) {
+async fn single_events_on_a_slow_link(corner: &Corner, bytes_per_second: usize) {
     let (kafka, topic) = (corner.broker(), corner.create("wide", 8, &[]).await);
     deliver(&kafka, &message(&topic, 0)).await;
-    corner.proxy.limit_rate(400_000);
-    send_250_at_once(corner, &kafka, &topic, 20_000).await;
+    corner.proxy.limit_rate(bytes_per_second);
+    send_250_at_once(corner, &kafka, &topic, bytes_per_second / 20).await;
 }
 
 async fn a_run_on_a_slow_link(corner: &Corner) {
