@@ -1,6 +1,8 @@
 //! The port through which a relay reads and settles events, and the values that cross it.
 //!
-//! Aggregates hash to *lanes*. A relay leases a lane and works on it one [`Step`] at a time.
+//! Aggregates hash to *lanes*. A relay has one lease on all of its lanes, and works on them in
+//! *steps*, each a [`Fetch`] or a [`Write`].
+//!
 //! Events wait in two places: *pending*, where writers put them, and *held*, where a stuck or hot
 //! aggregate's events queue behind its *head*. An aggregate's held events always come before its
 //! pending ones.
@@ -9,43 +11,50 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Envelope, EventId, InvalidEvent};
+use crate::{Envelope, EventId, IdSet, InvalidEvent};
 
 /// A row's position in the outbox. Ids are taken at insert, so a lower one may commit later.
 pub type RowId = i64;
 
 /// Where events wait. Any call may be dropped halfway, and must leave nothing locked.
 pub trait Store: Send + Sync {
-    /// An owned lane: its fence, and whatever the store remembers between steps.
-    type Lease: Send + 'static;
+    /// A relay's lanes: their fence, and whatever the store remembers between steps.
+    type Lease: Send + Sync + 'static;
 
     /// Checks that a relay could work: the schema is right and the grants are there. A relay calls
     /// it before it first asks for lanes, and again after a step has failed as misconfigured.
     fn check(&self) -> impl Future<Output = Result<(), StoreError>> + Send;
 
-    /// Reports a relay alive, and leases it free lanes up to its [`fair_share`].
+    /// Reports a relay alive. If it is working on no lane, this leases it up to its [`fair_share`]:
+    /// first the lanes that it still owns, whose surplus it frees, and then free ones.
     ///
-    /// A lane is free if it has no owner, if its lease has lapsed, or if this relay owns it but no
-    /// longer lists it. One that it lists is never given to it again. Each lease has a fence that
-    /// the lane never had before, and stays good, even once lapsed, until the lane changes hands.
+    /// A lane is free if it has no owner, or its lease has lapsed. Each lease has a fence that its
+    /// lanes never had before. It stays good, even once lapsed, until one of them changes hands.
     fn lease_lanes(
         &self,
         request: &LeaseRequest,
     ) -> impl Future<Output = Result<LeaseGrant<Self::Lease>, StoreError>> + Send;
 
-    /// Writes, if the step [has anything to write](Step::writes), and then fetches.
+    /// Reads events, if the lease is good. After an error of this or of a write, the lease must not
+    /// be used for another step.
     ///
-    /// The write is one transaction under a lock on the lease: renew, settle, hold, wake. The
-    /// fetch checks the fence, and returns nothing that the write has settled or made wait. After
-    /// an error the lease must not step again.
-    fn step(
+    /// A lease has one fetch at a time. A write may run beside it, unless that holds events.
+    fn fetch(
         &self,
-        lease: &mut Self::Lease,
-        step: Step,
+        lease: &Self::Lease,
+        fetch: &Fetch,
     ) -> impl Future<Output = Result<Batch, StepError>> + Send;
 
-    /// Frees the lane at once, unless it has changed hands.
-    fn release(&self, lease: Self::Lease) -> impl Future<Output = Result<(), StoreError>> + Send;
+    /// Renews, settles, holds and wakes, in that order, in one transaction under a lock on the
+    /// lease. A lease has one write at a time.
+    fn write(
+        &self,
+        lease: &Self::Lease,
+        write: &Write,
+    ) -> impl Future<Output = Result<Written, StepError>> + Send;
+
+    /// Frees the lease's lanes at once, but for those that have changed hands.
+    fn release(&self, lease: &Self::Lease) -> impl Future<Output = Result<(), StoreError>> + Send;
 
     /// Withdraws a relay from the sharing of lanes, and frees any it still owns.
     fn leave(&self, relay: &str) -> impl Future<Output = Result<(), StoreError>> + Send;
@@ -73,18 +82,21 @@ pub struct LeaseRequest {
 /// The answer to a [`LeaseRequest`].
 #[derive(Debug)]
 pub struct LeaseGrant<L> {
-    /// The lanes it has just been given.
-    pub acquired: Vec<Acquired<L>>,
-    /// How many lanes it should work on. It releases any beyond that.
+    /// The lease that it has just been given.
+    pub acquired: Option<Acquired<L>>,
+    /// How many lanes it should work on.
     pub share: usize,
+    /// It is working on more lanes than its share, or on fewer while others are free. So it should
+    /// finish its work, and ask again with no lane listed.
+    pub should_rebalance: bool,
 }
 
-/// A newly leased lane.
+/// A new lease.
 #[derive(Debug)]
 pub struct Acquired<L> {
-    /// The lane's number, from 0.
-    pub lane: u32,
-    /// The right to step it.
+    /// Its lanes' numbers, from 0, in ascending order. There is at least one.
+    pub lanes: Vec<u32>,
+    /// The right to work on them.
     pub lease: L,
     /// The outbox's CloudEvents `source`.
     pub source: Arc<str>,
@@ -105,11 +117,23 @@ pub fn fair_share(lanes: usize, me: &str, relays: &[(&str, usize)]) -> usize {
     (lanes / count + usize::from(rank < lanes % count)).max(1)
 }
 
-/// One unit of database work for a lane.
+/// A step that reads events.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fetch {
+    /// Rows that the relay has, or is settling. The fetch skips them, and skips every held row whose
+    /// head is among them.
+    pub in_memory: IdSet,
+    /// How much to fetch.
+    pub room: Room,
+    /// If not, another fetch follows soon, and this one may leave scheduled events that are due.
+    pub thorough: bool,
+}
+
+/// A step that records what has become of events.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Step {
-    /// Renew the lease, even with nothing else to write.
-    pub renew: bool,
+pub struct Write {
+    /// Makes the lease last this long from now.
+    pub renew: Option<Duration>,
     /// Acknowledged events, pending or held. Settling a head makes the lowest id behind it the
     /// head, due at once. Rows that are gone, or that are another lane's, are passed over. One that
     /// would stay as it is must fail the step, or it would be sent again and again.
@@ -118,18 +142,15 @@ pub struct Step {
     pub hold: Vec<Hold>,
     /// Heads to make due because their destination may be usable again.
     pub wake: Vec<Wake>,
-    /// Rows that the relay has and has not settled. The fetch skips them, and skips every held
-    /// row whose head is among them.
-    pub in_memory: Vec<RowId>,
-    /// How much to fetch.
-    pub room: Room,
 }
 
-impl Step {
-    /// Whether the step changes anything, and so renews the lease.
-    pub fn writes(&self) -> bool {
-        self.renew || !self.settle.is_empty() || !self.hold.is_empty() || !self.wake.is_empty()
-    }
+/// What a [`Write`] found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Written {
+    /// The woken destinations for which fewer heads were waiting than it asked for.
+    pub unawaited: Vec<String>,
+    /// The events that the store itself has held as dead, because it cannot move them.
+    pub died: Vec<Died>,
 }
 
 /// Names a row beyond doubt: after a failover, another event may have the same row id.
@@ -186,7 +207,7 @@ pub struct Failures {
     pub rejections: u32,
 }
 
-/// Makes due the heads of this lane that have waited longest for a destination.
+/// Makes due the lease's heads that have waited longest for a destination.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wake {
     /// The destination.
@@ -198,7 +219,7 @@ pub struct Wake {
 /// The bounds of a fetch. Its last row may run over `bytes`, so that any row can be fetched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Room {
-    /// The most rows. With 0, nothing is fetched or checked beyond the write.
+    /// The most rows, and at least one.
     pub rows: usize,
     /// The most bytes of payload and headers.
     pub bytes: usize,
@@ -206,19 +227,17 @@ pub struct Room {
     pub run: usize,
 }
 
-/// What a step found.
+/// What a [`Fetch`] found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
     /// Events to publish, each aggregate's in order: pending rows from the lowest id, and due
     /// heads with the rows behind them. A pending row is never returned while its aggregate is
     /// held or its `deliver_at` is ahead: the store moves it to where it waits.
     pub rows: Vec<Fetched>,
-    /// Another step would find more at once.
+    /// Another fetch would find more at once.
     pub more: bool,
     /// An operator has paused publishing, so nothing was fetched.
     pub paused: bool,
-    /// The woken destinations for which fewer heads were waiting than the step asked for.
-    pub unawaited: Vec<String>,
     /// The events that the store itself has held as dead, because it cannot move them.
     pub died: Vec<Died>,
 }
@@ -232,7 +251,7 @@ pub struct Died {
     pub setback: Setback,
 }
 
-/// An event that a step fetched.
+/// An event that was fetched.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fetched {
     /// Its row.
@@ -249,10 +268,10 @@ pub struct Fetched {
     pub held: bool,
 }
 
-/// Why a step failed. Either way the lane forgets everything and must be acquired again.
+/// Why a step failed. Either way the relay forgets what it has fetched, and needs a new lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StepError {
-    /// The lease is no longer good.
+    /// The lease is no longer good, or the table is no longer what the lease remembers.
     Fenced,
     /// The step may or may not have taken effect.
     Store(StoreError),
@@ -267,7 +286,7 @@ impl From<StoreError> for StepError {
 impl fmt::Display for StepError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Fenced => f.write_str("the lane's lease is no longer good"),
+            Self::Fenced => f.write_str("the lease is no longer good"),
             Self::Store(error) => error.fmt(f),
         }
     }

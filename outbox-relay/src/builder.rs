@@ -1,4 +1,5 @@
-use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use outbox_core::relay::{Config, RetryPolicy, Stuck};
@@ -138,7 +139,7 @@ impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
             }
         };
         let probed = async {
-            match deadline::probe(&broker).await {
+            match deadline::probe(&broker, 0).await {
                 Err(error @ BrokerError::Misconfigured(_)) => Err(Error::Broker(error)),
                 _ => Ok(()),
             }
@@ -146,8 +147,18 @@ impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
         let (is_checked, ()) = tokio::try_join!(checked, probed)?;
         let name = format!("{name}-{:012x}", fastrand::u64(..1 << 48));
         let config = Arc::new(config);
-        let repeats = Repeats::default();
-        let shared = Shared { store, broker, config, wire, name, metrics, on_dead, repeats };
+        let shared = Shared {
+            store,
+            broker,
+            config,
+            wire,
+            name,
+            metrics,
+            on_dead,
+            repeats: Repeats::default(),
+            busy_since: Mutex::default(),
+            bytes_in_memory: AtomicUsize::new(0),
+        };
         Ok(Relay::spawn(shared, is_checked))
     }
 }

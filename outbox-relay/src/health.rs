@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::metrics::Metrics;
 
-/// Longer than all the deadlines of one turn of the loop put together.
+/// The relay reports twice a second, so this much silence means that its runtime is stuck.
 const STALLED_AFTER: Duration = Duration::from_secs(45);
 /// A relay tries again twice a second, so a failure that is older than this is over.
 const BLOCKED_FOR: Duration = Duration::from_secs(5);
@@ -15,7 +15,7 @@ const BLOCKED_FOR: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug)]
 pub struct Health {
     metrics: Metrics,
-    /// When the loop that is furthest behind last turned, or `None` once the relay has ended.
+    /// When the relay last reported, or `None` once the relay has ended.
     progress: Arc<Mutex<Option<Instant>>>,
     failure: Arc<Mutex<Option<(Instant, StoreError)>>>,
 }

@@ -14,10 +14,12 @@
 //! # Ok(()) }
 //! ```
 
+mod alarm;
 mod builder;
 mod deadline;
+mod driver;
 mod health;
-mod lane;
+mod link;
 mod metrics;
 mod notices;
 mod nudger;
@@ -26,7 +28,6 @@ mod relay;
 mod repeats;
 mod shared;
 mod supervisor;
-#[cfg(feature = "otel")]
 mod trace;
 
 pub use builder::Builder;

@@ -1,5 +1,3 @@
-use std::time::SystemTime;
-
 use outbox_core::{Outcome, Outgoing, Timestamp};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -76,16 +74,23 @@ impl Metrics {
         );
     }
 
-    pub fn count(&self, message: &Outgoing, outcome: &Outcome) {
+    /// Counts the outcome of one send, of one message or of a run.
+    pub fn count<'a>(
+        &self,
+        messages: impl Iterator<Item = &'a Outgoing>,
+        outcome: &Outcome,
+        now: Timestamp,
+    ) {
         if let Some(class) = failure_class(outcome) {
             self.failures.get_or_create(&[("class", class)]).inc();
             return;
         }
-        // The only place where our clock meets the database's. Nothing is decided by it.
-        let now = Timestamp::from(SystemTime::now()).as_micros();
-        let waited = now - message.envelope.created_at.as_micros();
-        self.latency.observe(waited.max(0) as f64 / 1e6);
-        self.published.inc();
+        for message in messages {
+            // The only place where our clock meets the database's. Nothing is decided by it.
+            let waited = now.as_micros() - message.envelope.created_at.as_micros();
+            self.latency.observe(waited.max(0) as f64 / 1e6);
+            self.published.inc();
+        }
     }
 }
 

@@ -1,56 +1,53 @@
 //! Keeps a relay on its share of the lanes, for as long as its broker answers.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use outbox_core::StoreError::Misconfigured;
+use outbox_core::relay::Pipeline;
 use outbox_core::store::{Acquired, LeaseRequest, StepError};
 use outbox_core::{Broker, Store};
-use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{Instrument, debug, error, info, info_span, warn};
+use tracing::{debug, error, info};
 
-use crate::lane::{self, Ended, Signals};
-use crate::repeats::Repeats;
+use crate::driver::{self, Ended, Signals};
+use crate::link::Link;
 use crate::shared::Shared;
 use crate::{Health, Nudger, deadline, purge};
 
 /// How often a relay reports in. It is also how long a released lane can stay without an owner.
 const HEARTBEAT: Duration = Duration::from_millis(500);
-/// How long a lane that is being handed over waits for what it has in flight.
+/// How long a relay that is changing its lanes waits for what it has in flight.
 const HANDOVER: Duration = Duration::from_secs(5);
 
-struct Running {
+/// The lease that the relay is working on.
+struct Work<S: Store> {
+    lanes: Vec<u32>,
+    lease: Arc<S::Lease>,
     task: AbortOnDropHandle<Ended>,
     stop_by: watch::Sender<Option<Instant>>,
-    progress: watch::Receiver<Instant>,
+    /// It is stopping so that the relay can take its fair share, which starts with these lanes.
+    is_rebalancing: bool,
 }
 
-impl Running {
-    fn stop(&self, deadline: Instant) {
-        self.stop_by.send_replace(Some(deadline));
-    }
-}
-
-pub(crate) struct Supervisor<S, B> {
+pub(crate) struct Supervisor<S: Store, B> {
     shared: Arc<Shared<S, B>>,
     health: Health,
     nudger: Nudger,
-    lanes: BTreeMap<u32, Running>,
-    /// How each lane's last lease ended.
-    ended: BTreeMap<u32, Ended>,
-    /// A lane ended with events unsettled, and the store has not answered since. Once it answers,
-    /// the lane is this relay's again or another's.
+    work: Option<Work<S>>,
+    /// How the last lease ended.
+    ended: Ended,
+    /// It ended with events unsettled, and the store has not answered since. Once it answers, their
+    /// lanes are this relay's again or another's.
     has_unsettled: bool,
     /// The store has passed its check, and no step has failed as misconfigured since.
     is_checked: bool,
     /// Whether this relay is the one to purge history.
     owns_first_lane: watch::Sender<bool>,
-    broker: Link,
     database: Link,
     /// The store counts this relay when it shares out the lanes.
     joined: bool,
@@ -64,13 +61,12 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         is_checked: bool,
     ) -> Self {
         Self {
-            broker: Link::new("broker", &shared.metrics.broker_up),
             database: Link::new("database", &shared.metrics.database_up),
             shared,
             health,
             nudger,
-            lanes: BTreeMap::new(),
-            ended: BTreeMap::new(),
+            work: None,
+            ended: Ended::default(),
             has_unsettled: false,
             is_checked,
             owns_first_lane: watch::Sender::new(false),
@@ -83,70 +79,89 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         info!(name = self.shared.name, "the relay has started");
         let purging = purge::run(self.shared.clone(), self.owns_first_lane.subscribe());
         let purging = AbortOnDropHandle::new(tokio::spawn(purging));
-        let turning = async {
-            loop {
-                self.turn().await;
-                sleep(HEARTBEAT.min(self.shared.config.lease / 4)).await;
-            }
-        };
+        let (shared, health) = (self.shared.clone(), self.health.clone());
+        let (broker_is_up, watched) = watch::channel(false);
         let deadline = tokio::select! {
             deadline = stop => deadline.unwrap_or_else(|_| Instant::now()),
-            never = turning => never,
+            never = watch_broker(&shared, broker_is_up) => never,
+            never = self.keep_lanes(watched) => never,
+            never = tick(&shared, &health) => never,
         };
         drop(purging);
-        self.lanes.values().for_each(|lane| lane.stop(deadline));
         let mut clean = !self.has_unsettled;
-        while let Some((_, lane)) = self.lanes.pop_first() {
-            clean &= lane.task.await.unwrap_or_default().clean;
+        if let Some(work) = &mut self.work {
+            work.stop_by.send_replace(Some(deadline));
+            clean &= (&mut work.task).await.unwrap_or_default().clean;
         }
+        // This frees its lanes too.
         self.leave().await;
         self.shared.repeats.finish();
         clean
     }
 
-    async fn turn(&mut self) {
-        let answer = deadline::probe(&self.shared.broker).await;
-        self.reap().await;
-        self.shared.repeats.summarise();
-        if self.broker.note(answer, &self.shared.repeats).is_some() {
-            self.lease_lanes().await;
-        } else {
-            // Another relay may be able to reach the broker.
-            self.lanes.values().for_each(|lane| lane.stop(Instant::now()));
-            if self.lanes.is_empty() {
-                self.leave().await;
+    async fn keep_lanes(&mut self, mut broker_is_up: watch::Receiver<bool>) -> Instant {
+        loop {
+            let is_up = *broker_is_up.borrow_and_update();
+            match &mut self.work {
+                _ if is_up => self.lease_lanes().await,
+                // Another relay may be able to reach the broker.
+                Some(work) => drop(work.stop_by.send_replace(Some(Instant::now()))),
+                None => self.leave().await,
+            }
+            let lanes = self.work.as_ref().map_or(&[][..], |work| &work.lanes);
+            // The owner of lane 0 purges history: every outbox has that lane, and it has one owner.
+            self.owns_first_lane.send_replace(lanes.contains(&0));
+            self.shared.metrics.lanes.set(lanes.len() as i64);
+
+            let pause = heartbeat(&self.shared);
+            let ending = async {
+                match &mut self.work {
+                    Some(work) => (&mut work.task).await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                () = sleep(pause) => {}
+                Ok(()) = broker_is_up.changed() => {}
+                ended = ending => {
+                    let crashed = |error| {
+                        error!(%error, "the relay crashed, and starts over");
+                        Ended::default()
+                    };
+                    // Others get their chance at the lanes, and a failure is not retried at once.
+                    if self.end_work(ended.unwrap_or_else(crashed)).await {
+                        sleep(pause).await;
+                    }
+                }
             }
         }
-        // The owner of lane 0 purges history: every outbox has that lane, and it has one owner.
-        self.owns_first_lane.send_replace(self.lanes.contains_key(&0));
-        self.shared.metrics.lanes.set(self.lanes.len() as i64);
-        // A lane steps at least to renew its lease, however long that is.
-        let lanes =
-            self.lanes.values().map(|lane| *lane.progress.borrow() + self.shared.config.lease);
-        self.health.set_progress(Some(lanes.fold(Instant::now(), Instant::min)));
     }
 
-    async fn reap(&mut self) {
-        let finished: Vec<_> =
-            self.lanes.extract_if(.., |_, lane| lane.task.is_finished()).collect();
-        for (number, lane) in finished {
-            match lane.task.await {
-                Ok(ended) => {
-                    if let Some(StepError::Store(error @ Misconfigured(_))) = &ended.failure {
-                        self.health.note_failure(error);
-                        self.is_checked = false;
-                    }
-                    self.has_unsettled |= !ended.unsettled.is_empty();
-                    self.ended.insert(number, ended);
-                }
-                Err(error) => error!(lane = number, %error, "a lane crashed, and starts over"),
-            }
+    /// Tells whether it gave up its lanes.
+    async fn end_work(&mut self, ended: Ended) -> bool {
+        let Some(work) = self.work.take() else { return false };
+        *self.shared.busy_since() = None;
+        if let Some(StepError::Store(error @ Misconfigured(_))) = &ended.failure {
+            self.health.note_failure(error);
+            self.is_checked = false;
         }
+        self.has_unsettled |= !ended.unsettled.is_empty();
+        self.ended = ended;
+        if work.is_rebalancing && self.ended.failure.is_none() {
+            return false;
+        }
+        self.shared.metrics.lanes.set(0);
+        match deadline::store(deadline::LEASE_CALL, self.shared.store.release(&work.lease)).await {
+            Ok(()) if self.ended.failure.is_none() => info!(lanes = ?work.lanes, "released"),
+            Ok(()) => {}
+            Err(error) => debug!(%error, "the lease will lapse instead of being released"),
+        }
+        true
     }
 
     async fn lease_lanes(&mut self) {
         let Shared { store, config, name, repeats, .. } = &*self.shared;
-        let working = self.lanes.keys().copied().collect();
+        let working = self.work.as_ref().map(|work| work.lanes.clone()).unwrap_or_default();
         let request = LeaseRequest { relay: name.clone(), ttl: config.lease, working };
         let attempt = async {
             // Taking a lane that cannot be worked would only send its events again each time.
@@ -166,23 +181,31 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         }
         let Some((asked_at, grant)) = self.database.note(answer, repeats) else { return };
         self.has_unsettled = false;
-        for acquired in grant.acquired {
-            self.start(acquired, asked_at);
+        if let Some(acquired) = grant.acquired {
+            self.start_work(acquired, asked_at);
+        } else if let Some(work) = self.work.as_mut().filter(|_| grant.should_rebalance) {
+            work.is_rebalancing = true;
+            work.stop_by.send_replace(Some(Instant::now() + HANDOVER));
         }
-        let staying = self.lanes.values().filter(|lane| lane.stop_by.borrow().is_none());
-        staying.skip(grant.share).for_each(|lane| lane.stop(Instant::now() + HANDOVER));
     }
 
-    fn start(&mut self, acquired: Acquired<S::Lease>, asked_at: Instant) {
-        let number = acquired.lane;
+    fn start_work(&mut self, acquired: Acquired<S::Lease>, asked_at: Instant) {
+        let Acquired { lanes, lease, source, awaited } = acquired;
+        let before = std::mem::take(&mut self.ended);
+        // A relay that keeps failing does this twice a second. Its failures are logged, so this is not.
+        if before.failure.is_none() {
+            info!(?lanes, "acquired");
+        }
+        let (config, seed) = (self.shared.config.clone(), fastrand::u64(..));
+        let pipeline = Pipeline::new(config, source, awaited, seed, asked_at.into_std())
+            .with_wire(self.shared.wire.clone())
+            .with_unsettled(before.unsettled);
         let (stop_by, stop) = watch::channel(None);
-        let (report, progress) = watch::channel(asked_at);
-        let signals = Signals { stop_by: stop, nudges: self.nudger.subscribe(), progress: report };
-        let before = self.ended.remove(&number).unwrap_or_default();
-        let lane = lane::run(self.shared.clone(), acquired, asked_at, before, signals);
-        let task = tokio::spawn(lane.instrument(info_span!("lane", number)));
-        self.lanes
-            .insert(number, Running { task: AbortOnDropHandle::new(task), stop_by, progress });
+        let signals = Signals { stop_by: stop, nudges: self.nudger.subscribe() };
+        let lease = Arc::new(lease);
+        let task = tokio::spawn(driver::run(self.shared.clone(), lease.clone(), pipeline, signals));
+        let task = AbortOnDropHandle::new(task);
+        self.work = Some(Work { lanes, lease, task, stop_by, is_rebalancing: false });
     }
 
     async fn leave(&mut self) {
@@ -195,39 +218,40 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
     }
 }
 
-impl<S, B> Drop for Supervisor<S, B> {
+impl<S: Store, B> Drop for Supervisor<S, B> {
     fn drop(&mut self) {
         self.health.set_progress(None);
         self.shared.metrics.lanes.set(0);
     }
 }
 
-/// Logs an outage when it begins, changes and ends, and not on every try.
-struct Link {
-    server: &'static str,
-    up: Gauge,
-    problem: Option<String>,
+fn heartbeat<S, B>(shared: &Shared<S, B>) -> Duration {
+    HEARTBEAT.min(shared.config.lease / 4)
 }
 
-impl Link {
-    fn new(server: &'static str, up: &Gauge) -> Self {
-        Self { server, up: up.clone(), problem: None }
+/// Probes the broker, unless it is acknowledging events. On a slow link a probe waits behind those.
+async fn watch_broker<S, B: Broker>(shared: &Shared<S, B>, is_up: watch::Sender<bool>) -> Instant {
+    let mut link = Link::new("broker", &shared.metrics.broker_up);
+    let mut published = shared.metrics.published.get();
+    loop {
+        let is_acknowledging = || shared.metrics.published.get() > published;
+        let answer = match is_acknowledging() {
+            true => Ok(()),
+            false => deadline::probe(&shared.broker, shared.bytes_in_memory.load(Relaxed)).await,
+        };
+        let answer = if is_acknowledging() { Ok(()) } else { answer };
+        published = shared.metrics.published.get();
+        let answered = link.note(answer, &shared.repeats).is_some();
+        is_up.send_if_modified(|was_up| std::mem::replace(was_up, answered) != answered);
+        sleep(heartbeat(shared)).await;
     }
+}
 
-    fn note<T>(&mut self, answer: Result<T, impl Display>, repeats: &Repeats) -> Option<T> {
-        let problem = answer.as_ref().err().map(ToString::to_string);
-        match &problem {
-            _ if problem == self.problem => {}
-            // An outage's cause may read differently on each try.
-            Some(cause)
-                if self.problem.is_some() && !repeats.admits("an outage changed", cause) => {}
-            Some(cause) => {
-                warn!(%cause, "waiting for the {}; events stay in the outbox", self.server)
-            }
-            None => info!("the {} is back", self.server),
-        }
-        self.up.set(i64::from(problem.is_none()));
-        self.problem = problem;
-        answer.ok()
+/// Shows that this task is being run, and that no adapter or callback is blocking the driver's.
+async fn tick<S, B>(shared: &Shared<S, B>, health: &Health) -> Instant {
+    loop {
+        health.set_progress(Some(shared.busy_since().unwrap_or_else(Instant::now)));
+        shared.repeats.summarise();
+        sleep(HEARTBEAT).await;
     }
 }

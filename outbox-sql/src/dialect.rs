@@ -1,6 +1,8 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use outbox_core::IdSet;
+
 use crate::Error;
 
 /// A family of databases that speak the same SQL.
@@ -50,19 +52,33 @@ impl Dialect {
         }
     }
 
-    /// A condition that `column` is none of `ids`. Long runs of them become ranges, which are much
-    /// cheaper to parse and plan.
-    pub(crate) fn not_among(self, column: &str, ids: &[i64]) -> String {
-        let (mut ranges, mut singles) = (String::new(), Vec::new());
-        for run in ids.chunk_by(|id, next| id.checked_add(1) == Some(*next)) {
-            match run {
-                [first, .., last] if run.len() > 8 + ids.len() / 16 => {
-                    ranges += &format!("{column} BETWEEN {first} AND {last} OR ");
+    /// The same for a set. Its long ranges stay ranges, which are much cheaper to parse and plan.
+    pub(crate) fn in_set(self, column: &str, ids: &IdSet) -> String {
+        let long = 8 + ids.len() as u64 / 16;
+        let (mut terms, mut singles) = (Vec::new(), Vec::new());
+        for range in ids.ranges() {
+            match range.end().abs_diff(*range.start()) >= long {
+                true => {
+                    terms.push(format!("{column} BETWEEN {} AND {}", range.start(), range.end()))
                 }
-                _ => singles.extend(run),
+                false => singles.extend(range),
             }
         }
-        format!("NOT ({ranges}{})", self.among(column, &singles))
+        if terms.is_empty() || !singles.is_empty() {
+            terms.push(self.among(column, &singles));
+        }
+        format!("({})", terms.join(" OR "))
+    }
+
+    /// The same again, for one walk along the primary key from the set's first id to its last. The
+    /// `CASE` keeps the planner from estimating, or looking up, each id by itself.
+    pub(crate) fn in_span_of(self, column: &str, ids: &IdSet) -> String {
+        let (Some(first), Some(last)) = (ids.first(), ids.last()) else { return "1 = 0".into() };
+        let span = format!("{column} BETWEEN {first} AND {last}");
+        match ids.ranges().nth(1) {
+            None => span,
+            Some(_) => format!("{span} AND CASE WHEN {} THEN true END", self.in_set(column, ids)),
+        }
     }
 }
 

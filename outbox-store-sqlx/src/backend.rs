@@ -75,6 +75,7 @@ macro_rules! common {
 }
 
 /// Reads each column with `read`, which is given the name of its type.
+#[cfg(any(feature = "mysql", feature = "sqlite"))]
 fn read_row<R: Row>(
     row: &R,
     read: impl Fn(<R::Database as sqlx::Database>::ValueRef<'_>, &str) -> Result<Value, BoxDynError>,
@@ -100,11 +101,28 @@ impl Sealed for sqlx::Postgres {
     common!(Arguments::add);
 
     fn values(row: &Self::Row) -> Result<Vec<Value>, BoxDynError> {
-        read_row(row, |value, kind| match kind {
-            "INT8" | "INT4" | "INT2" => Decode::<Self>::decode(value).map(Value::Int),
-            "BYTEA" => Decode::<Self>::decode(value).map(Value::Bytes),
-            _ => Ok(Value::Bytes(value.as_bytes()?.to_vec())),
-        })
+        use sqlx::postgres::PgValueFormat::Text;
+        let decoded = |index| row.try_get_raw(index).map_err(BoxDynError::from);
+        let mut values = Vec::with_capacity(row.len());
+        for (index, column) in row.columns().iter().enumerate() {
+            // It is only borrowed. Moving each value would be a sixth of all the relay's work.
+            let value = match &row.try_get_raw(index) {
+                Ok(value) if value.is_null() => Value::Null,
+                Ok(value) => match sqlx::Column::type_info(column).name() {
+                    "INT8" | "INT4" | "INT2" if value.format() == Text => {
+                        Value::Int(value.as_str()?.parse()?)
+                    }
+                    "INT8" | "INT4" | "INT2" => {
+                        Value::Int(Decode::<Self>::decode(decoded(index)?)?)
+                    }
+                    "BYTEA" => Value::Bytes(Decode::<Self>::decode(decoded(index)?)?),
+                    _ => Value::Bytes(value.as_bytes()?.to_vec()),
+                },
+                Err(error) => return Err(error.to_string().into()),
+            };
+            values.push(value);
+        }
+        Ok(values)
     }
 }
 

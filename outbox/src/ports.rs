@@ -10,6 +10,12 @@ pub use outbox_core::{
     StoreError, Subscriber, Template, Timestamp, limits,
 };
 
+/// What [`Broker::send`] takes.
+pub mod run {
+    #[doc(inline)]
+    pub use outbox_core::run::{Receipt, Run};
+}
+
 /// What the guards take and say, and the port behind the consumer loop.
 pub mod inbox {
     #[doc(inline)]

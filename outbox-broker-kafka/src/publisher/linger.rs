@@ -14,7 +14,7 @@ pub(super) struct LingerTier {
 pub(super) const LINGER_TIERS: [LingerTier; 3] = [
     LingerTier { min_in_flight: 0, linger_ms: 0 },
     LingerTier { min_in_flight: 256, linger_ms: 2 },
-    LingerTier { min_in_flight: 1024, linger_ms: 10 },
+    LingerTier { min_in_flight: 1024, linger_ms: 5 },
 ];
 
 /// An index into [`LINGER_TIERS`].

@@ -13,6 +13,7 @@ mod operating;
 mod parked;
 mod refusing;
 mod settings;
+mod slow_links;
 mod support;
 mod surviving;
 mod tls;

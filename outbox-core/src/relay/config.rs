@@ -19,10 +19,10 @@ pub struct Config {
     pub retry: RetryPolicy,
     /// Retry policies by event type.
     pub retries: BTreeMap<String, RetryPolicy>,
-    /// The most events of one lane that are fetched and not yet settled. It bounds the duplicates
-    /// that a crash can cause.
+    /// The most events that are fetched and not yet settled, over all of the relay's lanes. It
+    /// bounds the duplicates that a crash can cause.
     pub window_rows: usize,
-    /// The most bytes of payload that one lane keeps in memory, plus at most one event.
+    /// The most bytes of payload that the relay keeps in memory, plus at most one event.
     pub window_bytes: usize,
     /// How long a lane stays with a relay that has gone silent.
     pub lease: Duration,
@@ -37,7 +37,7 @@ impl Default for Config {
             routes: BTreeMap::new(),
             retry: RetryPolicy::default(),
             retries: BTreeMap::new(),
-            window_rows: 8192,
+            window_rows: 16_384,
             window_bytes: 8 * 1024 * 1024,
             lease: Duration::from_secs(5),
             idle_poll: Duration::from_millis(100),

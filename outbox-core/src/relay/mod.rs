@@ -1,21 +1,25 @@
 //! The relay's state machine: it decides when to fetch, publish, settle and hold.
 //!
-//! One [`Lane`] runs for each leased lane. It does no I/O. A driver calls [`Lane::poll`], carries
-//! out each [`Command`], and hands the results back, with the time as an argument.
+//! One [`Pipeline`] works on all of a relay's lanes. It does no I/O. A driver calls
+//! [`Pipeline::poll`], carries out each [`Command`], and hands the results back, with the time as an
+//! argument.
 //!
 //! Only [`Config`], [`RetryPolicy`] and [`Stuck`] are for users. The rest is public for the tokio
 //! driver and the testkit, and may change in any release.
 
+mod command;
 mod config;
 mod destinations;
+mod flight;
 mod jitter;
-mod lane;
+mod lease;
 mod notice;
 mod pace;
+mod pipeline;
 mod publisher;
 mod window;
 
+pub use command::Command;
 pub use config::{Config, RetryPolicy};
-pub use lane::{Command, Lane};
 pub use notice::{Notice, Stuck};
-pub use window::Ticket;
+pub use pipeline::Pipeline;

@@ -1,13 +1,28 @@
+//! When to fetch, and how much.
+
 use std::time::{Duration, Instant};
+
+use crate::store::Batch;
 
 /// Fetching more often than this would take the database's time from its writers.
 const SHORTEST: Duration = Duration::from_millis(1);
 /// Many rows in a fetch mean busy writers, who need the database's time most. So each row, up to
 /// `MOST_ROWS_COUNTED`, delays the next fetch by this much.
 const FOR_EACH_ROW: Duration = Duration::from_micros(200);
-const MOST_ROWS_COUNTED: usize = 30;
+const MOST_ROWS_COUNTED: usize = 40;
+/// Between two thorough fetches, those of a busy relay look only for new events.
+const THOROUGH_EVERY: Duration = Duration::from_millis(20);
+
+/// The size of the first fetch, which even a slow link carries in time.
+const FIRST_BYTES: usize = 256 << 10;
+const LEAST_BYTES: usize = 16 << 10;
+/// What a row takes on the link beside its body.
+const BYTES_OF_A_ROW: usize = 256;
+/// A fetch that takes this much longer than the fastest is too large. A quarter of it is too small.
+const SLOW: Duration = Duration::from_secs(1);
 
 /// Adaptive polling: the longer the outbox has been quiet, the longer the wait for the next fetch.
+/// And the faster the database answers, the larger a fetch.
 #[derive(Debug)]
 pub(super) struct Pace {
     last_fetch: Instant,
@@ -15,28 +30,62 @@ pub(super) struct Pace {
     nudged: bool,
     shortest: Duration,
     pub longest: Duration,
+    thorough_at: Instant,
+    bytes: usize,
+    fastest: Duration,
 }
 
 impl Pace {
     pub fn new(now: Instant, longest: Duration) -> Self {
-        Self { last_fetch: now, last_activity: now, nudged: true, shortest: SHORTEST, longest }
+        Self {
+            last_fetch: now,
+            last_activity: now,
+            nudged: true,
+            shortest: SHORTEST,
+            longest,
+            thorough_at: now,
+            bytes: FIRST_BYTES,
+            fastest: Duration::MAX,
+        }
     }
 
     pub fn next_fetch(&self) -> Instant {
         let quiet = self.last_fetch.saturating_duration_since(self.last_activity);
-        let wait = if self.nudged { Duration::ZERO } else { (quiet / 2).min(self.longest) };
+        let wait = if self.nudged { Duration::ZERO } else { (quiet / 4).min(self.longest) };
         self.last_fetch + wait.max(self.shortest)
     }
 
-    pub fn step_started(&mut self, now: Instant) {
-        self.last_fetch = now;
-        self.nudged = false;
-        self.shortest = SHORTEST;
+    /// The most rows and bytes that the link has shown it can carry in one fetch.
+    pub fn largest_fetch(&self) -> (usize, usize) {
+        (self.bytes / BYTES_OF_A_ROW, self.bytes)
     }
 
-    pub fn found_work(&mut self, rows: usize, now: Instant) {
+    /// Notes that a fetch starts, and tells whether it is to be thorough.
+    pub fn start_fetch(&mut self, expects_more: bool, now: Instant) -> bool {
+        self.last_fetch = now;
+        self.nudged = false;
+        let is_thorough = expects_more || now >= self.thorough_at;
+        if is_thorough {
+            self.thorough_at = now + THOROUGH_EVERY;
+        }
+        is_thorough
+    }
+
+    /// `most_bytes` is the largest fetch that the window could ever have room for.
+    pub fn end_fetch(&mut self, batch: &Batch, most_bytes: usize, now: Instant) {
+        let rows = batch.rows.len();
         self.shortest = SHORTEST.max(FOR_EACH_ROW * rows.min(MOST_ROWS_COUNTED) as u32);
-        self.last_activity = now;
+        if rows > 0 || batch.more {
+            self.last_activity = now;
+        }
+        // Distance takes the same time whatever the size, so only what comes on top of it counts.
+        let took = now.saturating_duration_since(self.last_fetch);
+        self.fastest = self.fastest.min(took);
+        if took - self.fastest > SLOW {
+            self.bytes = LEAST_BYTES.max(self.bytes / 2);
+        } else if batch.more && took - self.fastest < SLOW / 4 {
+            self.bytes = FIRST_BYTES.max(most_bytes).min(self.bytes.saturating_mul(2));
+        }
     }
 
     /// A signal can come before its commit is visible, so it counts as activity: if the next fetch

@@ -2,71 +2,100 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::time::Instant;
 
-use crate::store::{Failures, Hold, RowId, Setback};
+use super::flight::Load;
+use crate::run::Ticket;
+use crate::store::{Failures, Hold, Setback};
 use crate::{InvalidEvent, Outgoing};
-
-/// Names a publish in flight, so that its outcome can be handed back.
-///
-/// It is a keyed hash of the aggregate. Should two aggregates ever share one, they would queue
-/// together, which keeps the order of both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(u64);
 
 /// A fetched event that the broker has not acknowledged.
 #[derive(Debug)]
 pub(super) struct Row {
     pub message: Arc<Outgoing>,
-    pub defect: Option<InvalidEvent>,
+    pub defect: Option<Box<InvalidEvent>>,
     pub size: usize,
     pub failures: Failures,
     pub held: bool,
-    /// Why its last publish had no verdict.
-    pub unanswered: Option<String>,
     /// It is being sent again after a publish with no verdict.
     pub resent: bool,
-    /// It was sent to a closed destination, to see whether that has opened.
-    pub probing: bool,
 }
 
-/// One aggregate's rows. Only the first is ever sent.
+/// The rows at the front of a queue that the broker has, and has not answered for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sent {
+    pub rows: usize,
+    pub load: Load,
+    pub at: Instant,
+    /// It went to a closed destination, to see whether that has opened.
+    pub is_probe: bool,
+}
+
+/// One aggregate's rows. Only those at the front are ever sent.
 #[derive(Debug)]
-struct Queue {
-    first: Row,
+pub(super) struct Queue {
+    pub first: Row,
     behind: VecDeque<Row>,
     bytes: usize,
+    pub sent: Option<Sent>,
+    /// This many rows at the front are published one at a time, and not offered as a run.
+    pub singles: usize,
+    /// The broker left part of the last run. Offering it thousands each time would be wasted work.
+    pub takes_short_runs: bool,
+    /// Since when it has had more than its share of the window, with no run acknowledged.
+    pub crowding_since: Option<Instant>,
 }
 
 impl Queue {
-    fn ids(&self) -> impl Iterator<Item = RowId> {
-        std::iter::once(&self.first).chain(&self.behind).map(|row| row.message.row)
+    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+        std::iter::once(&self.first).chain(&self.behind)
+    }
+
+    /// Whether it has more pending rows or bytes than this.
+    pub fn exceeds(&self, rows: usize, bytes: usize) -> bool {
+        let last_is_pending = self.behind.back().is_some_and(|row| !row.held);
+        last_is_pending && (self.behind.len() >= rows || self.bytes > bytes)
+    }
+
+    fn hold(&self, setback: Option<Setback>) -> Hold {
+        Hold { rows: self.rows().map(|row| row.message.row).collect(), setback }
     }
 }
 
 /// The events in memory, by aggregate.
+///
+/// An aggregate's [`Ticket`] is a keyed hash of it. Should two aggregates ever share one, they would
+/// queue together, which keeps the order of both.
 #[derive(Debug)]
 pub(super) struct Window {
     queues: HashMap<Ticket, Queue, BuildHasherDefault<Prehashed>>,
     seed: u64,
-    rows: usize,
     bytes: usize,
 }
 
 impl Window {
     pub fn new(seed: u64) -> Self {
-        Self { queues: HashMap::default(), seed, rows: 0, bytes: 0 }
+        Self { queues: HashMap::default(), seed, bytes: 0 }
     }
 
-    pub fn rows(&self) -> usize {
-        self.rows
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty()
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = RowId> {
-        self.queues.values().flat_map(Queue::ids)
+    pub fn get(&self, ticket: Ticket) -> Option<&Queue> {
+        self.queues.get(&ticket)
+    }
+
+    pub fn get_mut(&mut self, ticket: Ticket) -> Option<&mut Queue> {
+        self.queues.get_mut(&ticket)
+    }
+
+    pub fn queues(&mut self) -> impl Iterator<Item = (&Ticket, &mut Queue)> {
+        self.queues.iter_mut()
     }
 
     /// Queues a row, and returns its ticket if it is first in line.
@@ -75,7 +104,6 @@ impl Window {
         let mut hasher = DefaultHasher::new();
         (self.seed, &event.aggregate_type, &event.aggregate_id).hash(&mut hasher);
         let ticket = Ticket(hasher.finish());
-        self.rows += 1;
         self.bytes += row.size;
         match self.queues.entry(ticket) {
             Entry::Occupied(queue) => {
@@ -85,14 +113,18 @@ impl Window {
                 None
             }
             Entry::Vacant(slot) => {
-                slot.insert(Queue { bytes: row.size, first: row, behind: VecDeque::new() });
+                slot.insert(Queue {
+                    bytes: row.size,
+                    first: row,
+                    behind: VecDeque::new(),
+                    sent: None,
+                    singles: 0,
+                    takes_short_runs: false,
+                    crowding_since: None,
+                });
                 Some(ticket)
             }
         }
-    }
-
-    pub fn first(&mut self, ticket: Ticket) -> Option<&mut Row> {
-        self.queues.get_mut(&ticket).map(|queue| &mut queue.first)
     }
 
     /// Removes an aggregate's first row, and tells whether another follows.
@@ -100,11 +132,11 @@ impl Window {
         let Entry::Occupied(mut entry) = self.queues.entry(ticket) else { return None };
         let queue = entry.get_mut();
         queue.bytes -= queue.first.size;
+        queue.singles = queue.singles.saturating_sub(1);
         let (row, more) = match queue.behind.pop_front() {
             Some(next) => (std::mem::replace(&mut queue.first, next), true),
             None => (entry.remove().first, false),
         };
-        self.rows -= 1;
         self.bytes -= row.size;
         Some((row, more))
     }
@@ -112,30 +144,22 @@ impl Window {
     /// Gives up all of an aggregate's rows.
     pub fn hold(&mut self, ticket: Ticket, setback: Setback) -> Option<Hold> {
         let queue = self.queues.remove(&ticket)?;
-        self.rows -= 1 + queue.behind.len();
         self.bytes -= queue.bytes;
-        Some(Hold { rows: queue.ids().collect(), setback: Some(setback) })
+        Some(queue.hold(Some(setback)))
     }
 
-    /// The aggregates with more pending rows or bytes than their share.
-    pub fn hot(&self, rows: usize, bytes: usize) -> impl Iterator<Item = Ticket> {
-        let over = move |queue: &Queue| {
-            let last_is_pending = queue.behind.back().is_some_and(|row| !row.held);
-            last_is_pending && (queue.behind.len() >= rows || queue.bytes > bytes)
-        };
-        self.queues.iter().filter(move |(_, queue)| over(queue)).map(|(ticket, _)| *ticket)
-    }
-
-    /// Gives up a hot aggregate's rows, except the first, which may be in flight. That one moves
-    /// to the held table too, or its followers could be read back and pass it.
-    pub fn spill(&mut self, ticket: Ticket) -> Option<Hold> {
+    /// Gives up a hot aggregate's rows, except the first and any others in flight, and counts those.
+    /// They move to the held table too, or their followers could be read back and pass them.
+    pub fn spill(&mut self, ticket: Ticket) -> Option<(Hold, usize)> {
         let queue = self.queues.get_mut(&ticket)?;
-        let hold = Hold { rows: queue.ids().collect(), setback: None };
-        self.rows -= std::mem::take(&mut queue.behind).len();
-        self.bytes -= queue.bytes - queue.first.size;
-        queue.bytes = queue.first.size;
+        let hold = queue.hold(None);
+        let kept = queue.sent.map_or(1, |sent| sent.rows);
+        let freed: usize = queue.behind.split_off(kept - 1).iter().map(|row| row.size).sum();
+        self.bytes -= freed;
+        queue.bytes -= freed;
         queue.first.held = true;
-        Some(hold)
+        queue.behind.iter_mut().for_each(|row| row.held = true);
+        Some((hold, kept))
     }
 }
 
@@ -148,7 +172,11 @@ impl Hasher for Prehashed {
         self.0
     }
 
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, byte| hash.rotate_left(8) ^ u64::from(*byte));
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("a ticket hashes as one number");
+    }
+
+    fn write_u64(&mut self, ticket: u64) {
+        self.0 = ticket;
     }
 }

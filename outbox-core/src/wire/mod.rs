@@ -1,6 +1,6 @@
 //! The wire formats: what an event looks like in a broker.
 //!
-//! An [`Outgoing`] starts as CloudEvents. A [`Wire`] may reshape it just before it is published.
+//! An [`Outgoing`] starts as CloudEvents. A [`Wire`] may reshape it before it is published.
 
 mod cloud_events;
 #[cfg(feature = "debezium")]
@@ -25,14 +25,13 @@ pub enum Wire {
 }
 
 impl Wire {
-    /// What to send in place of `message`, or `None` if it goes as it is. It is boxed to keep the
-    /// futures of thousands of publishes small.
+    /// Turns a message in the default format into this one.
     #[cfg_attr(not(feature = "debezium"), allow(unused_variables))]
-    pub fn reshape(&self, message: &Outgoing) -> Option<Box<Outgoing>> {
+    pub fn reshape(&self, message: &mut Outgoing) {
         match self {
-            Self::CloudEvents => None,
+            Self::CloudEvents => {}
             #[cfg(feature = "debezium")]
-            Self::Debezium(debezium) => Some(debezium.reshape(message).into()),
+            Self::Debezium(debezium) => debezium.reshape(message),
         }
     }
 

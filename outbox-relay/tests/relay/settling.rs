@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use outbox_core::store::{Batch, LeaseGrant, LeaseRequest, Step, StepError};
+use outbox_core::store::{Batch, Fetch, LeaseGrant, LeaseRequest, StepError, Write, Written};
 use outbox_core::{Store, StoreError};
 use outbox_relay::{Error, Relay};
 use outbox_testkit::{MemoryLease, MemoryStore};
@@ -46,16 +46,20 @@ impl Store for Refusing {
         self.store.lease_lanes(request).await
     }
 
-    async fn step(&self, lease: &mut MemoryLease, step: Step) -> Result<Batch, StepError> {
-        if !step.settle.is_empty() && self.refusals.load(Relaxed) > 0 {
+    async fn fetch(&self, lease: &MemoryLease, fetch: &Fetch) -> Result<Batch, StepError> {
+        self.store.fetch(lease, fetch).await
+    }
+
+    async fn write(&self, lease: &MemoryLease, write: &Write) -> Result<Written, StepError> {
+        if !write.settle.is_empty() && self.refusals.load(Relaxed) > 0 {
             self.refusals.fetch_sub(1, Relaxed);
             self.has_refused.store(true, Relaxed);
             return Err(self.error.clone().into());
         }
-        self.store.step(lease, step).await
+        self.store.write(lease, write).await
     }
 
-    async fn release(&self, lease: MemoryLease) -> Result<(), StoreError> {
+    async fn release(&self, lease: &MemoryLease) -> Result<(), StoreError> {
         self.store.release(lease).await
     }
 

@@ -1,66 +1,43 @@
-//! The reading half of a step.
+//! A fetch: one snapshot of the tables, the checks on it, and what follows from it.
+//!
+//! It is never part of a write's transaction. A relay that froze halfway through receiving it would
+//! not be idle to the server, and would keep the lease's lock.
 
-use outbox_core::store::{Batch, Room, Step, StepError};
+use outbox_core::scan::{LookAhead, Lookout, Sighting, Start, count_within};
+use outbox_core::store::{Batch, Fetch, Room, StepError};
 
-use super::decode::{EVENT_WIDTH, MOST_BYTES, decode};
-use super::floor::Floor;
-use super::in_memory::InMemory;
-use super::lanes::Lane;
+use super::decode::row_key;
+use super::floor;
+use super::lease::Lease;
 use super::misplaced::Misplaced;
+use super::pending::{Limits, Pending};
 use super::store::{FETCH, RelayStore};
-use super::stranded::Patrol;
-use crate::Dialect;
-use crate::database::names::Tables;
+use crate::database::literal::text_literal;
 use crate::database::rows::{Rows, row};
 use crate::database::session::{Timeouts, snapshot_within};
 use crate::database::sql_file::sql;
-use crate::driver::Row;
-use crate::tables::HeldTable;
-use crate::tables::Sequence;
+use crate::tables::{HeldTable, Sequence};
 
-/// What the fetch itself decides about each pending row, in the snapshot that returns it.
-const PUBLISH: i64 = 0;
-const BEHIND_HEAD: i64 = 1;
-const NOT_YET: i64 = 2;
-
-/// What one fetch passes on to the next.
-#[derive(Debug)]
-pub(super) struct Scan {
-    pub floor: Option<Floor>,
-    pub in_memory: InMemory,
-    pub patrol: Patrol,
-    /// Whether the last fetch saw due heads, and how many rows each then brought.
-    pub saw_heads: bool,
-    pub rows_per_head: usize,
-    /// More heads were due than the last fetch asked for.
-    pub heads_are_left: bool,
-    /// Pending rows took all the room of the last fetch, so due heads get all of the next.
-    pub heads_are_owed: bool,
+/// What a fetch asks, decided from the lease's memory before it starts.
+struct Plan {
+    /// The pending rows' part of the room.
+    room: Room,
+    limits: Limits,
+    lookout: Lookout,
+    /// It asks only for the fence and new events. At low load, planning the other queries would be
+    /// most of its cost.
+    is_quick: bool,
+    nothing_is_held: bool,
+    holds: u64,
+    due_heads: String,
 }
 
-impl Scan {
-    pub fn new(tables: &Tables) -> Self {
-        Self {
-            floor: (tables.dialect == Dialect::Postgres).then(|| Floor::new(tables)),
-            in_memory: InMemory::default(),
-            patrol: Patrol::new(),
-            saw_heads: false,
-            rows_per_head: 1,
-            heads_are_left: false,
-            heads_are_owed: false,
-        }
-    }
-
-    /// The pending rows' part of the room. While heads are due they get half, so that neither table
-    /// starves the other. Where one row fills the room, the tables take turns.
-    fn pending_share(&mut self, room: Room) -> Room {
-        let heads_are_owed = std::mem::take(&mut self.heads_are_owed);
-        let share = |room: usize| match (heads_are_owed, self.saw_heads) {
-            (true, _) => 0,
-            (false, false) => room,
-            (false, true) => room.div_ceil(2),
-        };
-        Room { rows: share(room.rows), bytes: share(room.bytes).max(1), ..room }
+row! {
+    struct Standing {
+        is_paused: bool,
+        lanes_owned: usize,
+        sequence: Option<i64>,
+        is_disordered: bool,
     }
 }
 
@@ -72,139 +49,154 @@ row! {
 }
 
 impl RelayStore<'_> {
-    /// `step.in_memory` is in ascending order.
-    pub(super) async fn fetch(
-        &self,
-        lane: &Lane,
-        scan: &mut Scan,
-        step: &Step,
-    ) -> Result<Batch, StepError> {
-        if step.room.rows == 0 {
-            return Ok(Batch::default());
-        }
-        let tables = self.tables;
-        let room = scan.pending_share(step.room);
-        let [ended, highest, holders] =
-            scan.floor.as_mut().map(|floor| floor.queries(&step.in_memory)).unwrap_or_default();
-        let candidates = self.candidates(lane, scan.floor.as_ref(), &step.in_memory, room);
-        let aggregates = sql!(tables, FETCH.candidates_aggregates, candidates);
-        let nothing_is_held = scan.patrol.nothing_is_held;
-        let any_stranded = match nothing_is_held {
-            true => String::new(),
-            false => {
-                sql!(tables, FETCH.any_stranded, stranded = tables.stranded_query(&aggregates))
-            }
-        };
+    pub(crate) async fn fetch(&self, lease: &Lease, fetch: &Fetch) -> Result<Batch, StepError> {
+        let (tables, lanes) = (self.tables, &lease.lanes);
         let sequence = Sequence::of(self.database);
+        let plan = self.plan(lease, fetch);
+        let candidates = self.candidates(lease, fetch, &plan);
+        let aggregates = || sql!(tables, FETCH.candidates_aggregates, candidates);
+        let when = |is_needed: bool, query: &dyn Fn() -> String| match is_needed {
+            true => query(),
+            false => String::new(),
+        };
+        let [ended, horizon, writers] = floor::queries(tables, plan.lookout.start.as_ref());
         let queries = [
-            sql!(tables, FETCH.is_paused, is_ours = lane.is_ours),
-            self.pending_query(&candidates, room),
-            self.due_heads(lane, scan, step),
-            sql!(tables, FETCH.due_scheduled, in_lane = lane.in_lane, limit = step.room.rows),
-            any_stranded,
-            scan.in_memory.query(tables),
-            // Another lane may have held rows since. Settling a row that shares an id with one of
+            self.pending_query(&candidates, plan.limits, plan.is_quick),
+            // After the rows, so that the sequence is known to be past all their ids.
+            sql!(tables, FETCH.standing, is_ours = lanes.is_ours),
+            plan.lookout.newest.map(|id| sql!(tables, FETCH.event_in_row, id)).unwrap_or_default(),
+            when(!plan.lookout.settling.is_empty(), &|| {
+                let is_being_settled = tables.dialect.in_span_of("o.id", &plan.lookout.settling);
+                sql!(tables, FETCH.newest_of_those_being_settled, is_being_settled)
+            }),
+            plan.due_heads,
+            when(!plan.is_quick, &|| {
+                let (in_our_lanes, limit) = (&lanes.in_our_lanes, fetch.room.rows);
+                sql!(tables, FETCH.due_scheduled, in_our_lanes, limit)
+            }),
+            when(!plan.nothing_is_held, &|| {
+                sql!(tables, FETCH.any_stranded, stranded = tables.stranded_query(&aggregates()))
+            }),
+            // Another relay may have held rows since. Settling a row that shares an id with one of
             // those would remove the only sign that the sequence was set back.
-            sequence.glance_query(nothing_is_held && lane.is_the_only_one),
+            when(!plan.is_quick, &|| sequence.glance_query(plan.nothing_is_held && lanes.are_all)),
             ended,
-            highest,
-            holders,
+            horizon,
+            writers,
         ];
-        let [paused, mut pending, heads, due, stranded, newest, glance, ended, highest, holders] =
-            snapshot_within(&*self.database.pool, Timeouts::RELAY, &tables.undelivered(), queries)
-                .await?;
-        scan.heads_are_left = false;
-        let is_paused: bool = paused.optional()?.ok_or(StepError::Fenced)?;
-        pending.sort_by_key(|row| row.int(0));
-        let fetched: Vec<i64> = pending.iter().filter_map(|row| row.int(0)).collect();
-        // Even during a pause, or the sequence could be set back and catch up again unseen.
-        sequence.check_fetched_ids(glance, fetched.first().copied()).await?;
-        if is_paused {
-            // The floor holds only while each change to the sequence is seen.
-            scan.floor = scan.floor.take().map(|_| Floor::new(tables));
+        let [
+            pending,
+            standing,
+            newest,
+            settling,
+            heads,
+            due,
+            stranded,
+            glance,
+            ended,
+            horizon,
+            writers,
+        ] = snapshot_within(&*self.database.pool, Timeouts::RELAY, &tables.undelivered(), queries)
+            .await?;
+
+        let standing = standing.optional::<Standing>()?;
+        let standing = standing.filter(|standing| standing.lanes_owned == lanes.numbers.len());
+        let standing = standing.ok_or(StepError::Fenced)?;
+        if standing.is_disordered {
+            return Err(sequence.disordered().into());
+        }
+        let mut pending = Pending::read(pending, plan.limits, plan.room.bytes);
+        if !plan.is_quick {
+            // Even during a pause, or the sequence could be set back and catch up again unseen.
+            let glance = sequence.check_fetched_ids(glance, pending.lowest_id()).await?;
+            if !glance.sees_held_rows() {
+                lease.memory().holds_when_empty = Some(plan.holds);
+            }
+        }
+        if standing.is_paused {
+            lease.memory().scan.pause(lease.age());
             return Ok(Batch { paused: true, ..Batch::default() });
         }
-        if !scan.in_memory.is_unchanged(newest.optional::<String>()?.as_deref()) {
-            return Err(StepError::Fenced);
+        let look_again = Ok(Batch { more: true, ..Batch::default() });
+        if !lease.memory().scan.check_fetch(&plan.lookout, row_key(newest)?, row_key(settling)?)? {
+            return look_again;
         }
         if !stranded.is_empty() {
             // Some of the pending rows would overtake held ones that have lost their head.
-            let mut session = self.lock_lane(lane).await?.ok_or(StepError::Fenced)?.session;
-            HeldTable::of(self.database).promote_stranded(&mut session, &aggregates).await?;
+            let _turn = lease.turn_to_write.lock().await;
+            let mut session = self.lock_lanes(lanes, []).await?.0.session;
+            HeldTable::of(self.database).promote_stranded(&mut session, &aggregates()).await?;
             session.commit().await?;
-            return Ok(Batch { more: true, ..Batch::default() });
+            return look_again;
         }
-        if let Some(floor) = scan.floor.as_mut().filter(|_| room.rows > 0) {
-            floor.advance(&fetched, &step.in_memory, [ended, highest, holders])?;
+        // Before a row moves to another table, a thorough fetch must see that its id is free there.
+        if plan.is_quick && pending.has_misplaced_rows() {
+            return look_again;
+        }
+        if !self.read_large_events(&mut pending, plan.limits).await? {
+            return look_again;
         }
 
-        let size = |row: &Row| row.int(1).unwrap_or_default() as usize;
-        let due = due.all::<DueEvent>()?.into_iter().map(|row| (row.id, row.size_bytes));
-        let now_due = within(step.room.bytes, due);
-        let is_full =
-            pending.len() >= room.rows || pending.iter().map(size).sum::<usize>() >= room.bytes;
-        let (rows, more) = (Vec::with_capacity(pending.len()), is_full || !now_due.is_empty());
-        let mut batch = Batch { rows, more, ..Batch::default() };
+        let due: Vec<DueEvent> = due.all()?;
+        let fitting = count_within(fetch.room.bytes, due.iter().map(|event| event.size_bytes));
+        let now_due = Vec::from_iter(due.iter().take(fitting).map(|event| event.id));
+        let sighting = Sighting {
+            sequence: standing.sequence.unwrap_or_default(),
+            ended: ended.all()?,
+            survey: floor::survey(horizon, writers)?,
+        };
+        let mut more = pending.leaves_more;
+        if plan.room.rows > 0 {
+            let mut memory = lease.memory();
+            more = memory.scan.end_fetch(&plan.lookout, &pending.taken(), sighting, lease.age())?;
+            memory.usual_size = pending.mean_size().unwrap_or(memory.usual_size);
+        }
+        more |= !now_due.is_empty();
         let mut misplaced = Misplaced { now_due, ..Misplaced::default() };
-        for row in pending {
-            match row.int(EVENT_WIDTH) {
-                Some(BEHIND_HEAD) => misplaced.behind_head.extend(row.int(0)),
-                Some(NOT_YET) => misplaced.not_yet.extend(row.int(0)),
-                _ => batch.rows.push(decode(row, false)),
-            }
-        }
-        scan.in_memory.add(&batch.rows);
+        let mut batch = Batch { rows: pending.sort_out(&mut misplaced), more, ..Batch::default() };
         let saw_held_rows = !heads.is_empty() || !misplaced.behind_head.is_empty();
-        self.put_in_place(lane, misplaced, &mut batch).await?;
-        scan.patrol.nothing_is_held &= !saw_held_rows && batch.died.is_empty();
-
-        scan.saw_heads = !heads.is_empty();
-        if scan.saw_heads {
-            self.fetch_runs(scan, step, &heads.all()?, &mut batch).await?;
-        }
+        self.put_in_place(lease, misplaced, &mut batch).await?;
+        lease.memory().holds += u64::from(saw_held_rows || !batch.died.is_empty());
+        self.fetch_held_runs(lease, fetch, heads.all()?, &mut batch).await?;
         Ok(batch)
     }
 
+    fn plan(&self, lease: &Lease, fetch: &Fetch) -> Plan {
+        let memory = &mut *lease.memory();
+        let room = memory.held_share.room_for_pending(fetch.room);
+        let lookout = memory.scan.begin_fetch(&fetch.in_memory, lease.age());
+        let is_quick = !fetch.thorough && memory.nothing_is_held() && lookout.look_ahead.is_none();
+        Plan {
+            room,
+            limits: Limits::new(room, memory.usual_size),
+            lookout,
+            is_quick,
+            nothing_is_held: memory.nothing_is_held(),
+            holds: memory.holds,
+            due_heads: match is_quick {
+                true => String::new(),
+                false => self.due_heads_query(&lease.lanes, memory.held_share, fetch),
+            },
+        }
+    }
+
     /// The pending rows to fetch, as a query from its `FROM` on.
-    fn candidates(
-        &self,
-        lane: &Lane,
-        floor: Option<&Floor>,
-        in_memory: &[i64],
-        room: Room,
-    ) -> String {
-        let in_memory = floor.map_or(in_memory, |floor| floor.in_reach(in_memory));
+    fn candidates(&self, lease: &Lease, fetch: &Fetch, plan: &Plan) -> String {
+        let is_another_aggregate = |LookAhead { past, up_to, .. }: &LookAhead| {
+            let literal = |id: &String| text_literal(self.tables.dialect, id);
+            let hot = Vec::from_iter(past.iter().map(literal)).join(", ");
+            sql!(self.tables, FETCH.is_another_aggregate, hot, up_to)
+        };
+        let lowest = plan.lookout.start.as_ref().map_or(i64::MIN, Start::lowest);
         sql!(
             self.tables,
             FETCH.candidates,
-            is_above_the_floor = floor.map_or("1 = 1".into(), Floor::condition),
-            in_lane = lane.in_lane,
-            is_not_in_memory = self.tables.dialect.not_among("o.id", in_memory),
-            limit = room.rows,
+            is_above_the_floor = floor::is_above(self.tables, plan.lookout.start.as_ref()),
+            in_our_lanes = lease.lanes.in_our_lanes,
+            is_in_memory = self.tables.dialect.in_set("o.id", &fetch.in_memory.starting_at(lowest)),
+            is_wanted =
+                plan.lookout.look_ahead.as_ref().map_or("1 = 1".into(), is_another_aggregate),
+            limit = plan.limits.rows,
         )
     }
-
-    fn pending_query(&self, candidates: &str, room: Room) -> String {
-        sql!(
-            self.tables,
-            FETCH.pending_events,
-            candidates,
-            bytes = room.bytes,
-            most_bytes = MOST_BYTES,
-            publish = PUBLISH,
-            behind_head = BEHIND_HEAD,
-            not_yet = NOT_YET,
-        )
-    }
-}
-
-/// The leading ids whose sizes fit in `bytes`. The last may run over, so there is always a first.
-pub(super) fn within(bytes: usize, sized: impl Iterator<Item = (i64, usize)>) -> Vec<i64> {
-    let mut used = 0;
-    let fits = sized.take_while(|(_, size)| {
-        let fits = used < bytes.max(1);
-        used += size;
-        fits
-    });
-    fits.map(|(id, _)| id).collect()
 }

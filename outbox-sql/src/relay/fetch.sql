@@ -1,46 +1,60 @@
--- The statements of a step's fetch, which share one snapshot. Those of the scan floor are in floor.rs.
+-- The statements of a fetch. Those down to due_heads share one snapshot, with those of floor.sql and
+-- the glance of tables/sequence.sql.
 
--- name: is_paused
--- No row if the lease is lost.
-SELECT paused FROM {outbox_settings}, {outbox_lanes} WHERE {is_ours};
+-- name: pending_events
+SELECT {event}, {fate} AS fate {candidates};
 
 -- name: candidates
 -- The pending rows o to fetch, as a query from its FROM on.
 -- It always starts at the floor, and skips what is in memory. Simply paging on from the last id would
 -- pass a lower id that commits later, and let its aggregate's next event overtake it.
 FROM {outbox} o {using_primary_key}
-WHERE {is_above_the_floor} AND {in_lane} AND {is_not_in_memory}
+WHERE {is_above_the_floor} AND {in_our_lanes} AND NOT {is_in_memory} AND {is_wanted}
 ORDER BY o.id LIMIT {limit}
 
--- name: pending_events (postgres)
-SELECT {event(fate = {publish})}, fate
-FROM (SELECT o.*, {fate}, {bytes_before} {candidates}) o
-WHERE bytes_before < {bytes};
-
--- name: pending_events (mysql)
--- MySQL and SQLite would copy every candidate's payload into the window's temporary table.
-SELECT {event(fate = {publish})}, fate
-FROM (SELECT id, fate, {bytes_before} FROM (SELECT o.id, o.size_bytes, {fate} {candidates}) c) w
-STRAIGHT_JOIN {outbox} o ON o.id = w.id
-WHERE bytes_before < {bytes};
-
--- name: pending_events (sqlite)
-SELECT {event(fate = {publish})}, fate
-FROM (SELECT id, fate, {bytes_before} FROM (SELECT o.id, o.size_bytes, {fate} {candidates}) c) w
-CROSS JOIN {outbox} o ON o.id = w.id
-WHERE bytes_before < {bytes};
+-- name: is_another_aggregate
+-- Now and then a fetch looks past the backlog of hot aggregates.
+o.id <= {up_to} AND o.aggregate_id NOT IN ({hot})
 
 -- name: fate
 -- What to do with the row. The second test is made once, and spares each row its lookup while nothing
 -- is held.
-CASE WHEN o.deliver_at IS NOT NULL AND {micros(o.deliver_at)} > {now} THEN {not_yet}
+CASE WHEN {is_for_later} THEN {not_yet}
      WHEN (SELECT 1 FROM {outbox_held} h {using_index(held_heads)} WHERE h.state <> 'waiting'
            ORDER BY h.aggregate_type, h.aggregate_id, h.state LIMIT 1) IS NULL THEN {publish}
      WHEN {aggregate_has_head} THEN {behind_head}
-     ELSE {publish} END AS fate
+     ELSE {publish} END
 
--- name: bytes_before
-sum(size_bytes) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - size_bytes AS bytes_before
+-- name: fate_with_nothing_held
+CASE WHEN {is_for_later} THEN {not_yet} ELSE {publish} END
+
+-- name: is_for_later (postgres)
+o.deliver_at > statement_timestamp()
+
+-- name: is_for_later
+o.deliver_at IS NOT NULL AND {micros(o.deliver_at)} > {now}
+
+-- name: standing (postgres)
+-- The function costs far less to plan than a query of the catalogue. pg_sequence_last_value would
+-- too, but its lock would make us look like a writer.
+SELECT paused AS is_paused, {lanes_owned} AS lanes_owned,
+       (SELECT last_value - (NOT is_called)::int FROM {outbox_id_seq}) AS sequence,
+       (s.cache_size <> 1 OR s.increment < 1 OR s.cycle_option)::int AS is_disordered
+FROM {outbox_settings}, pg_sequence_parameters('{outbox_id_seq}'::regclass) s;
+
+-- name: standing
+SELECT paused AS is_paused, {lanes_owned} AS lanes_owned, NULL AS sequence, 0 AS is_disordered
+FROM {outbox_settings};
+
+-- name: lanes_owned
+(SELECT count(*) FROM {outbox_lanes} WHERE {is_ours})
+
+-- name: event_in_row
+-- This and the next show whether an id in the relay's memory has become another event's.
+SELECT id, event_id FROM {outbox} WHERE id = {id};
+
+-- name: newest_of_those_being_settled
+SELECT o.id, o.event_id FROM {outbox} o {using_primary_key} WHERE {is_being_settled} ORDER BY o.id DESC LIMIT 1;
 
 -- name: candidates_aggregates
 SELECT o.aggregate_type, o.aggregate_id {candidates};
@@ -49,16 +63,13 @@ SELECT o.aggregate_type, o.aggregate_id {candidates};
 -- The added test is made once, and spares each row its lookups while the table is empty.
 {stranded} AND (SELECT max(id) FROM {outbox_held}) IS NOT NULL LIMIT 1;
 
--- name: newest_in_memory
-SELECT event_id FROM {outbox} WHERE id = {id};
-
 -- name: due_scheduled
 SELECT o.id, o.size_bytes FROM {outbox_scheduled} o
-WHERE o.due_at <= {now} AND {in_lane} ORDER BY o.due_at, o.id LIMIT {limit};
+WHERE o.due_at <= {now} AND {in_our_lanes} ORDER BY o.due_at, o.id LIMIT {limit};
 
 -- name: due_heads
 SELECT o.id FROM {outbox_held} o {using_index(held_due)}
-WHERE o.due_at <= {now} AND {in_lane} AND {is_not_in_memory} ORDER BY o.due_at LIMIT {limit};
+WHERE o.due_at <= {now} AND {in_our_lanes} AND NOT {is_in_memory} ORDER BY o.due_at LIMIT {limit};
 
 -- name: heads_alone
 SELECT o.id AS head, o.id AS id, o.size_bytes FROM {by_id({outbox_held})}
@@ -95,20 +106,23 @@ SELECT o.id, f.id, f.size_bytes FROM {run_leaders} CROSS JOIN {followers};
 {held_rows_of_aggregate} AND f.id <> o.id AND {held_position} <= o.last_id
 
 -- name: held_events
-SELECT {event(1 = 1)}, o.attempts, o.rejections FROM {by_id({outbox_held})} WHERE {has_one_of_the_ids};
+SELECT {event}, o.attempts, o.rejections FROM {by_id({outbox_held})} WHERE {has_one_of_the_ids};
 
--- name: head_without_its_body
-SELECT {event(1 = 0)} FROM {by_id({outbox_held})} WHERE {has_one_of_the_ids} AND o.state <> 'waiting';
+-- name: large_events
+SELECT {event} FROM {by_id({outbox})} WHERE {has_one_of_the_ids};
+
+-- name: head
+SELECT {event} FROM {by_id({outbox_held})} WHERE {has_one_of_the_ids} AND o.state <> 'waiting';
 
 -- name: event
--- The columns of row o, in the order in which decode.rs reads them. The argument is a condition for
--- reading the body too.
+-- The columns of row o, in the order in which decode.rs reads them. An event of more than {largest}
+-- bytes comes without its body.
 o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event_type, o.content_type,
 o.correlation_id, o.causation_id, o.destination, o.message_key, o.schema_version, o.aggregate_version,
 {created_at},
-CASE WHEN {argument} AND o.size_bytes <= {most_bytes} THEN {as_text(o.headers)} END,
-CASE WHEN {argument} AND o.size_bytes <= {most_bytes} THEN {as_text(o.payload)} END,
-CASE WHEN {argument} AND o.size_bytes <= {most_bytes} THEN o.payload_bytes END
+CASE WHEN o.size_bytes <= {largest} THEN {as_text(o.headers)} END,
+CASE WHEN o.size_bytes <= {largest} THEN {as_text(o.payload)} END,
+CASE WHEN o.size_bytes <= {largest} THEN o.payload_bytes END
 
 -- name: as_text (postgres)
 {argument}::text

@@ -1,43 +1,23 @@
 //! Leases: who may work on which aggregates.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use outbox_core::store::{Acquired, LeaseGrant, LeaseRequest, fair_share};
+use outbox_core::store::{Acquired, LeaseGrant, LeaseRequest, StepError, fair_share};
 
-use super::fetch::Scan;
+use super::lease::{Lanes, Lease};
 use super::store::RelayStore;
 use crate::Error;
 use crate::database::rows::{Rows, row};
 use crate::database::session::Session;
 use crate::database::sql_file::{SqlFile, sql};
 use crate::dialect::{list, span_micros};
+use crate::driver::Row;
 use crate::migrate::{OUTBOX_SCHEMA, Schema};
 use crate::tables::Setup;
 
 static SQL: SqlFile = SqlFile::new(include_str!("lanes.sql"));
 
-/// A relay's right to step one lane of a [`SqlStore`](crate::SqlStore).
-#[derive(Debug)]
-pub struct Lease {
-    pub(super) lane: Lane,
-    pub(super) scan: Scan,
-    /// The last settle reached into the held table, and the next probably will.
-    pub(super) settles_held: bool,
-}
-
-/// What stays the same for as long as a lease lasts.
-#[derive(Debug)]
-pub(super) struct Lane {
-    /// Matches the lane's row while the lease is good.
-    pub is_ours: String,
-    /// Matches a row `o` of an aggregate in this lane.
-    pub in_lane: String,
-    /// The outbox has no other lane.
-    pub is_the_only_one: bool,
-    ttl_micros: i64,
-}
-
-/// A write transaction that holds the lock on its lane's lease.
+/// A write transaction that holds the lock on its lease.
 pub(super) struct Locked {
     pub session: Session,
     pub keeps_history: bool,
@@ -46,31 +26,44 @@ pub(super) struct Locked {
 row! {
     struct Ownership {
         lane: u32,
-        /// `None` if the lease has lapsed.
         owner: Option<String>,
+        has_lapsed: bool,
     }
 }
 
 row! {
-    struct TakenLane {
-        lane: u32,
+    struct Terms {
         fence: i64,
-        lane_count: u32,
+        lane_count: usize,
         server: i64,
         source: String,
     }
 }
 
 impl RelayStore<'_> {
-    /// Begins a write for a lane, and renews its lease. Returns `None` if that is lost.
-    pub(super) async fn lock_lane(&self, lane: &Lane) -> Result<Option<Locked>, Error> {
-        let lock = sql!(self.tables, SQL.lock, is_ours = lane.is_ours);
-        let renew = sql!(self.tables, SQL.renew, is_ours = lane.is_ours, ttl = lane.ttl_micros);
-        let (session, [retention, _]) = self.database.begin_for_relay([lock, renew]).await?;
-        match retention.optional::<i64>()? {
-            Some(seconds) => Ok(Some(Locked { session, keeps_history: seconds != 0 })),
-            None => session.commit().await.map(|()| None),
+    /// Begins a write under a lease, and runs up to two statements in the same round trip.
+    pub(super) async fn lock_lanes<const N: usize>(
+        &self,
+        lanes: &Lanes,
+        then: [String; N],
+    ) -> Result<(Locked, [Vec<Row>; N]), StepError> {
+        let lock =
+            sql!(self.tables, SQL.lock, lanes = list(&lanes.numbers), is_ours = lanes.is_ours);
+        let mut then = then.into_iter();
+        let first = [lock, then.next().unwrap_or_default(), then.next().unwrap_or_default()];
+        let (session, [retentions, results @ ..]) = self.database.begin_for_relay(first).await?;
+        let retentions: Vec<i64> = retentions.all()?;
+        if retentions.len() < lanes.numbers.len() {
+            session.commit().await?;
+            return Err(StepError::Fenced);
         }
+        let mut results = results.into_iter();
+        let results = std::array::from_fn(|_| results.next().unwrap_or_default());
+        Ok((Locked { session, keeps_history: !retentions.contains(&0) }, results))
+    }
+
+    pub(super) fn renewal(&self, lanes: &Lanes, ttl: Duration) -> String {
+        sql!(self.tables, SQL.renew, is_ours = lanes.is_ours, ttl = span_micros(ttl))
     }
 
     pub async fn lease_lanes(&self, request: &LeaseRequest) -> Result<LeaseGrant<Lease>, Error> {
@@ -91,21 +84,37 @@ impl RelayStore<'_> {
         let me = request.relay.as_str();
         let lanes: Vec<Ownership> = lanes.all()?;
         let relays: Vec<String> = relays.all()?;
-        let owned_by =
-            |relay| lanes.iter().filter(|lane| lane.owner.as_deref() == Some(relay)).count();
+        let owned_by = |relay: &str| {
+            let is_live = |lane: &&Ownership| !lane.has_lapsed;
+            lanes.iter().filter(is_live).filter(|lane| lane.owner.as_deref() == Some(relay)).count()
+        };
         let loads: Vec<_> = relays.iter().map(|relay| (relay.as_str(), owned_by(relay))).collect();
         let share = fair_share(lanes.len(), me, &loads);
-        let is_free = |lane: &&Ownership| {
-            lane.owner.as_deref().is_none_or(|owner| owner == me)
-                && !request.working.contains(&lane.lane)
-        };
-        let free: Vec<i64> = lanes.iter().filter(is_free).map(|lane| lane.lane.into()).collect();
-        let acquired = match share.saturating_sub(request.working.len()).min(free.len()) {
-            0 => Vec::new(),
-            wanted => self.take_lanes(&mut session, request, &free, wanted).await?,
-        };
+        let (mut own, mut free) = (Vec::new(), Vec::new());
+        for lane in lanes.iter().filter(|lane| !request.working.contains(&lane.lane)) {
+            match lane.owner.as_deref() {
+                Some(owner) if owner == me => own.push(i64::from(lane.lane)),
+                Some(_) if !lane.has_lapsed => {}
+                _ => free.push(i64::from(lane.lane)),
+            }
+        }
+
+        let wanted = share.saturating_sub(request.working.len());
+        let mut taking = self.lock_free_lanes(&mut session, me, &own, own.len()).await?;
+        let surplus = taking.split_off(wanted.min(taking.len()));
+        taking.extend(self.lock_free_lanes(&mut session, me, &free, wanted - taking.len()).await?);
+        let mut grant = LeaseGrant { acquired: None, share, should_rebalance: false };
+        if !request.working.is_empty() {
+            grant.should_rebalance = request.working.len() > share || !taking.is_empty();
+        } else if !taking.is_empty() {
+            grant.acquired = Some(self.take_lanes(&mut session, request, taking).await?);
+        }
+        if !surplus.is_empty() {
+            let is_ours = format!("lane IN ({})", list(&surplus));
+            session.execute(sql!(tables, SQL.release, is_ours), vec![]).await?;
+        }
         session.commit().await?;
-        Ok(LeaseGrant { acquired, share })
+        Ok(grant)
     }
 
     async fn heartbeat(&self, session: &mut Session, request: &LeaseRequest) -> Result<(), Error> {
@@ -123,44 +132,56 @@ impl RelayStore<'_> {
         Ok(())
     }
 
+    /// Locks up to `wanted` of `lanes` that are free or this relay's, and passes over locked ones.
+    async fn lock_free_lanes(
+        &self,
+        session: &mut Session,
+        me: &str,
+        lanes: &[i64],
+        wanted: usize,
+    ) -> Result<Vec<i64>, Error> {
+        if lanes.is_empty() || wanted == 0 {
+            return Ok(Vec::new());
+        }
+        let lock = sql!(self.tables, SQL.lock_free_lanes, lanes = list(lanes), wanted);
+        session.query(lock, vec![me.into()]).await?.all()
+    }
+
     async fn take_lanes(
         &self,
         session: &mut Session,
         request: &LeaseRequest,
-        free: &[i64],
-        wanted: usize,
-    ) -> Result<Vec<Acquired<Lease>>, Error> {
+        mut numbers: Vec<i64>,
+    ) -> Result<Acquired<Lease>, Error> {
         let tables = self.tables;
-        let me = || vec![request.relay.as_str().into()];
-        let ttl = span_micros(request.ttl);
-        let lock = sql!(tables, SQL.lock_free_lanes, lanes = list(free), wanted);
-        let locked: Vec<i64> = session.query(lock, me()).await?.all()?;
-        if locked.is_empty() {
-            return Ok(Vec::new());
-        }
-        session.execute(sql!(tables, SQL.take_lanes, lanes = list(&locked), ttl), me()).await?;
+        numbers.sort_unstable();
+        let lanes = list(&numbers).to_string();
+        let Terms { fence, lane_count, server, source } =
+            session.query(sql!(tables, SQL.terms, lanes), vec![]).await?.one()?;
+        let take = sql!(tables, SQL.take_lanes, lanes, fence, ttl = span_micros(request.ttl));
+        session.execute(take, vec![request.relay.as_str().into()]).await?;
         let awaited =
             session.query(tables.awaited_query(), vec![]).await?.all::<Option<String>>()?;
-        let awaited: Vec<String> = awaited.into_iter().flatten().collect();
-        let taken = sql!(tables, SQL.taken_lanes, lanes = list(&locked));
-        let acquire = |TakenLane { lane, fence, lane_count, server, source }| {
-            let leased = Lane {
-                is_ours: sql!(tables, SQL.lease_is_ours, lane, fence, server),
-                in_lane: match lane_count {
-                    1 => "1 = 1".into(),
-                    _ => sql!(tables, SQL.in_lane, lane, lane_count),
-                },
-                is_the_only_one: lane_count == 1,
-                ttl_micros: ttl,
-            };
-            let lease = Lease { lane: leased, scan: Scan::new(tables), settles_held: false };
-            Acquired { lane, lease, source: Arc::from(source), awaited: awaited.clone() }
+        let are_all = numbers.len() == lane_count;
+        let leased = Lanes {
+            is_ours: sql!(tables, SQL.lease_is_ours, lanes, fence, server),
+            in_our_lanes: match are_all {
+                true => "1 = 1".into(),
+                false => sql!(tables, SQL.in_lanes, lanes, lane_count),
+            },
+            are_all,
+            numbers,
         };
-        Ok(session.query(taken, vec![]).await?.all()?.into_iter().map(acquire).collect())
+        Ok(Acquired {
+            lanes: leased.numbers.iter().map(|lane| *lane as u32).collect(),
+            lease: Lease::new(leased, tables.dialect),
+            source: source.into(),
+            awaited: awaited.into_iter().flatten().collect(),
+        })
     }
 
-    pub async fn release_lane(&self, lease: &Lease) -> Result<(), Error> {
-        let release = sql!(self.tables, SQL.release, is_ours = lease.lane.is_ours);
+    pub async fn release_lanes(&self, lease: &Lease) -> Result<(), Error> {
+        let release = sql!(self.tables, SQL.release, is_ours = lease.lanes.is_ours);
         self.database.begin_for_relay([release]).await?.0.commit().await
     }
 

@@ -1,11 +1,11 @@
 -- Heartbeats and leases.
 
 -- name: lease_is_ours
--- Matches a lane's row for as long as a lease on it is good.
-lane = {lane} AND fence = {fence} AND {server_identity} = {server}
+-- Matches each row of a lease's lanes, until that lane changes hands.
+lane IN ({lanes}) AND fence = {fence} AND {server_identity} = {server}
 
--- name: in_lane
-{aggregate_hash} % {lane_count} = {lane}
+-- name: in_lanes
+{aggregate_hash} % {lane_count} IN ({lanes})
 
 -- name: server_identity (postgres)
 -- A number that changes when another server takes over, which may hand out used ids again.
@@ -22,13 +22,20 @@ CAST(CRC32(CONCAT(@@hostname, ':', @@port, ':', @@server_id)) AS SIGNED)
 -- fetched. The fence turns it away. The lock keeps a takeover or an operator from coming between this
 -- check and our commit.
 SELECT (SELECT retention_seconds FROM {outbox_settings}) AS retention_seconds
-FROM {outbox_lanes} WHERE {is_ours} {for_update};
+FROM {outbox_lanes} WHERE {is_ours} ORDER BY lane {for_update};
+
+-- name: lock (mysql)
+-- Given IN, MySQL may read the other lanes too, and wait for their owners.
+SELECT (SELECT retention_seconds FROM {outbox_settings}) AS retention_seconds
+FROM JSON_TABLE('[{lanes}]', '$[*]' COLUMNS (wanted INT PATH '$')) j
+STRAIGHT_JOIN {outbox_lanes} l FORCE INDEX (PRIMARY)
+WHERE l.lane = j.wanted AND {is_ours} FOR UPDATE;
 
 -- name: renew
 UPDATE {outbox_lanes} SET expires_at = {now} + {ttl} WHERE {is_ours};
 
 -- name: owners
-SELECT lane, CASE WHEN expires_at > {now} THEN owner END AS owner FROM {outbox_lanes};
+SELECT lane, owner, CASE WHEN expires_at > {now} THEN 0 ELSE 1 END AS has_lapsed FROM {outbox_lanes};
 
 -- name: live_relays
 SELECT name FROM {outbox_relays} WHERE expires_at > {now};
@@ -52,18 +59,17 @@ SELECT lane FROM {outbox_lanes}
 WHERE lane IN ({lanes}) AND (owner IS NULL OR owner = ? OR expires_at <= {now})
 ORDER BY lane LIMIT {wanted} {for_update} {skip_locked};
 
--- name: take_lanes
--- All at once: with round trips for each lane, a request for many would never end in time. Given IN,
--- MySQL may read the other lanes too, but an UPDATE passes their locks.
+-- name: terms
 -- The fence comes from the clock. After a failover, a count could repeat a fence that was handed out
 -- but not yet replicated.
-UPDATE {outbox_lanes}
-SET fence = CASE WHEN fence < {now} THEN {now} ELSE fence + 1 END, owner = ?, expires_at = {now} + {ttl}
-WHERE lane IN ({lanes});
+SELECT CASE WHEN fence < {now} THEN {now} ELSE fence + 1 END AS fence,
+       lane_count, {server_identity} AS server, source
+FROM {outbox_settings},
+     (SELECT max(fence) AS fence, max(lane_count) AS lane_count FROM {outbox_lanes} WHERE lane IN ({lanes})) l;
 
--- name: taken_lanes
-SELECT lane, fence, lane_count, {server_identity} AS server, source
-FROM {outbox_lanes}, {outbox_settings} WHERE lane IN ({lanes}) ORDER BY lane;
+-- name: take_lanes
+-- Given IN, MySQL may read the other lanes too, but an UPDATE passes their locks.
+UPDATE {outbox_lanes} SET fence = {fence}, owner = ?, expires_at = {now} + {ttl} WHERE lane IN ({lanes});
 
 -- name: release
 UPDATE {outbox_lanes} SET owner = NULL, expires_at = 0, fence = fence + 1 WHERE {is_ours};

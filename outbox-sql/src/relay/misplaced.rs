@@ -2,7 +2,7 @@
 
 use outbox_core::store::{Batch, StepError};
 
-use super::lanes::Lane;
+use super::lease::Lease;
 use super::refused::{Attempt, MOST_REFUSED, Search, is_refusal};
 use super::store::{RelayStore, WRITE};
 use crate::Error;
@@ -27,40 +27,39 @@ pub(super) struct Misplaced {
 impl RelayStore<'_> {
     pub(super) async fn put_in_place(
         &self,
-        lane: &Lane,
+        lease: &Lease,
         mut rows: Misplaced,
         batch: &mut Batch,
     ) -> Result<(), StepError> {
         if rows.behind_head.is_empty() && rows.not_yet.is_empty() && rows.now_due.is_empty() {
             return Ok(());
         }
-        let moved = match self.try_to_place(lane, &rows, Attempt::First).await {
+        let _turn = lease.turn_to_write.lock().await;
+        let (locked, []) = self.lock_lanes(&lease.lanes, []).await?;
+        let moved = match self.try_to_place(locked.session, &rows, Attempt::First).await {
             Err(error) if is_refusal(&error) => {
                 // The next fetch finds the rest again.
                 rows.not_yet.truncate(MOST_REFUSED);
                 rows.now_due.truncate(MOST_REFUSED);
                 batch.more = true;
-                let moved = self.try_to_place(lane, &rows, Attempt::Searching).await;
-                moved.map_err(|error| self.cannot_hold(&rows.behind_head, error))
+                let (locked, []) = self.lock_lanes(&lease.lanes, []).await?;
+                let moved = self.try_to_place(locked.session, &rows, Attempt::Searching).await;
+                moved.map_err(|error| self.cannot_hold(&rows.behind_head, error))?
             }
-            moved => moved,
+            moved => moved?,
         };
-        let moved = moved?.ok_or(StepError::Fenced)?;
         batch.more |= moved.more;
         batch.died.extend(moved.died);
         Ok(())
     }
 
-    /// Returns `None` if the lease is lost.
     async fn try_to_place(
         &self,
-        lane: &Lane,
+        mut session: Session,
         rows: &Misplaced,
         attempt: Attempt,
-    ) -> Result<Option<Batch>, Error> {
+    ) -> Result<Batch, Error> {
         let Tables { pending, scheduled, .. } = self.tables;
-        let Some(locked) = self.lock_lane(lane).await? else { return Ok(None) };
-        let mut session = locked.session;
         // Should an operator have discarded the head since the fetch, these get one of their own.
         let more =
             HeldTable::of(self.database).move_to_held(&mut session, &rows.behind_head).await? > 0;
@@ -87,7 +86,7 @@ impl RelayStore<'_> {
 
         let died = self.hold_as_dead(&mut session, refused).await?;
         session.commit().await?;
-        Ok(Some(Batch { more, died, ..Batch::default() }))
+        Ok(Batch { more, died, ..Batch::default() })
     }
 
     /// Moves due events back to the pending table, where they get new row ids.

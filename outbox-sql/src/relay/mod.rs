@@ -3,16 +3,16 @@
 mod decode;
 mod fetch;
 mod floor;
-mod in_memory;
+mod held_runs;
 mod lanes;
+mod lease;
 mod misplaced;
+mod pending;
 mod refused;
-mod runs;
 mod settle;
-mod step;
 mod store;
 mod stranded;
 mod write;
 
-pub use self::lanes::Lease;
+pub use self::lease::Lease;
 pub(crate) use self::store::RelayStore;

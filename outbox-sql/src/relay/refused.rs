@@ -6,7 +6,7 @@
 
 use outbox_core::store::{Died, Failures, Hold, Setback, Until};
 
-use super::decode::{MOST_BYTES, decode};
+use super::decode::decode;
 use super::store::{FETCH, RelayStore, WRITE};
 use crate::Error;
 use crate::database::names::Tables;
@@ -100,7 +100,7 @@ impl RelayStore<'_> {
         tried.map_err(|error| if is_refusal(&error) { refuses_all(&error) } else { error })
     }
 
-    /// A row that even the held table refuses cannot be put aside, so its lane has to stop.
+    /// A row that even the held table refuses cannot be put aside, so the relay has to stop.
     pub(super) fn cannot_hold(&self, ids: &[i64], error: Error) -> Error {
         const MOST_NAMED: usize = 20;
         if !is_refusal(&error) {
@@ -127,8 +127,7 @@ impl RelayStore<'_> {
             let setback = Setback { until: Until::OperatorActs, failures, error };
             let hold = Hold { rows: vec![id], setback: Some(setback.clone()) };
             self.hold(session, &[hold]).await.map_err(|error| self.cannot_hold(&[id], error))?;
-            let head =
-                sql!(self.tables, FETCH.head_without_its_body, ids = id, most_bytes = MOST_BYTES);
+            let head = sql!(self.tables, FETCH.head, ids = id, largest = -1);
             let head = session.query(head, vec![]).await?.pop();
             died.extend(head.map(|row| Died { event: decode(row, false).envelope, setback }));
         }

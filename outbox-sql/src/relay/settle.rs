@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
+use outbox_core::IdSet;
 use outbox_core::store::{Died, RowKey};
 
-use super::lanes::{Lane, Locked};
+use super::lanes::Locked;
+use super::lease::Lanes;
 use super::refused::{Attempt, Search};
 use super::store::RelayStore;
 use crate::Error;
@@ -12,40 +14,33 @@ use crate::database::session::Session;
 use crate::tables::HeldTable;
 use crate::tables::moves::{Selection, Target, not_moved};
 
-/// How many rows were settled from each table.
-#[derive(Default)]
-pub(super) struct Settled {
-    pub pending: u64,
-    pub held: u64,
-    /// Those that history refused.
-    pub died: Vec<Died>,
-}
-
-impl Settled {
-    pub fn is_all_of(&self, keys: &[RowKey]) -> bool {
-        self.pending + self.held == keys.len() as u64
-    }
-}
-
 impl RelayStore<'_> {
-    /// `expects_held` says in which table to look first.
+    /// Settles `keys`, and returns those that history refused.
+    ///
+    /// The rows in `intact` are pending, and known to be the events that were fetched. They go by
+    /// their ids alone, which takes far less than comparing each event's id.
     pub(super) async fn settle(
         &self,
         locked: &mut Locked,
-        lane: &Lane,
+        lanes: &Lanes,
         keys: &[RowKey],
-        expects_held: bool,
+        intact: &IdSet,
         attempt: Attempt,
-    ) -> Result<Settled, Error> {
+    ) -> Result<Vec<Died>, Error> {
         let (session, keep) = (&mut locked.session, locked.keeps_history);
-        let (mut settled, mut search) =
-            (Settled::default(), Search::new(self.tables, keys, attempt));
-        while let Some(keys) = search.next(session).await? {
-            let group = self.settle_group(session, lane, keys, keep, expects_held).await;
-            if let Some(group) = search.record(session, group).await? {
-                settled.pending += group.pending;
-                settled.held += group.held;
+        let mut others = Vec::new();
+        let mut keys = keys;
+        if attempt == Attempt::First && !intact.is_empty() {
+            let rows = Selection::in_set(self.tables, &self.tables.pending, intact);
+            if rows.move_to(session, target(keep, false)).await? == intact.len() as u64 {
+                others.extend(keys.iter().filter(|key| !intact.contains(key.row)).cloned());
+                keys = &others;
             }
+        }
+        let mut search = Search::new(self.tables, keys, attempt);
+        while let Some(keys) = search.next(session).await? {
+            let settled = self.settle_by_key(session, lanes, keys, keep).await;
+            search.record(session, settled).await?;
         }
         // If history took no row at all, the fault may well be its own.
         if keep && !keys.is_empty() && search.refused.len() == keys.len() {
@@ -54,36 +49,27 @@ impl RelayStore<'_> {
         let refused = search.refused.into_iter().map(|(key, error)| {
             (key.row, format!("it was published, but cannot be settled, because {error}"))
         });
-        settled.died = self.hold_as_dead(session, refused.collect()).await?;
-        Ok(settled)
+        self.hold_as_dead(session, refused.collect()).await
     }
 
-    async fn settle_group(
+    async fn settle_by_key(
         &self,
         session: &mut Session,
-        lane: &Lane,
+        lanes: &Lanes,
         keys: &[RowKey],
         keep: bool,
-        expects_held: bool,
-    ) -> Result<Settled, Error> {
-        let mut settled = Settled::default();
-        for from_held in [expects_held, !expects_held] {
-            let table = if from_held { &self.tables.held } else { &self.tables.pending };
-            // Another lane's rows are under another lock, and its owner may be holding them.
-            let rows = Selection::by_key(self.tables, table, keys).and(&lane.in_lane);
-            let target =
-                if keep { Target::Published { was_held: from_held } } else { Target::Nowhere };
-            if from_held {
-                settled.held = HeldTable::of(self.database).remove(session, rows, target).await?;
-            } else {
-                settled.pending = rows.move_to(session, target).await?;
-            }
-            if settled.is_all_of(keys) {
-                return Ok(settled);
-            }
+    ) -> Result<(), Error> {
+        // Another lane's rows are under another lock, and its owner may be holding them.
+        let rows = |table| Selection::by_key(self.tables, table, keys).and(&lanes.in_our_lanes);
+        let held = HeldTable::of(self.database);
+        let mut settled = held.remove(session, rows(&self.tables.held), target(keep, true)).await?;
+        if settled < keys.len() as u64 {
+            settled += rows(&self.tables.pending).move_to(session, target(keep, false)).await?;
         }
-        self.check_gone(session, lane, keys).await?;
-        Ok(settled)
+        if settled < keys.len() as u64 {
+            self.check_gone(session, lanes, keys).await?;
+        }
+        Ok(())
     }
 
     /// A row that was not there to settle may have been discarded, or settled by a commit whose
@@ -91,13 +77,13 @@ impl RelayStore<'_> {
     async fn check_gone(
         &self,
         session: &mut Session,
-        lane: &Lane,
+        lanes: &Lanes,
         keys: &[RowKey],
     ) -> Result<(), Error> {
         let events: HashMap<i64, &str> = keys.iter().map(|key| (key.row, &*key.event)).collect();
         let ids: Vec<i64> = events.keys().copied().collect();
         for table in [&self.tables.pending, &self.tables.held] {
-            let rows = Selection::by_id(self.tables, table, &ids).and(&lane.in_lane);
+            let rows = Selection::by_id(self.tables, table, &ids).and(&lanes.in_our_lanes);
             // Compared here, as the database's own comparison may be what failed.
             for row in rows.find(session).await? {
                 if events.get(&row.id) == Some(&row.event_id.as_str()) {
@@ -107,4 +93,8 @@ impl RelayStore<'_> {
         }
         Ok(())
     }
+}
+
+fn target(keeps_history: bool, was_held: bool) -> Target {
+    if keeps_history { Target::Published { was_held } } else { Target::Nowhere }
 }

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::lanes::Lane;
+use super::lease::Lanes;
 use super::store::{RelayStore, WRITE};
 use crate::Error;
 use crate::database::rows::{Rows, row};
@@ -22,17 +22,15 @@ pub(super) struct Patrol {
     /// The last id of the previous page, or `None` to start over.
     after: Option<i64>,
     next_at: Instant,
-    /// The table was empty, and the lane has held nothing since. Only its owner holds its rows.
-    pub nothing_is_held: bool,
 }
 
 impl Patrol {
     pub fn new() -> Self {
-        Self { after: None, next_at: Instant::now(), nothing_is_held: false }
+        Self { after: None, next_at: Instant::now() }
     }
 
     pub fn is_due(&self) -> bool {
-        !self.nothing_is_held && self.next_at <= Instant::now()
+        self.next_at <= Instant::now()
     }
 }
 
@@ -48,7 +46,7 @@ impl RelayStore<'_> {
     pub(super) async fn patrol(
         &self,
         session: &mut Session,
-        lane: &Lane,
+        lanes: &Lanes,
         patrol: Patrol,
     ) -> Result<Patrol, Error> {
         let tables = self.tables;
@@ -57,13 +55,13 @@ impl RelayStore<'_> {
         let extent: Extent =
             session.query(sql!(tables, WRITE.extent_of_page, page), vec![]).await?.one()?;
         if extent.size > 0 {
-            let waiting = sql!(tables, WRITE.waiting_in_page, page, in_lane = lane.in_lane);
+            let waiting =
+                sql!(tables, WRITE.waiting_in_page, page, in_our_lanes = lanes.in_our_lanes);
             HeldTable::of(self.database).promote_stranded(session, &waiting).await?;
         }
         Ok(Patrol {
             after: extent.last_id.filter(|_| extent.size == ROWS_IN_A_PATROL),
             next_at: Instant::now() + PATROL_EVERY,
-            nothing_is_held: extent.size == 0 && patrol.after.is_none(),
         })
     }
 }

@@ -1,14 +1,16 @@
-//! The writing half of a step: settle, hold, wake.
+//! A write: renew, settle, hold, wake.
 
 use std::collections::HashMap;
 
-use outbox_core::store::{Died, Hold, Setback, Step, StepError, Until, Wake};
+use outbox_core::IdSet;
+use outbox_core::scan::Leaving;
+use outbox_core::store::{Died, Hold, RowId, Setback, StepError, Until, Wake, Write, Written};
 
-use super::lanes::Lane;
+use super::decode::row_key;
+use super::lanes::Locked;
+use super::lease::{Lanes, Lease};
 use super::refused::{Attempt, Search, is_refusal};
-use super::settle::Settled;
-use super::store::{RelayStore, WRITE};
-use super::stranded::Patrol;
+use super::store::{FETCH, RelayStore, WRITE};
 use crate::Error;
 use crate::database::rows::Rows;
 use crate::database::session::Session;
@@ -21,69 +23,75 @@ use crate::tables::held::storable;
 /// Distinct setbacks that one statement records.
 const SETBACKS_IN_A_STATEMENT: usize = 64;
 
-/// What a lease adds to a step's write.
-#[derive(Clone, Copy)]
-pub(super) struct Plan {
-    /// Look in the held table first for the rows to settle.
-    pub expects_held: bool,
-    pub patrol: Option<Patrol>,
-}
-
-pub(super) struct Written {
-    pub settled: Settled,
-    /// The events that were to be skipped, but that history refused.
-    pub not_skipped: Vec<Died>,
-    /// The destinations that nothing waits for any more.
-    pub unawaited: Vec<String>,
-    pub patrol: Option<Patrol>,
-}
-
 impl RelayStore<'_> {
-    pub(super) async fn write(
-        &self,
-        lane: &Lane,
-        step: &Step,
-        plan: Plan,
-    ) -> Result<Written, StepError> {
-        let written = match self.try_to_write(lane, step, plan, Attempt::First).await {
+    pub(crate) async fn write(&self, lease: &Lease, write: &Write) -> Result<Written, StepError> {
+        let held = Vec::from_iter(write.hold.iter().flat_map(|hold| &hold.rows).copied());
+        let Leaving { newest, settling } = lease.memory().scan.begin_write(write);
+        let _turn = lease.turn_to_write.lock().await;
+        let locked = self.begin_write(lease, write, newest).await?;
+        let written = match self.try_to_write(locked, lease, write, &settling, Attempt::First).await
+        {
             Err(error) if is_refusal(&error) => {
-                let held: Vec<i64> =
-                    step.hold.iter().flat_map(|hold| &hold.rows).copied().collect();
-                let written = self.try_to_write(lane, step, plan, Attempt::Searching).await;
-                written.map_err(|error| self.cannot_hold(&held, error))
+                let locked = self.begin_write(lease, write, newest).await?;
+                let written =
+                    self.try_to_write(locked, lease, write, &settling, Attempt::Searching);
+                written.await.map_err(|error| self.cannot_hold(&held, error))?
             }
-            written => written,
+            written => written?,
         };
-        written?.ok_or(StepError::Fenced)
+        lease.memory().holds += u64::from(!held.is_empty() || !written.died.is_empty());
+        Ok(written)
     }
 
-    /// Returns `None` if the lease is lost.
+    /// Locks and renews the lease, and makes sure that the row `newest` is still the event that was
+    /// fetched.
+    async fn begin_write(
+        &self,
+        lease: &Lease,
+        write: &Write,
+        newest: Option<RowId>,
+    ) -> Result<Locked, StepError> {
+        let renew = write.renew.map(|ttl| self.renewal(&lease.lanes, ttl)).unwrap_or_default();
+        let find = newest.map(|id| sql!(self.tables, FETCH.event_in_row, id)).unwrap_or_default();
+        let (locked, [_, found]) = self.lock_lanes(&lease.lanes, [renew, find]).await?;
+        if newest.is_some() {
+            lease.memory().scan.check(row_key(found)?)?;
+        }
+        Ok(locked)
+    }
+
     async fn try_to_write(
         &self,
-        lane: &Lane,
-        step: &Step,
-        plan: Plan,
+        mut locked: Locked,
+        lease: &Lease,
+        write: &Write,
+        intact: &IdSet,
         attempt: Attempt,
-    ) -> Result<Option<Written>, Error> {
-        let Some(mut locked) = self.lock_lane(lane).await? else { return Ok(None) };
+    ) -> Result<Written, Error> {
+        let lanes = &lease.lanes;
         // Settling comes first: an aggregate's head must be gone before its next row is held.
-        let settled =
-            self.settle(&mut locked, lane, &step.settle, plan.expects_held, attempt).await?;
+        let mut died = self.settle(&mut locked, lanes, &write.settle, intact, attempt).await?;
         let mut session = locked.session;
-        self.hold(&mut session, &step.hold).await?;
-        let not_skipped = self.skip(&mut session, &step.hold, attempt).await?;
+        self.hold(&mut session, &write.hold).await?;
+        died.extend(self.skip(&mut session, &write.hold, attempt).await?);
         let mut unawaited = Vec::new();
-        for wake in &step.wake {
-            if self.wake(&mut session, lane, wake).await? < wake.heads {
+        for wake in &write.wake {
+            if self.wake(&mut session, lanes, wake).await? < wake.heads {
                 unawaited.push(wake.destination.clone());
             }
         }
-        let patrol = match plan.patrol {
-            Some(patrol) => Some(self.patrol(&mut session, lane, patrol).await?),
-            None => None,
+        let patrol = {
+            let memory = lease.memory();
+            Some(memory.patrol).filter(|patrol| {
+                write.renew.is_some() && patrol.is_due() && !memory.nothing_is_held()
+            })
         };
+        if let Some(patrol) = patrol {
+            let patrol = self.patrol(&mut session, lanes, patrol).await?;
+            lease.memory().patrol = patrol;
+        }
         session.commit().await?;
-        Ok(Some(Written { settled, not_skipped, unawaited, patrol }))
+        Ok(Written { unawaited, died })
     }
 
     pub(super) async fn hold(&self, session: &mut Session, holds: &[Hold]) -> Result<(), Error> {
@@ -143,9 +151,18 @@ impl RelayStore<'_> {
         session.execute(record, params).await.map(drop)
     }
 
-    async fn wake(&self, session: &mut Session, lane: &Lane, wake: &Wake) -> Result<usize, Error> {
-        let waiting =
-            sql!(self.tables, WRITE.heads_awaiting, in_lane = lane.in_lane, limit = wake.heads);
+    async fn wake(
+        &self,
+        session: &mut Session,
+        lanes: &Lanes,
+        wake: &Wake,
+    ) -> Result<usize, Error> {
+        let waiting = sql!(
+            self.tables,
+            WRITE.heads_awaiting,
+            in_our_lanes = lanes.in_our_lanes,
+            limit = wake.heads
+        );
         let heads: Vec<i64> =
             session.query(waiting, vec![wake.destination.as_str().into()]).await?.all()?;
         if !heads.is_empty() {

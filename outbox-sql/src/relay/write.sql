@@ -1,4 +1,4 @@
--- The statements of a step's write. Those that move rows are in tables/moves.sql.
+-- The statements of a write. Those that move rows are in tables/moves.sql.
 
 -- name: record_setbacks
 -- Each {cases} has a "WHEN these rows THEN ?" for each distinct setback.
@@ -16,7 +16,7 @@ WHERE {has_one_of_the_ids} AND o.state <> 'waiting';
 -- The longest-waiting head goes first, so that probes take turns and one bad event cannot keep its
 -- destination closed.
 SELECT o.id FROM {outbox_held} o {using_index(held_awaits)}
-WHERE o.awaits = ? AND {in_lane} ORDER BY o.changed_at LIMIT {limit};
+WHERE o.awaits = ? AND {in_our_lanes} ORDER BY o.changed_at LIMIT {limit};
 
 -- name: due_events
 SELECT {columns} FROM {by_id({outbox_scheduled})} WHERE {has_one_of_the_ids} ORDER BY o.due_at, o.id;
@@ -30,7 +30,7 @@ SELECT {columns} FROM {by_id({outbox_scheduled})} WHERE {has_one_of_the_ids} ORD
 SELECT count(*) AS size, max(id) AS last_id FROM {page};
 
 -- name: waiting_in_page
-SELECT aggregate_type, aggregate_id FROM {page} WHERE state = 'waiting' AND {in_lane};
+SELECT aggregate_type, aggregate_id FROM {page} WHERE state = 'waiting' AND {in_our_lanes};
 
 -- name: begin_group
 SAVEPOINT outbox_group;

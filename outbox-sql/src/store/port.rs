@@ -3,7 +3,7 @@
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use outbox_core::store::{Batch, LeaseGrant, LeaseRequest, Step, StepError};
+use outbox_core::store::{Batch, Fetch, LeaseGrant, LeaseRequest, StepError, Write, Written};
 use outbox_core::{Store, StoreError};
 
 use super::SqlStore;
@@ -26,12 +26,16 @@ impl Store for SqlStore {
         Ok(RelayStore::of(&self.database).lease_lanes(request).await?)
     }
 
-    async fn step(&self, lease: &mut Lease, step: Step) -> Result<Batch, StepError> {
-        RelayStore::of(&self.database).step(lease, step).await
+    async fn fetch(&self, lease: &Lease, fetch: &Fetch) -> Result<Batch, StepError> {
+        RelayStore::of(&self.database).fetch(lease, fetch).await
     }
 
-    async fn release(&self, lease: Lease) -> Result<(), StoreError> {
-        Ok(RelayStore::of(&self.database).release_lane(&lease).await?)
+    async fn write(&self, lease: &Lease, write: &Write) -> Result<Written, StepError> {
+        RelayStore::of(&self.database).write(lease, write).await
+    }
+
+    async fn release(&self, lease: &Lease) -> Result<(), StoreError> {
+        Ok(RelayStore::of(&self.database).release_lanes(lease).await?)
     }
 
     async fn leave(&self, relay: &str) -> Result<(), StoreError> {

@@ -44,8 +44,8 @@ impl<'a> HeldTable<'a> {
         let ids: Vec<i64> = rows.iter().map(|row| row.id).collect();
         let heads: Vec<i64> = rows.iter().filter(|row| row.is_head).map(|row| row.id).collect();
         if !heads.is_empty() {
-            let is_staying = tables.dialect.not_among("f.id", &ids);
-            let successors = sql!(tables, SQL.successors, ids = list(&heads), is_staying);
+            let is_leaving = tables.dialect.in_set("f.id", &ids.iter().copied().collect());
+            let successors = sql!(tables, SQL.successors, ids = list(&heads), is_leaving);
             let successors = session.query(successors, vec![]).await?.all::<Option<i64>>()?;
             self.promote(session, successors.into_iter().flatten().collect()).await?;
         }

@@ -19,7 +19,7 @@ WHERE {has_one_of_the_ids};
 
 -- name: successors
 -- For each of these heads, the first row of its aggregate that is not about to leave, or null.
-SELECT (SELECT f.id FROM {held_rows_of_aggregate} AND {is_staying} ORDER BY {held_order} LIMIT 1) AS id
+SELECT (SELECT f.id FROM {held_rows_of_aggregate} AND NOT {is_leaving} ORDER BY {held_order} LIMIT 1) AS id
 FROM {by_id({outbox_held})}
 WHERE {has_one_of_the_ids};
 

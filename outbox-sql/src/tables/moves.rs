@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use outbox_core::IdSet;
 use outbox_core::store::RowKey;
 
 use crate::database::names::Tables;
@@ -67,6 +68,18 @@ impl<'a> Selection<'a> {
         Self { tables, table, rows, params: Vec::new() }
     }
 
+    /// Where `ids` lie close together, one walk along them is cheaper than a lookup for each. On
+    /// MySQL that walk would wait for writers' open inserts between them.
+    pub fn in_set(tables: &'a Tables, table: &'a str, ids: &IdSet) -> Self {
+        let span = ids.last().unwrap_or_default().abs_diff(ids.first().unwrap_or_default());
+        if tables.dialect == Dialect::MySql || span >= 8 * ids.len() as u64 {
+            return Self::by_id(tables, table, &Vec::from_iter(ids.iter()));
+        }
+        let is_in_the_set = tables.dialect.in_span_of("o.id", ids);
+        let rows = sql!(tables, SQL.rows_in_a_span, table, is_in_the_set);
+        Self { tables, table, rows, params: Vec::new() }
+    }
+
     /// Only the rows that still hold the events that they held when they were fetched.
     pub fn by_key(tables: &'a Tables, table: &'a str, keys: &[RowKey]) -> Self {
         let mut ids: Vec<i64> = keys.iter().map(|key| key.row).collect();
@@ -121,7 +134,7 @@ impl<'a> Selection<'a> {
             }
         };
         let Counts { inserted, deleted } = if tables.dialect == Dialect::Postgres {
-            let params = params.into_iter().chain(target_params).collect();
+            let params = [target_params, params.clone(), params].concat();
             session.query(sql!(tables, SQL.move_rows, rows, target), params).await?.one()?
         } else {
             let copy = sql!(tables, SQL.copy, rows, target);

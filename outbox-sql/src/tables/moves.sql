@@ -2,12 +2,12 @@
 -- {rows} is one of the rows_… fragments, and {target} one of the to_… fragments.
 
 -- name: move_rows (postgres)
--- The two counts differ if a trigger has swallowed a row.
-WITH deleted AS ({delete} RETURNING o.*),
-     inserted AS (INSERT INTO {target} FROM deleted o RETURNING 1)
+-- Both parts see one snapshot. Finding the rows twice is cheaper than passing them from one to the
+-- other. The two counts differ if a trigger has swallowed a row.
+WITH inserted AS ({copy} RETURNING 1), deleted AS ({delete} RETURNING 1)
 SELECT (SELECT count(*) FROM inserted) AS inserted, (SELECT count(*) FROM deleted) AS deleted;
 
--- name: copy (mysql, sqlite)
+-- name: copy
 -- Followed by delete. Both meet the same rows: they are committed, and ours while we hold the lock.
 INSERT INTO {target} FROM {rows};
 
@@ -25,6 +25,9 @@ SELECT o.id, CASE WHEN o.state = 'waiting' THEN 0 ELSE 1 END AS is_head FROM {ro
 
 -- name: rows_by_id
 {by_id({table})} WHERE {has_one_of_the_ids};
+
+-- name: rows_in_a_span
+{table} AS o WHERE {is_in_the_set};
 
 -- name: rows_by_key (postgres)
 -- After a failover or a restore a row id may stand for another event, which must not be settled

@@ -40,12 +40,17 @@ row! {
 }
 
 row! {
-    struct Glance {
-        is_disordered: Option<bool>,
+    pub(crate) struct Glance {
         recorded: Option<i64>,
         held: Option<i64>,
         scheduled: Option<i64>,
         ahead: Option<i64>,
+    }
+}
+
+impl Glance {
+    pub fn sees_held_rows(&self) -> bool {
+        self.held.is_some()
     }
 }
 
@@ -108,17 +113,17 @@ impl<'a> Sequence<'a> {
         &self,
         glance: Vec<Row>,
         lowest: Option<i64>,
-    ) -> Result<(), Error> {
+    ) -> Result<Glance, Error> {
         let glance: Glance = glance.one()?;
-        if glance.is_disordered.is_some() {
-            return Err(self.disordered());
-        }
         // The fetch skips a pending row that shares its id with a held row in memory.
         let after_held = glance.held.map(|id| id.saturating_add(1));
         let highest = after_held.max(glance.scheduled).max(glance.ahead);
         // A late commit or another lane's backlog looks the same, so this is only a suspicion.
         let is_suspect = lowest.is_some() && lowest <= highest;
-        if is_suspect || glance.recorded.is_some() { self.check_ids().await } else { Ok(()) }
+        if is_suspect || glance.recorded.is_some() {
+            self.check_ids().await?;
+        }
+        Ok(glance)
     }
 
     /// Fails if sending the pending events in the order of their ids could reorder an aggregate.
@@ -143,7 +148,7 @@ impl<'a> Sequence<'a> {
         }
     }
 
-    fn disordered(&self) -> Error {
+    pub fn disordered(&self) -> Error {
         let tables = &*self.database.tables;
         Error::Schema(format!(
             "the sequence of {} caches ids, counts down or cycles, which would reorder events; \

@@ -26,9 +26,8 @@ SELECT NULL AS is_disordered;
 ALTER SEQUENCE {outbox_id_seq} CACHE 1 INCREMENT 1 NO CYCLE;
 
 -- name: glance
--- What each fetch reads, to tell cheaply whether the ids need a closer look.
-SELECT ({is_disordered}) AS is_disordered,
-       (SELECT reused_ids_to FROM {outbox_lanes} WHERE lane = 0) AS recorded,
+-- What a thorough fetch reads, to tell cheaply whether the ids need a closer look.
+SELECT (SELECT reused_ids_to FROM {outbox_lanes} WHERE lane = 0) AS recorded,
        {highest_held} AS held,
        (SELECT max(id) FROM {outbox_scheduled}) AS scheduled,
        {highest_ahead_of_the_sequence} AS ahead;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use outbox_core::silence::unless_silent;
 use outbox_sql::Error;
 use outbox_sql::driver::DbError;
 use outbox_url::Tls;
@@ -25,7 +26,7 @@ pub(crate) trait Connector<DB: Backend>: Send + Sync + 'static {
     /// Makes a connection just as the URL says.
     async fn connect(&self) -> Result<DB::Connection, DbError>;
 
-    /// The longest that `connect` takes.
+    /// The longest that `connect` waits for silent servers.
     fn longest_connect(&self) -> Duration;
 }
 
@@ -50,5 +51,5 @@ pub(super) async fn within<T>(
     limit: Duration,
     connecting: impl Future<Output = Result<T, DbError>>,
 ) -> Result<T, DbError> {
-    rt::timeout(limit, connecting).await.map_err(|_| connecting_timed_out())?
+    unless_silent(|| rt::sleep(limit), connecting).await.ok_or_else(connecting_timed_out)?
 }

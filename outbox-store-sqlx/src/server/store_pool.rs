@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use deadpool::managed::{self, Metrics, Object, PoolError, RecycleError, RecycleResult};
+use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult};
+use outbox_core::silence::unless_silent;
 use outbox_sql::Dialect;
 use outbox_sql::driver::{CloseOnDrop, Connection, DbError, DbErrorKind, Pool};
 use sqlx_core::rt;
@@ -30,7 +31,10 @@ impl<DB: Backend> Clone for StorePool<DB> {
 
 impl<DB: Backend> StorePool<DB> {
     pub fn new(connector: Arc<dyn Connector<DB>>) -> Self {
-        let builder = managed::Pool::builder(Manager(connector)).max_size(POOL_SIZE as usize);
+        // The connection that was used last has warm caches, and buffers of the size that is needed.
+        let builder = managed::Pool::builder(Manager(connector))
+            .queue_mode(QueueMode::Lifo)
+            .max_size(POOL_SIZE as usize);
         Self(builder.build().expect("only a pool with timeouts can fail to build"))
     }
 
@@ -42,9 +46,9 @@ impl<DB: Backend> StorePool<DB> {
         let started = Instant::now();
         loop {
             let limit = ACQUIRE_TIMEOUT + self.connector().longest_connect();
-            let error = match rt::timeout(limit, self.0.get()).await {
-                Ok(Ok(connection)) => return Ok(connection),
-                Ok(Err(PoolError::Backend(error))) => error,
+            let error = match unless_silent(|| rt::sleep(limit), self.0.get()).await {
+                Some(Ok(connection)) => return Ok(connection),
+                Some(Err(PoolError::Backend(error))) => error,
                 _ => all_in_use(POOL_SIZE),
             };
             if error.kind() != DbErrorKind::Unavailable || started.elapsed() > RETRY_FOR {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{Fetched, LeaseRequest, Room, RowKey, Step, StepError};
+use outbox_core::store::{Fetch, Fetched, LeaseRequest, Room, RowKey, StepError, Write};
 use outbox_core::{EventId, Message, Store};
 use outbox_sql::driver::{IntoPool, Row};
 use outbox_sql::{Configure, Lease};
@@ -128,29 +128,22 @@ impl Database {
     /// Takes the only lane.
     pub async fn lease(&self, relay: &str, ttl: Duration) -> Option<Lease> {
         let request = LeaseRequest { relay: relay.into(), ttl, working: Vec::new() };
-        self.store
-            .lease_lanes(&request)
-            .await
-            .unwrap()
-            .acquired
-            .pop()
-            .map(|acquired| acquired.lease)
+        self.store.lease_lanes(&request).await.unwrap().acquired.map(|acquired| acquired.lease)
     }
 
     /// Settles `done`, and fetches all there is.
-    pub async fn step(
-        &self,
-        lease: &mut Lease,
-        done: &[Fetched],
-    ) -> Result<Vec<Fetched>, StepError> {
-        let settle = done.iter().map(|row| RowKey { row: row.row, event: row.envelope.id.clone() });
+    pub async fn step(&self, lease: &Lease, done: &[Fetched]) -> Result<Vec<Fetched>, StepError> {
+        if !done.is_empty() {
+            let key = |row: &Fetched| RowKey { row: row.row, event: row.envelope.id.clone() };
+            let settle = done.iter().map(key).collect();
+            self.store.write(lease, &Write { settle, ..Write::default() }).await?;
+        }
         let room = Room { rows: 10_000, bytes: 1 << 30, run: 100 };
-        let step = Step { settle: settle.collect(), room, ..Step::default() };
-        Ok(self.store.step(lease, step).await?.rows)
+        Ok(self.store.fetch(lease, &fetch_of(room)).await?.rows)
     }
 
     pub async fn pending(&self) -> Vec<Fetched> {
-        self.step(&mut self.lease("reader", MINUTE).await.unwrap(), &[]).await.unwrap()
+        self.step(&self.lease("reader", MINUTE).await.unwrap(), &[]).await.unwrap()
     }
 
     pub async fn writer(&self) -> Writer {
@@ -163,6 +156,11 @@ impl Database {
             _ => unreachable!(),
         }
     }
+}
+
+/// A thorough fetch by a relay that has nothing in memory.
+pub fn fetch_of(room: Room) -> Fetch {
+    Fetch { in_memory: Default::default(), room, thorough: true }
 }
 
 impl StoreFixture for Database {

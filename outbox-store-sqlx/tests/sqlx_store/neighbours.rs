@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{Fetched, Hold, Step, StepError};
+use outbox_core::store::{Fetched, Hold, StepError, Write};
 use outbox_core::{Message, Store};
 use outbox_store_sqlx::SqlxPool;
 use outbox_testkit::conformance::store::StoreFixture;
@@ -20,7 +20,7 @@ fn types(rows: &[Fetched]) -> Vec<&str> {
 
 on!(postgres, mysql: the_relay_waits_on_no_open_writer);
 async fn the_relay_waits_on_no_open_writer(db: &Database) {
-    let mut lease = db.lease("relay", MINUTE).await.unwrap();
+    let lease = db.lease("relay", MINUTE).await.unwrap();
     let mut open = Vec::new();
     for _ in 0..3 {
         db.enqueue(events("committed", 200)).await;
@@ -29,13 +29,13 @@ async fn the_relay_waits_on_no_open_writer(db: &Database) {
     db.enqueue(vec![events("later", 1).remove(0).deliver_after(Duration::from_secs(2))]).await;
     assert_eq!(db.store.check().await, Ok(()));
     // Each of these would wait until the lock timeout, and then fail.
-    let rows = db.step(&mut lease, &[]).await.unwrap();
+    let rows = db.step(&lease, &[]).await.unwrap();
     let hold = rows[..100].iter().map(|row| Hold { rows: vec![row.row], setback: None }).collect();
-    db.store.step(&mut lease, Step { hold, ..Step::default() }).await.unwrap();
-    let mut rest = db.step(&mut lease, &rows[..600]).await.unwrap();
+    db.store.write(&lease, &Write { hold, ..Write::default() }).await.unwrap();
+    let mut rest = db.step(&lease, &rows[..600]).await.unwrap();
     while rest.is_empty() {
         sleep(Duration::from_millis(50)).await;
-        rest = db.step(&mut lease, &[]).await.unwrap();
+        rest = db.step(&lease, &[]).await.unwrap();
     }
     assert_eq!(types(&rest), ["later"]);
     for writer in open {
@@ -46,8 +46,8 @@ async fn the_relay_waits_on_no_open_writer(db: &Database) {
 on!(postgres, mysql: no_writer_waits_on_a_step_that_is_stuck_halfway);
 async fn no_writer_waits_on_a_step_that_is_stuck_halfway(db: &Database) {
     db.enqueue(events("first", 300)).await;
-    let mut lease = db.lease("relay", MINUTE).await.unwrap();
-    let rows = db.step(&mut lease, &[]).await.unwrap();
+    let lease = db.lease("relay", MINUTE).await.unwrap();
+    let rows = db.step(&lease, &[]).await.unwrap();
     // The step deletes the rows before this one, and then waits with all its locks.
     let mut blocker = db.writer().await;
     let lock =
@@ -58,20 +58,20 @@ async fn no_writer_waits_on_a_step_that_is_stuck_halfway(db: &Database) {
         db.enqueue(events("second", 2)).await;
         db.commit(blocker).await;
     };
-    tokio::join!(db.step(&mut lease, &rows), writing).0.unwrap();
-    assert_eq!(types(&db.step(&mut lease, &[]).await.unwrap()), ["second", "second"]);
+    tokio::join!(db.step(&lease, &rows), writing).0.unwrap();
+    assert_eq!(types(&db.step(&lease, &[]).await.unwrap()), ["second", "second"]);
 }
 
 on!(postgres, mysql: a_relay_frozen_inside_its_transaction_does_not_block_a_takeover);
 async fn a_relay_frozen_inside_its_transaction_does_not_block_a_takeover(db: &Database) {
     db.enqueue(events("first", 1)).await;
-    let mut lease = db.lease("frozen", Duration::from_millis(200)).await.unwrap();
-    let rows = db.step(&mut lease, &[]).await.unwrap();
+    let lease = db.lease("frozen", Duration::from_millis(200)).await.unwrap();
+    let rows = db.step(&lease, &[]).await.unwrap();
     let mut blocker = db.writer().await;
     let lock = format!("SELECT id FROM {}.outbox FOR UPDATE", db.schema);
     with_transaction!(&mut blocker, tx => sqlx::raw_sql(sqlx::AssertSqlSafe(lock)).execute(&mut **tx).await.map(drop)).unwrap();
     // A future that is not polled is a frozen relay: its connection stays open, and says nothing.
-    let mut frozen = std::pin::pin!(db.step(&mut lease, &rows));
+    let mut frozen = std::pin::pin!(db.step(&lease, &rows));
     assert!(tokio::time::timeout(Duration::from_secs(2), &mut frozen).await.is_err());
     db.commit(blocker).await;
     assert!(
@@ -84,24 +84,24 @@ async fn a_relay_frozen_inside_its_transaction_does_not_block_a_takeover(db: &Da
         sleep(Duration::from_millis(200)).await;
         successor = db.lease("successor", MINUTE).await;
     }
-    assert_eq!(types(&db.step(&mut successor.unwrap(), &[]).await.unwrap()), ["first"]);
+    assert_eq!(types(&db.step(&successor.unwrap(), &[]).await.unwrap()), ["first"]);
     assert!(frozen.await.is_err());
 }
 
 on!(postgres: a_sequence_set_back_strands_nothing_below_the_floor);
 async fn a_sequence_set_back_strands_nothing_below_the_floor(db: &Database) {
-    let mut lease = db.lease("relay", MINUTE).await.unwrap();
+    let lease = db.lease("relay", MINUTE).await.unwrap();
     db.enqueue(events("before", 50)).await;
     let mut rows = Vec::new();
     for _ in 0..3 {
-        rows = db.step(&mut lease, &rows).await.unwrap();
+        rows = db.step(&lease, &rows).await.unwrap();
         sleep(Duration::from_millis(600)).await;
     }
     db.sql("SELECT setval('@outbox_id_seq', 1)").await;
     db.enqueue(events("after", 1)).await;
-    assert_eq!(db.step(&mut lease, &[]).await, Err(StepError::Fenced));
-    let mut lease = db.lease("relay", MINUTE).await.unwrap();
-    assert_eq!(types(&db.step(&mut lease, &[]).await.unwrap()), ["after"]);
+    assert_eq!(db.step(&lease, &[]).await, Err(StepError::Fenced));
+    let lease = db.lease("relay", MINUTE).await.unwrap();
+    assert_eq!(types(&db.step(&lease, &[]).await.unwrap()), ["after"]);
 }
 
 on!(postgres: writers_that_straddle_the_floor_in_odd_ways_are_not_missed);
@@ -122,18 +122,18 @@ async fn writers_that_straddle_the_floor_in_odd_ways_are_not_missed(db: &Databas
     sqlx::raw_sql(sqlx::AssertSqlSafe(savepoints)).execute(&mut *nested).await.unwrap();
     db.sql(&format!("BEGIN; {}; PREPARE TRANSACTION '{}'", insert("prepared"), db.schema)).await;
 
-    let (mut lease, mut rows) = (db.lease("relay", MINUTE).await.unwrap(), Vec::new());
+    let (lease, mut rows) = (db.lease("relay", MINUTE).await.unwrap(), Vec::new());
     for _ in 0..8 {
         db.enqueue(events("other", 1)).await;
-        rows = db.step(&mut lease, &rows).await.unwrap();
+        rows = db.step(&lease, &rows).await.unwrap();
         sleep(Duration::from_millis(300)).await;
     }
     db.sql(&format!("COMMIT PREPARED '{}'", db.schema)).await;
-    rows = db.step(&mut lease, &rows).await.unwrap();
+    rows = db.step(&lease, &rows).await.unwrap();
     assert_eq!(types(&rows), ["prepared"]);
-    db.step(&mut lease, &rows).await.unwrap();
+    db.step(&lease, &rows).await.unwrap();
     nested.commit().await.unwrap();
-    assert_eq!(types(&db.step(&mut lease, &[]).await.unwrap()), ["nested"]);
+    assert_eq!(types(&db.step(&lease, &[]).await.unwrap()), ["nested"]);
 }
 
 on!(mysql: a_borrowed_connection_goes_back_as_it_came);

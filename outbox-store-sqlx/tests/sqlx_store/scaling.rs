@@ -1,12 +1,12 @@
 //! What a step costs as the tables grow, in rows that the server says it read.
 
 use outbox_core::Store;
-use outbox_core::store::{Failures, Hold, Room, RowKey, Setback, Step, Until, Wake};
+use outbox_core::store::{Failures, Hold, Room, RowKey, Setback, Until, Wake, Write};
 use outbox_sql::Lease;
 use outbox_sql::driver::{IntoPool, Statement};
 use outbox_store_sqlx::{AnyPool, Dialect, SqlxPool};
 
-use crate::fixture::{Database, MINUTE, on};
+use crate::fixture::{Database, MINUTE, fetch_of, on};
 
 /// The servers count for each session. Dead rows are left out, since other tests' snapshots decide
 /// how long those last.
@@ -75,22 +75,23 @@ async fn analyze(db: &Database) {
 }
 
 /// The rows read by a few steps that each settle, hold, wake, and fetch pending and held rows.
-async fn cost(db: &Database, session: &AnyPool, lease: &mut Lease) -> u64 {
+async fn cost(db: &Database, session: &AnyPool, lease: &Lease) -> u64 {
     let (store, before) = (db.outbox.store(session.clone()), rows_read(db, session).await);
-    let (mut step, mut held) = (Step::default(), 0);
+    let (mut step, mut held) = (Write::default(), 0);
     for _ in 0..6 {
-        step.room = Room { rows: 16, bytes: 1 << 20, run: 4 };
         step.wake = vec![Wake { destination: "topic".into(), heads: 2 }];
-        let mut rows = store.step(lease, step).await.unwrap().rows;
+        store.write(lease, &step).await.unwrap();
+        let fetch = fetch_of(Room { rows: 16, bytes: 1 << 20, run: 4 });
+        let mut rows = store.fetch(lease, &fetch).await.unwrap().rows;
         held += rows.iter().filter(|row| row.envelope.aggregate_id == "hot").count();
         let failed = rows.iter().position(|row| !row.held).map(|at| rows.remove(at));
         let (failures, error) = (Failures::default(), "failed".into());
         let setback = Some(Setback { until: Until::OperatorActs, failures, error });
         let settle = rows.into_iter().map(|row| RowKey { row: row.row, event: row.envelope.id });
         let hold = Vec::from_iter(failed.map(|row| Hold { rows: vec![row.row], setback }));
-        step = Step { settle: settle.collect(), hold, ..Step::default() };
+        step = Write { settle: settle.collect(), hold, ..Write::default() };
     }
-    store.step(lease, step).await.unwrap();
+    store.write(lease, &step).await.unwrap();
     assert!(held > 0, "no run of held rows was read");
     rows_read(db, session).await - before
 }
@@ -114,14 +115,14 @@ async fn a_step_reads_no_more_rows_at_a_hundred_times_the_backlog(db: &Database)
     .await;
     analyze(db).await;
     let session = one_session(db).await;
-    let mut lease = db.lease("relay", MINUTE).await.unwrap();
+    let lease = db.lease("relay", MINUTE).await.unwrap();
     pile_up(db, 0..100).await;
-    let small = cost(db, &session, &mut lease).await;
+    let small = cost(db, &session, &lease).await;
 
     pile_up(db, 100..10_000).await;
-    let stale = cost(db, &session, &mut lease).await;
+    let stale = cost(db, &session, &lease).await;
     analyze(db).await;
-    let fresh = cost(db, &session, &mut lease).await;
+    let fresh = cost(db, &session, &lease).await;
     println!("{small} rows read, then {stale} with stale statistics and {fresh} with fresh ones");
     assert!(small > 64 && stale.max(fresh) < 2 * small);
 }
@@ -131,12 +132,12 @@ async fn holding_an_aggregate_for_the_first_time_reads_each_row_a_few_times(db: 
     const ROWS: usize = 1000;
     let values = vec!["('hot', 't')"; ROWS].join(", ");
     db.sql(&format!("INSERT INTO @outbox (aggregate_id, event_type) VALUES {values}")).await;
-    let mut lease = db.lease("relay", MINUTE).await.unwrap();
-    let rows = db.step(&mut lease, &[]).await.unwrap().iter().map(|row| row.row).collect();
+    let lease = db.lease("relay", MINUTE).await.unwrap();
+    let rows = db.step(&lease, &[]).await.unwrap().iter().map(|row| row.row).collect();
     let session = one_session(db).await;
     let before = rows_read(db, &session).await;
-    let step = Step { hold: vec![Hold { rows, setback: None }], ..Step::default() };
-    db.outbox.store(session.clone()).step(&mut lease, step).await.unwrap();
+    let step = Write { hold: vec![Hold { rows, setback: None }], ..Write::default() };
+    db.outbox.store(session.clone()).write(&lease, &step).await.unwrap();
     let read = rows_read(db, &session).await - before;
     assert!(read < 30 * ROWS as u64, "{read}");
 }

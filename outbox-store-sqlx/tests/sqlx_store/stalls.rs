@@ -1,7 +1,7 @@
 //! Cases in which the same call could fail, or stay unfinished, every time it was tried.
 
 use outbox_core::Store;
-use outbox_core::store::{Failures, Hold, LeaseRequest, RowKey, Setback, Step, Until};
+use outbox_core::store::{Failures, Hold, LeaseRequest, RowKey, Setback, Until, Write};
 use outbox_sql::DrainState;
 use outbox_testkit::conformance::store::StoreFixture;
 use sqlx::MySqlPool;
@@ -10,13 +10,13 @@ use crate::fixture::{Database, MINUTE, on};
 
 /// Lets a fetch move the pending events to the scheduled table, and then makes them due.
 async fn schedule_and_fetch(db: &Database) -> usize {
-    let mut lease = db.lease("relay", MINUTE).await.unwrap();
+    let lease = db.lease("relay", MINUTE).await.unwrap();
     for _ in 0..3 {
-        assert_eq!(db.step(&mut lease, &[]).await.unwrap(), []);
+        assert_eq!(db.step(&lease, &[]).await.unwrap(), []);
     }
     db.sql("UPDATE @outbox_scheduled SET due_at = 0, deliver_at = NULL").await;
-    db.step(&mut lease, &[]).await.unwrap();
-    db.step(&mut lease, &[]).await.unwrap().len()
+    db.step(&lease, &[]).await.unwrap();
+    db.step(&lease, &[]).await.unwrap().len()
 }
 
 on!(mysql: a_scheduled_event_with_a_zero_date_comes_due);
@@ -42,10 +42,10 @@ async fn a_zero_date_is_settled_where_the_server_forbids_them(db: &Database) {
         .execute(&pool)
         .await
         .unwrap();
-    let mut lease = db.lease("relay", MINUTE).await.unwrap();
-    let row = db.step(&mut lease, &[]).await.unwrap().remove(0);
+    let lease = db.lease("relay", MINUTE).await.unwrap();
+    let row = db.step(&lease, &[]).await.unwrap().remove(0);
     let settle = vec![RowKey { row: row.row, event: row.envelope.id }];
-    db.outbox.store(pool).step(&mut lease, Step { settle, ..Step::default() }).await.unwrap();
+    db.outbox.store(pool).write(&lease, &Write { settle, ..Write::default() }).await.unwrap();
     assert_eq!(db.sql("SELECT 1 FROM @outbox_history").await.len(), 1);
 }
 
@@ -78,7 +78,7 @@ async fn a_claim_takes_no_round_trip_for_each_lane(db: &Database) {
     let pool: MySqlPool = db.one_session().await;
     let request = LeaseRequest { relay: "relay".into(), ttl: MINUTE, working: Vec::new() };
     let grant = db.outbox.store(pool.clone()).lease_lanes(&request).await.unwrap();
-    assert_eq!(grant.acquired.len(), 256);
+    assert_eq!(grant.acquired.unwrap().lanes.len(), 256);
     let asked = sqlx::query_as("SHOW SESSION STATUS LIKE 'Questions'").fetch_one(&pool).await;
     let (_, statements): (String, String) = asked.unwrap();
     assert!(statements.parse::<u32>().unwrap() < 50, "{statements}");
@@ -89,15 +89,15 @@ async fn a_drain_ends_with_more_unusable_destinations_than_a_lane_tracks(db: &Da
     let rows: Vec<_> = (0..1030).map(|n| format!("('{n}', 'a')")).collect();
     db.sql(&format!("INSERT INTO @outbox (aggregate_id, event_type) VALUES {}", rows.join(",")))
         .await;
-    let mut lease = db.lease("relay", MINUTE).await.unwrap();
-    let rows = db.step(&mut lease, &[]).await.unwrap();
+    let lease = db.lease("relay", MINUTE).await.unwrap();
+    let rows = db.step(&lease, &[]).await.unwrap();
     let hold = rows.iter().enumerate().map(|(n, row)| {
         let until =
             if n < 1024 { Until::DestinationOpens(n.to_string()) } else { Until::After(MINUTE) };
         let failures = Failures { attempts: 1, rejections: 0 };
         Hold { rows: vec![row.row], setback: Some(Setback { until, failures, error: "no".into() }) }
     });
-    db.store.step(&mut lease, Step { hold: hold.collect(), ..Step::default() }).await.unwrap();
+    db.store.write(&lease, &Write { hold: hold.collect(), ..Write::default() }).await.unwrap();
 
     let mut watch = db.store.watch_drain();
     for failing_again in ["awaits", "due_at"] {

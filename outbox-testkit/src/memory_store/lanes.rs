@@ -2,38 +2,51 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::Duration;
+use std::sync::Mutex;
 
 use outbox_core::Timestamp;
+use outbox_core::scan::Scan;
 use outbox_core::store::{LeaseRequest, fair_share};
 
-use super::later;
 use super::tables::Aggregate;
+use super::{later, since_the_epoch};
 
-/// A lane of a [`MemoryStore`](super::MemoryStore), leased to a relay.
+/// Lanes of a [`MemoryStore`](super::MemoryStore), leased to a relay.
 #[derive(Debug)]
 pub struct MemoryLease {
-    pub(super) lane: Lane,
+    pub(super) lanes: Lanes,
     fence: u64,
-    ttl: Duration,
-    /// Pending rows took all the room of the last fetch, so due heads get all of the next.
-    pub(super) heads_go_first: bool,
+    pub(super) memory: Mutex<Memory>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Lane {
-    pub number: u32,
+#[derive(Debug)]
+pub(super) struct Memory {
+    pub scan: Scan,
+    /// Pending rows took all the room of the last fetch, so due heads get all of the next.
+    pub heads_go_first: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Lanes {
+    pub numbers: Vec<u32>,
     of: u32,
 }
 
-impl Lane {
-    pub fn carries(self, aggregate: &Aggregate) -> bool {
-        self.of == 1 || {
+impl Lanes {
+    pub fn carries(&self, aggregate: &Aggregate) -> bool {
+        self.numbers.len() == self.of as usize || {
             let mut hasher = DefaultHasher::new();
             aggregate.hash(&mut hasher);
-            hasher.finish() % u64::from(self.of) == u64::from(self.number)
+            self.numbers.contains(&((hasher.finish() % u64::from(self.of)) as u32))
         }
     }
+}
+
+/// What a request for lanes leads to.
+pub(super) struct Grant {
+    pub lease: Option<MemoryLease>,
+    pub share: usize,
+    pub should_rebalance: bool,
 }
 
 struct Owner {
@@ -42,7 +55,7 @@ struct Owner {
     until: Timestamp,
 }
 
-pub(super) struct Lanes {
+pub(super) struct Ownership {
     count: u32,
     last_fence: u64,
     owners: BTreeMap<u32, Owner>,
@@ -50,7 +63,7 @@ pub(super) struct Lanes {
     relays: BTreeMap<String, Timestamp>,
 }
 
-impl Lanes {
+impl Ownership {
     pub fn new() -> Self {
         Self { count: 1, last_fence: 0, owners: BTreeMap::new(), relays: BTreeMap::new() }
     }
@@ -62,47 +75,53 @@ impl Lanes {
         }
     }
 
-    /// The new leases, and the relay's share.
-    pub fn lease_lanes(
-        &mut self,
-        request: &LeaseRequest,
-        now: Timestamp,
-    ) -> (Vec<MemoryLease>, usize) {
+    pub fn lease_lanes(&mut self, request: &LeaseRequest, now: Timestamp) -> Grant {
         let LeaseRequest { relay, ttl, working } = request;
         let until = later(now, *ttl);
         self.relays.retain(|_, until| *until > now);
         self.relays.insert(relay.clone(), until);
-        self.owners.retain(|lane, owner| owner.relay != *relay || working.contains(lane));
 
         let owned = |relay: &str| {
             self.owners.values().filter(|owner| owner.relay == relay && owner.until > now).count()
         };
         let relays: Vec<_> = self.relays.keys().map(|name| (name.as_str(), owned(name))).collect();
         let share = fair_share(self.count as usize, relay, &relays);
-        let free: Vec<u32> = (0..self.count)
-            .filter(|lane| self.owners.get(lane).is_none_or(|owner| owner.until <= now))
-            // A second lease on a lane it still works on would give the relay that lane twice.
-            .filter(|lane| !working.contains(lane))
-            .take(share.saturating_sub(owned(relay)))
-            .collect();
+        let is_own = |lane: &u32| self.owners.get(lane).is_some_and(|owner| owner.relay == *relay);
+        let is_free = |lane: &u32| self.owners.get(lane).is_none_or(|owner| owner.until <= now);
+        let mut numbers = Vec::from_iter((0..self.count).filter(|lane| !working.contains(lane)));
+        numbers.retain(|lane| is_own(lane) || is_free(lane));
+        numbers.sort_by_key(|lane| !is_own(lane));
+        numbers.truncate(share.saturating_sub(working.len()));
+        numbers.sort();
+        if !working.is_empty() {
+            let should_rebalance = working.len() > share || !numbers.is_empty();
+            return Grant { lease: None, share, should_rebalance };
+        }
 
-        let leases = free.into_iter().map(|number| {
-            self.last_fence += 1;
-            let (lane, fence) = (Lane { number, of: self.count }, self.last_fence);
-            self.owners.insert(number, Owner { relay: relay.clone(), fence, until });
-            MemoryLease { lane, fence, ttl: *ttl, heads_go_first: false }
+        self.owners.retain(|_, owner| owner.relay != *relay);
+        self.last_fence += 1;
+        let fence = self.last_fence;
+        for lane in &numbers {
+            self.owners.insert(*lane, Owner { relay: relay.clone(), fence, until });
+        }
+        let memory = Memory { scan: Scan::with_floor(since_the_epoch(now)), heads_go_first: false };
+        let lease = (!numbers.is_empty()).then(|| MemoryLease {
+            lanes: Lanes { numbers, of: self.count },
+            fence,
+            memory: Mutex::new(memory),
         });
-        (leases.collect(), share)
+        Grant { lease, share, should_rebalance: false }
     }
 
-    /// A lapsed lease stays good until someone takes the lane.
+    /// A lapsed lease stays good until someone takes one of its lanes.
     pub fn honours(&self, lease: &MemoryLease) -> bool {
-        self.owners.get(&lease.lane.number).is_some_and(|owner| owner.fence == lease.fence)
+        let is_ours = |lane| self.owners.get(lane).is_some_and(|owner| owner.fence == lease.fence);
+        lease.lanes.numbers.iter().all(is_ours)
     }
 
-    pub fn renew(&mut self, lease: &MemoryLease, now: Timestamp) {
-        if let Some(owner) = self.owners.get_mut(&lease.lane.number) {
-            owner.until = later(now, lease.ttl);
+    pub fn renew(&mut self, lease: &MemoryLease, until: Timestamp) {
+        for owner in self.owners.values_mut().filter(|owner| owner.fence == lease.fence) {
+            owner.until = until;
         }
     }
 

@@ -9,14 +9,17 @@ use std::future::ready;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use outbox_core::store::{Acquired, Batch, LeaseGrant, LeaseRequest, RowId, Step, StepError};
+use outbox_core::scan::{Leaving, WriterId};
+use outbox_core::store::{
+    Acquired, Batch, Fetch, LeaseGrant, LeaseRequest, RowId, StepError, Write, Written,
+};
 use outbox_core::{
     Envelope, EventId, IntoMessage, InvalidEvent, Schedule, Store, StoreError, Timestamp,
 };
 use tokio::time::Instant;
 
-use lanes::Lanes;
 pub use lanes::MemoryLease;
+use lanes::{Grant, Ownership};
 pub use tables::{EventState, StoredEvent};
 use tables::{Row, Tables};
 
@@ -43,7 +46,7 @@ struct Database {
     /// `None` if only [`MemoryStore::advance`] moves the clock.
     started: Option<Instant>,
     paused: bool,
-    lanes: Lanes,
+    lanes: Ownership,
     tables: Tables,
 }
 
@@ -59,7 +62,7 @@ impl MemoryStore {
     }
 
     fn starting(time: Timestamp, started: Option<Instant>) -> Self {
-        let (lanes, tables) = (Lanes::new(), Tables::default());
+        let (lanes, tables) = (Ownership::new(), Tables::default());
         Self(Arc::new(Mutex::new(Database { time, started, paused: false, lanes, tables })))
     }
 
@@ -71,7 +74,7 @@ impl MemoryStore {
 
     /// Opens a writer's transaction.
     pub fn begin(&self) -> MemoryTransaction {
-        MemoryTransaction { store: self.clone(), rows: Vec::new() }
+        MemoryTransaction { store: self.clone(), rows: Vec::new(), writer: None }
     }
 
     /// Enqueues one event in a transaction of its own.
@@ -104,6 +107,14 @@ impl MemoryStore {
         let mut database = self.lock();
         let now = database.now();
         database.tables.discard(event, now)
+    }
+
+    /// Takes back up to `ids` row ids, as a restore from a backup would, and returns the pending
+    /// events that are lost with them. New events get those ids again.
+    ///
+    /// It stops at an event that is held or scheduled, and does nothing while a transaction is open.
+    pub fn lose_newest(&self, ids: u32) -> Vec<EventId> {
+        self.lock().tables.lose_newest(ids.into())
     }
 
     /// Every committed event, by row id.
@@ -153,22 +164,26 @@ impl Store for MemoryStore {
     ) -> Result<LeaseGrant<MemoryLease>, StoreError> {
         let mut database = self.lock();
         let now = database.now();
-        let (leases, share) = database.lanes.lease_lanes(request, now);
-        let acquired = leases.into_iter().map(|lease| Acquired {
-            lane: lease.lane.number,
+        let Grant { lease, share, should_rebalance } = database.lanes.lease_lanes(request, now);
+        let acquired = lease.map(|lease| Acquired {
+            lanes: lease.lanes.numbers.clone(),
             source: "urn:outbox:memory".into(),
-            awaited: database.tables.awaited(lease.lane),
+            awaited: database.tables.awaited(&lease.lanes),
             lease,
         });
-        Ok(LeaseGrant { acquired: acquired.collect(), share })
+        Ok(LeaseGrant { acquired, share, should_rebalance })
     }
 
-    async fn step(&self, lease: &mut MemoryLease, step: Step) -> Result<Batch, StepError> {
-        self.lock().step(lease, step)
+    async fn fetch(&self, lease: &MemoryLease, fetch: &Fetch) -> Result<Batch, StepError> {
+        self.lock().fetch(lease, fetch)
     }
 
-    async fn release(&self, lease: MemoryLease) -> Result<(), StoreError> {
-        self.lock().lanes.release(&lease);
+    async fn write(&self, lease: &MemoryLease, write: &Write) -> Result<Written, StepError> {
+        self.lock().write(lease, write)
+    }
+
+    async fn release(&self, lease: &MemoryLease) -> Result<(), StoreError> {
+        self.lock().lanes.release(lease);
         Ok(())
     }
 
@@ -183,30 +198,47 @@ impl Database {
         later(self.time, self.started.map_or(Duration::ZERO, |started| started.elapsed()))
     }
 
-    fn step(&mut self, lease: &mut MemoryLease, step: Step) -> Result<Batch, StepError> {
-        let (now, fetches) = (self.now(), step.room.rows > 0);
-        if (step.writes() || fetches) && !self.lanes.honours(lease) {
+    fn fetch(&mut self, lease: &MemoryLease, fetch: &Fetch) -> Result<Batch, StepError> {
+        if !self.lanes.honours(lease) {
             return Err(StepError::Fenced);
         }
-        if step.writes() {
-            self.lanes.renew(lease, now);
+        let now = self.now();
+        let mut memory = lease.memory.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.paused {
+            memory.scan.pause(since_the_epoch(now));
+            return Ok(Batch { paused: true, ..Batch::default() });
         }
-        for key in &step.settle {
-            self.tables.settle(lease.lane, key, now);
+        self.tables.fetch(&lease.lanes, &mut memory, fetch, now)
+    }
+
+    fn write(&mut self, lease: &MemoryLease, write: &Write) -> Result<Written, StepError> {
+        if !self.lanes.honours(lease) {
+            return Err(StepError::Fenced);
         }
-        for hold in step.hold {
-            self.tables.hold(hold, now);
+        let now = self.now();
+        let scan = &mut lease.memory.lock().unwrap_or_else(PoisonError::into_inner).scan;
+        let Leaving { newest, settling } = scan.begin_write(write);
+        if let Some(newest) = newest {
+            scan.check(self.tables.key_of(newest))?;
         }
-        let mut batch = Batch { paused: fetches && self.paused, ..Batch::default() };
-        for wake in step.wake {
-            if self.tables.wake(lease.lane, &wake, now) < wake.heads {
-                batch.unawaited.push(wake.destination);
+        if let Some(ttl) = write.renew {
+            self.lanes.renew(lease, later(now, ttl));
+        }
+        for key in &write.settle {
+            // As in the SQL stores, the check above vouches for these, whatever their events' ids.
+            let by_id = self.tables.key_of(key.row).filter(|_| settling.contains(key.row));
+            self.tables.settle(&lease.lanes, by_id.as_ref().unwrap_or(key), now);
+        }
+        for hold in &write.hold {
+            self.tables.hold(hold.clone(), now);
+        }
+        let mut written = Written::default();
+        for wake in &write.wake {
+            if self.tables.wake(&lease.lanes, wake, now) < wake.heads {
+                written.unawaited.push(wake.destination.clone());
             }
         }
-        if fetches && !self.paused {
-            (batch.rows, batch.more) = self.tables.fetch(lease, &step.in_memory, step.room, now);
-        }
-        Ok(batch)
+        Ok(written)
     }
 }
 
@@ -218,12 +250,14 @@ impl Database {
 pub struct MemoryTransaction {
     store: MemoryStore,
     rows: Vec<Row>,
+    /// Its name among the open transactions, once it has taken an id.
+    writer: Option<WriterId>,
 }
 
 impl MemoryTransaction {
     /// Adds an event. One without an id is named after its row: `event-1`, `event-2`, and so on.
     pub fn enqueue(&mut self, event: impl IntoMessage) -> Result<EventId, InvalidEvent> {
-        let row = self.store.lock().tables.next_row();
+        let row = self.next_row();
         let (envelope, schedule) = event.into_message()?.seal(|| format!("event-{row}").into())?;
         let id = envelope.id.clone();
         self.push(row, envelope, schedule);
@@ -232,8 +266,15 @@ impl MemoryTransaction {
 
     /// Adds a row unchecked, as plain SQL would. An invalid one is fetched with a defect.
     pub fn insert_unchecked(&mut self, envelope: Envelope) {
-        let row = self.store.lock().tables.next_row();
+        let row = self.next_row();
         self.push(row, envelope, None);
+    }
+
+    fn next_row(&mut self) -> RowId {
+        let tables = &mut self.store.lock().tables;
+        let row = tables.next_row();
+        tables.open_writers.insert(*self.writer.get_or_insert(row));
+        row
     }
 
     fn push(&mut self, id: RowId, mut envelope: Envelope, schedule: Option<Schedule>) {
@@ -247,9 +288,25 @@ impl MemoryTransaction {
     }
 
     /// Makes all its events visible at once.
-    pub fn commit(self) {
-        self.store.lock().tables.pending.extend(self.rows.into_iter().map(|row| (row.id, row)));
+    pub fn commit(mut self) {
+        let tables = &mut self.store.lock().tables;
+        tables.pending.extend(self.rows.drain(..).map(|row| (row.id, row)));
+        if let Some(writer) = self.writer.take() {
+            tables.open_writers.remove(&writer);
+        }
     }
+}
+
+impl Drop for MemoryTransaction {
+    fn drop(&mut self) {
+        if let Some(writer) = self.writer {
+            self.store.lock().tables.open_writers.remove(&writer);
+        }
+    }
+}
+
+fn since_the_epoch(time: Timestamp) -> Duration {
+    Duration::from_micros(time.as_micros().unsigned_abs())
 }
 
 fn later(time: Timestamp, by: Duration) -> Timestamp {

@@ -5,10 +5,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use outbox_core::scan::WriterId;
 use outbox_core::store::{Failures, Hold, RowId, RowKey, Setback, Until, Wake};
-use outbox_core::{Envelope, Timestamp};
+use outbox_core::{Envelope, EventId, Timestamp};
 
-use super::lanes::Lane;
+use super::lanes::Lanes;
 use super::later;
 
 /// Where an event stands. It displays and parses as the `state` of the view `outbox_events`.
@@ -114,7 +115,9 @@ pub(super) enum Wait {
 
 #[derive(Default)]
 pub(super) struct Tables {
-    last_row: RowId,
+    pub last_row: RowId,
+    /// The open transactions that have taken an id, each named by its first.
+    pub open_writers: BTreeSet<WriterId>,
     pub pending: BTreeMap<RowId, Row>,
     pub held: BTreeMap<Aggregate, Queue>,
     /// The queue that each held row is in.
@@ -129,8 +132,23 @@ impl Tables {
         self.last_row
     }
 
-    pub fn settle(&mut self, lane: Lane, key: &RowKey, now: Timestamp) {
-        let is_meant = |row: &Row| row.envelope.id == key.event && lane.carries(&row.aggregate);
+    /// The pending row `id`, as it is now.
+    pub fn key_of(&self, id: RowId) -> Option<RowKey> {
+        self.pending.get(&id).map(|row| RowKey { row: id, event: row.envelope.id.clone() })
+    }
+
+    pub fn lose_newest(&mut self, ids: RowId) -> Vec<EventId> {
+        let scheduled = self.scheduled.keys().map(|(_, id)| id);
+        let kept = self.held_rows.keys().chain(scheduled).copied();
+        if self.open_writers.is_empty() {
+            self.last_row = kept.fold(0.max(self.last_row - ids), RowId::max);
+        }
+        let lost = self.pending.split_off(&(self.last_row + 1));
+        lost.into_values().map(|row| row.envelope.id.clone()).collect()
+    }
+
+    pub fn settle(&mut self, lanes: &Lanes, key: &RowKey, now: Timestamp) {
+        let is_meant = |row: &Row| row.envelope.id == key.event && lanes.carries(&row.aggregate);
         if self.find(key.row).is_some_and(is_meant) {
             self.retire(key.row, EventState::Published, now);
         }
@@ -166,8 +184,8 @@ impl Tables {
     }
 
     /// How many heads it woke.
-    pub fn wake(&mut self, lane: Lane, wake: &Wake, now: Timestamp) -> usize {
-        let queues = self.held.values_mut().filter(|queue| lane.carries(&queue.head.aggregate));
+    pub fn wake(&mut self, lanes: &Lanes, wake: &Wake, now: Timestamp) -> usize {
+        let queues = self.held.values_mut().filter(|queue| lanes.carries(&queue.head.aggregate));
         let mut waiting: Vec<_> = queues
             .filter_map(|queue| match &queue.wait {
                 Wait::Destination { name, since } if *name == wake.destination => {
@@ -184,9 +202,9 @@ impl Tables {
         waiting.len()
     }
 
-    pub fn awaited(&self, lane: Lane) -> Vec<String> {
+    pub fn awaited(&self, lanes: &Lanes) -> Vec<String> {
         let names = self.held.iter().filter_map(|(aggregate, queue)| match &queue.wait {
-            Wait::Destination { name, .. } if lane.carries(aggregate) => Some(name),
+            Wait::Destination { name, .. } if lanes.carries(aggregate) => Some(name),
             _ => None,
         });
         BTreeSet::from_iter(names).into_iter().cloned().collect()

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use outbox_core::relay::{Config, Stuck};
-use outbox_core::store::{Acquired, LeaseRequest, Room, Step, StepError};
+use outbox_core::store::{Acquired, Fetch, Fetched, LeaseRequest, Room, StepError};
 use outbox_core::{BrokerError, Envelope, Event, Store, StoreError};
 use serde::de::DeserializeOwned;
 
@@ -77,19 +77,18 @@ impl<S: Store> Rig<S> {
     pub async fn pending_envelopes(&mut self) -> Result<Vec<Envelope>, RigError> {
         let room = Room { rows: 1024, bytes: self.config.window_bytes, run: i32::MAX as usize };
         let mut rows = Vec::new();
-        for mut lane in self.lease_lanes().await? {
-            let mut step = Step { room, ..Step::default() };
-            loop {
-                let batch = self.store.step(&mut lane.lease, step.clone()).await?;
-                if batch.paused {
-                    return Err(RigError("the outbox is paused; resume it to look into it".into()));
-                }
-                if batch.rows.is_empty() && !batch.more {
-                    break;
-                }
-                step.in_memory.extend(batch.rows.iter().map(|fetched| fetched.row));
-                rows.extend(batch.rows);
+        let lease = self.lease_lanes().await?.lease;
+        loop {
+            let in_memory = rows.iter().map(|fetched: &Fetched| fetched.row).collect();
+            let batch =
+                self.store.fetch(&lease, &Fetch { in_memory, room, thorough: true }).await?;
+            if batch.paused {
+                return Err(RigError("the outbox is paused; resume it to look into it".into()));
             }
+            if batch.rows.is_empty() && !batch.more {
+                break;
+            }
+            rows.extend(batch.rows);
         }
         self.store.leave(RELAY).await?;
         rows.sort_by_key(|fetched| fetched.row);
@@ -108,15 +107,13 @@ impl<S: Store> Rig<S> {
         &self.dead
     }
 
-    async fn lease_lanes(&self) -> Result<Vec<Acquired<S::Lease>>, RigError> {
+    async fn lease_lanes(&self) -> Result<Acquired<S::Lease>, RigError> {
         let request =
             LeaseRequest { relay: RELAY.into(), ttl: self.config.lease, working: Vec::new() };
         let grant = self.store.lease_lanes(&request).await?;
-        if grant.acquired.len() < grant.share {
-            let why = "another relay is working on this outbox; stop it, or give the test its own";
-            return Err(RigError(why.into()));
-        }
-        Ok(grant.acquired)
+        let why = "another relay is working on this outbox; stop it, or give the test its own";
+        let whole_share = grant.acquired.filter(|acquired| acquired.lanes.len() == grant.share);
+        whole_share.ok_or_else(|| RigError(why.into()))
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use outbox_core::relay::{Command, Lane, Notice};
-use outbox_core::store::{Acquired, RowId, Step, Until};
+use outbox_core::relay::{Command, Notice, Pipeline};
+use outbox_core::store::{Acquired, Fetch, RowId, Until, Write};
 use outbox_core::{Broker, Outcome, Store};
 
 use super::{Crash, RELAY, Rig, RigError};
@@ -46,39 +46,44 @@ impl<S: Store> Rig<S> {
 
     async fn relay(&mut self, crash: Option<Crash>) -> Result<Run, RigError> {
         let mut run = Run { crash, ..Run::default() };
-        for lane in self.lease_lanes().await? {
-            if !run.crashed {
-                self.work_on(lane, &mut run).await?;
-            }
-        }
-        // After a crash, this stands in for the leases running out.
+        self.work_on(self.lease_lanes().await?, &mut run).await?;
+        // After a crash, this stands in for the lease running out.
         self.store.leave(RELAY).await?;
         Ok(run)
     }
 
     async fn work_on(&mut self, owned: Acquired<S::Lease>, run: &mut Run) -> Result<(), RigError> {
-        let Acquired { lane: number, mut lease, source, awaited } = owned;
+        let Acquired { lease, source, awaited, .. } = owned;
         let mut now = Instant::now();
-        let mut lane = Lane::new(self.config.clone(), source, awaited, number.into(), now);
+        let mut pipeline = Pipeline::new(self.config.clone(), source, awaited, 0, now);
+        let mut has_woken_all = true;
         loop {
-            match lane.poll(now) {
+            match pipeline.poll(now) {
                 command if run.crashes_before(&command) => return Ok(()),
-                Command::Step(mut step) => {
-                    let skipped = run.skip_delays(&mut step)?;
-                    let is_idle = step.in_memory.is_empty() && step.wake.is_empty();
-                    let batch = self.store.step(&mut lease, step).await?;
+                Command::Fetch(fetch) => {
+                    let fetch = Fetch { thorough: true, ..fetch };
+                    let batch = self.store.fetch(&lease, &fetch).await?;
+                    let is_idle = fetch.in_memory.is_empty() && has_woken_all;
                     if is_idle && batch.rows.is_empty() && !batch.more {
-                        lane.stop(now);
+                        pipeline.stop(now);
                     }
-                    lane.handle_step(Ok(batch), now);
+                    has_woken_all = true;
+                    pipeline.handle_fetch(Ok(batch), now);
+                }
+                Command::Write(mut write) => {
+                    let skipped = run.skip_delays(&mut write)?;
+                    let written = self.store.write(&lease, &write).await?;
+                    has_woken_all &= write.wake.is_empty();
+                    pipeline.handle_write(write, Ok(written), now);
                     now += skipped;
                 }
+                Command::Offer(ticket, run) => pipeline.handle_offer(ticket, run.len(), 0),
                 Command::Publish(ticket, message) => {
                     let outcome = self.broker.publish(&message).await;
                     run.published += usize::from(outcome == Outcome::Acked);
-                    lane.handle_outcome(ticket, outcome, now);
+                    pipeline.handle_outcome(ticket, Some(outcome), now);
                 }
-                Command::Probe => lane.handle_probe(self.broker.probe().await.is_ok(), now),
+                Command::Probe => pipeline.handle_probe(self.broker.probe().await.is_ok(), now),
                 Command::Report(Notice::Stuck(stuck))
                     if matches!(stuck.setback.until, Until::OperatorActs | Until::Skipped) =>
                 {
@@ -86,7 +91,7 @@ impl<S: Store> Rig<S> {
                 }
                 Command::Report(_) => {}
                 Command::Wait(until) => now = until.unwrap_or(now),
-                Command::Release => return Ok(()),
+                Command::Finish => return Ok(()),
             }
         }
     }
@@ -96,17 +101,19 @@ impl Run {
     fn crashes_before(&mut self, command: &Command) -> bool {
         self.crashed = match (self.crash, command) {
             (Some(Crash::BeforePublish), Command::Publish(..)) => true,
-            (Some(Crash::AfterPublishBeforeSettle), Command::Step(step)) => !step.settle.is_empty(),
+            (Some(Crash::AfterPublishBeforeSettle), Command::Write(write)) => {
+                !write.settle.is_empty()
+            }
             _ => false,
         };
         self.crashed
     }
 
-    /// Makes the step's retries due at once, because the database's clock cannot be moved. Returns
+    /// Makes the write's retries due at once, because the database's clock cannot be moved. Returns
     /// the longest wait that it took away.
-    fn skip_delays(&mut self, step: &mut Step) -> Result<Duration, RigError> {
+    fn skip_delays(&mut self, write: &mut Write) -> Result<Duration, RigError> {
         let mut longest = Duration::ZERO;
-        for hold in &mut step.hold {
+        for hold in &mut write.hold {
             let (Some(setback), Some(head)) = (&mut hold.setback, hold.rows.first()) else {
                 continue;
             };

@@ -2,8 +2,8 @@
 
 #[cfg(feature = "containers")]
 mod containers;
-mod lane;
 mod memory_broker;
+mod pipeline;
 mod proxy;
 mod rig;
 mod simulation;

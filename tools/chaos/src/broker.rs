@@ -17,6 +17,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::Headers;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio::task::block_in_place;
 use tokio::time::timeout;
@@ -111,7 +112,7 @@ impl Broker {
                 admin.create_topics([&topic], &AdminOptions::new()).await?;
                 self.leaders()?.context("the topic is not ready")?;
             }
-            Kind::Nats => drop(self.jetstream().await?.create_stream(DESTINATION).await?),
+            Kind::Nats => self.create_stream().await?,
             Kind::RabbitMq => {
                 let (_connection, channel) = self.amqp().await?;
                 let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
@@ -265,6 +266,21 @@ impl Broker {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", address(&self.servers.url(self.variable)?));
         Ok(config)
+    }
+
+    /// Where the server knows of atomic batches, the stream takes an aggregate's events in runs.
+    async fn create_stream(&self) -> Result<()> {
+        let client = async_nats::connect(self.servers.variable(self.variable)).await?;
+        let mut config = json!({ "name": DESTINATION, "subjects": [DESTINATION] });
+        if client.is_server_compatible(2, 12, 1) {
+            config["allow_atomic"] = true.into();
+        }
+        let subject = format!("STREAM.CREATE.{DESTINATION}");
+        let answer: Value = jetstream::new(client).request(subject, &config).await?;
+        match &answer["error"] {
+            Value::Null => Ok(()),
+            error => bail!("JetStream refused the stream: {error}"),
+        }
     }
 
     pub async fn jetstream(&self) -> Result<jetstream::Context> {

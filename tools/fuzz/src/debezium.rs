@@ -12,7 +12,8 @@ fn expanded(text: &str) -> Vec<u8> {
     let router = router.set("table.expand.json.payload", "true").unwrap();
     let mut message = outgoing(EVENTS[0]).unwrap();
     message.envelope.payload = Payload::Json(text.into());
-    Wire::Debezium(router).reshape(&message).unwrap().body().to_vec()
+    Wire::Debezium(router).reshape(&mut message);
+    message.body().to_vec()
 }
 
 /// Whether nothing has changed, but that nulls and empty arrays come and go in objects.
@@ -81,8 +82,8 @@ pub const SETTINGS: Parser = Parser {
         let mut message = outgoing(EVENTS[0]).unwrap();
         message.envelope.key = Some(key.into());
         let router = router.set("key.converter", "JsonConverter").unwrap();
-        let sent = Wire::Debezium(router).reshape(&message).unwrap();
-        let json: Value = serde_json::from_str(sent.key()).unwrap();
+        Wire::Debezium(router).reshape(&mut message);
+        let json: Value = serde_json::from_str(message.key()).unwrap();
         match json.get("payload").unwrap_or(&json) {
             Value::String(text) => assert_eq!(text, key),
             number => assert_eq!(number.as_i64(), Some(key.parse().unwrap())),

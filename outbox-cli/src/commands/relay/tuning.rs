@@ -30,7 +30,7 @@ pub struct Tuning {
     /// Discard a dead event to history, so that its aggregate goes on with a gap
     #[arg(long, env = "OUTBOX_SKIP_DEAD")]
     skip_dead: bool,
-    /// The most events of a lane that are in memory, and that a crash can repeat
+    /// The most events that are in memory, and that a crash can repeat
     #[arg(long, env = "OUTBOX_WINDOW", value_name = "N")]
     #[arg(default_value = Config::default().window_rows.to_string())]
     window: NonZeroUsize,

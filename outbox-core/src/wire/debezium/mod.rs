@@ -66,8 +66,8 @@ impl Default for Debezium {
 }
 
 impl Debezium {
-    pub(super) fn reshape(&self, message: &Outgoing) -> Outgoing {
-        let mut message = Outgoing { format: &FORMAT, ..message.clone() };
+    pub(super) fn reshape(&self, message: &mut Outgoing) {
+        message.format = &FORMAT;
         if self.key.json {
             let key = message.key();
             let is_number = matches!(self.key.column, Column::Int | Column::BigInt);
@@ -86,10 +86,12 @@ impl Debezium {
         headers.append(&mut event.headers);
         event.headers = headers;
         event.payload = self.body(std::mem::take(&mut event.payload));
-        message
     }
 
     fn body(&self, payload: Payload) -> Payload {
+        if !self.tombstones && !self.value.json {
+            return payload;
+        }
         let is_text = self.value.column != Column::Bytes;
         let text = match &payload {
             Payload::None => None,

@@ -1,6 +1,7 @@
 //! The transactions that the outbox opens for itself.
 
 mod settings;
+mod write_lock;
 
 pub(crate) use self::settings::Timeouts;
 use crate::driver::{Connection, Executor, Param, Pool, Row, Statement};
@@ -34,13 +35,12 @@ impl Session {
         first: [String; N],
     ) -> Result<(Self, [Vec<Row>; N]), Error> {
         let dialect = pool.dialect();
-        let begin = match dialect {
-            // A transaction that reads and then writes fails if another wrote in between.
-            Dialect::Sqlite => "BEGIN IMMEDIATE".into(),
-            // Under REPEATABLE READ our gap locks would block MySQL's writers.
-            _ => begin_sql(dialect, timeouts, "READ COMMITTED", ""),
-        };
         let mut connection = pool.connect().await?;
+        let begin = match dialect {
+            Dialect::Sqlite => write_lock::begin(&mut *connection).await.map(|()| None)?,
+            // Under REPEATABLE READ our gap locks would block MySQL's writers.
+            _ => Some(begin_sql(dialect, timeouts, "READ COMMITTED", "")),
+        };
         let results = between(&mut *connection, begin, first, Vec::new()).await?;
         Ok((Self { connection, dialect }, results))
     }
@@ -122,7 +122,8 @@ async fn read_only<const N: usize>(
     queries: [String; N],
 ) -> Result<[Vec<Row>; N], Error> {
     let mut connection = pool.connect().await?;
-    let results = between(&mut *connection, begin, queries, commit_sql(pool.dialect())).await?;
+    let results =
+        between(&mut *connection, Some(begin), queries, commit_sql(pool.dialect())).await?;
     connection.recycle();
     Ok(results)
 }
@@ -153,16 +154,16 @@ fn commit_sql(dialect: Dialect) -> Vec<String> {
 /// Runs the script `before`, `statements` and `after`, and returns the rows of each of `statements`.
 async fn between<const N: usize>(
     connection: &mut dyn Connection,
-    before: String,
+    before: Option<String>,
     statements: [String; N],
     after: Vec<String>,
 ) -> Result<[Vec<Row>; N], Error> {
     let present = statements.each_ref().map(|sql| !sql.is_empty());
-    let mut batch = vec![before];
+    let (scripts, mut batch) = (before.iter().len(), Vec::from_iter(before));
     batch.extend(statements.into_iter().filter(|sql| !sql.is_empty()).chain(after));
-    let results = connection.batch(&batch).await?;
+    let results = if batch.is_empty() { Vec::new() } else { connection.batch(&batch).await? };
     // A driver gives the script one result, or one for each of its statements.
-    let of_the_script = results.len().saturating_sub(batch.len() - 1);
+    let of_the_script = results.len().saturating_sub(batch.len() - scripts);
     let mut results = results.into_iter().skip(of_the_script);
     Ok(present.map(|present| present.then(|| results.next()).flatten().unwrap_or_default()))
 }

@@ -3,6 +3,8 @@
 
 use std::sync::LazyLock;
 
+use outbox_core::limits::transfer_time;
+
 /// How long the server lets one statement wait for a lock, and run in all, in seconds.
 ///
 /// The server must give up before we do. It does not notice that a waiting statement's client has
@@ -11,20 +13,29 @@ use std::sync::LazyLock;
 pub(crate) struct Timeouts {
     lock: u32,
     statement: u32,
+    /// How long it may wait for our next statement, with the transaction open.
+    idle: u32,
 }
 
 impl Timeouts {
     /// Within the relay's own deadlines, even after a wait for a pooled connection.
-    pub const RELAY: Self = Self { lock: 3, statement: 9 };
+    pub const RELAY: Self = Self { lock: 3, statement: 9, idle: 5 };
     /// Long enough to outwait a relay that froze while it held a lock.
-    pub const OPERATOR: Self = Self { lock: 10, statement: 20 };
+    pub const OPERATOR: Self = Self { lock: 10, statement: 20, idle: 5 };
+
+    /// For a read whose answer is this large. The server counts the time that it waits to send it,
+    /// and it is idle while the end of it is on its way. Postgres sends bytes as two digits each.
+    pub fn for_sending(self, bytes: usize) -> Self {
+        let seconds = transfer_time(2 * bytes).as_secs() as u32;
+        Self { statement: self.statement + seconds, idle: self.idle + seconds, ..self }
+    }
 }
 
 /// `SET` takes no snapshot, so a `LOCK` after it still comes before the transaction's own.
-pub(super) fn postgres(Timeouts { lock, statement }: Timeouts) -> String {
+pub(super) fn postgres(Timeouts { lock, statement, idle }: Timeouts) -> String {
     format!(
         "SET LOCAL lock_timeout = '{lock}s'; SET LOCAL statement_timeout = '{statement}s'; \
-         SET LOCAL idle_in_transaction_session_timeout = '5s'; \
+         SET LOCAL idle_in_transaction_session_timeout = '{idle}s'; \
          {POSTGRES_MEANING}; {POSTGRES_PLANS}"
     )
 }
@@ -48,7 +59,7 @@ struct Variable {
 const MYSQL_ONLY: Option<&str> = Some("/*!80000");
 const MARIADB_ONLY: Option<&str> = Some("/*M!");
 
-fn mysql_variables(Timeouts { lock, statement }: Timeouts) -> [(Variable, String); 14] {
+fn mysql_variables(Timeouts { lock, statement, idle }: Timeouts) -> [(Variable, String); 14] {
     let set = |name, value: &dyn ToString| (Variable { name, only_on: None }, value.to_string());
     let set_on = |only_on, name, value: u32| (Variable { name, only_on }, value.to_string());
     [
@@ -62,7 +73,7 @@ fn mysql_variables(Timeouts { lock, statement }: Timeouts) -> [(Variable, String
         set("sql_select_limit", &u64::MAX),
         set("sql_safe_updates", &0),
         set("sql_big_selects", &1),
-        set("wait_timeout", &5),
+        set("wait_timeout", &idle),
         set("lock_wait_timeout", &lock),
         set("innodb_lock_wait_timeout", &lock),
         set_on(MYSQL_ONLY, "max_execution_time", statement * 1000),

@@ -88,9 +88,9 @@ impl Pair<'_> {
         let event = |id| Message::new("order", id, "paid", Payload::Json("{}".into())).id(id);
         let later = event("later").deliver_after(60 * MINUTE);
         db.enqueue(vec![event("deleted"), event("truncated"), event("kept"), later]).await;
-        let mut lease = db.lease("relay", MINUTE).await.unwrap();
-        let rows = db.step(&mut lease, &[]).await.unwrap();
-        db.step(&mut lease, &rows).await.unwrap();
+        let lease = db.lease("relay", MINUTE).await.unwrap();
+        let rows = db.step(&lease, &[]).await.unwrap();
+        db.step(&lease, &rows).await.unwrap();
         db.sql(
             "UPDATE @outbox_history SET id = 1; \
              UPDATE @outbox_history SET settled_at = '2020-01-01' WHERE event_id <> 'kept'; \

@@ -103,16 +103,14 @@ async fn contents(db: &Database) -> Vec<Vec<Row>> {
 
 async fn deliver(db: &Database, count: usize) -> Vec<Fetched> {
     let request = LeaseRequest { relay: "new".into(), ttl: 10 * MINUTE, working: Vec::new() };
-    let mut lanes = db.store.lease_lanes(&request).await.unwrap().acquired;
-    assert_eq!(Vec::from_iter(lanes.iter().map(|lane| &*lane.source)), ["urn:shop"; 2]);
+    let acquired = db.store.lease_lanes(&request).await.unwrap().acquired.unwrap();
+    assert_eq!((&*acquired.source, acquired.lanes.len()), ("urn:shop", 2));
     let mut delivered = Vec::new();
     eventually("all that is due is delivered", async || {
-        for lane in &mut lanes {
-            let mut rows = db.step(&mut lane.lease, &[]).await.unwrap();
-            while !rows.is_empty() {
-                delivered.extend(rows.clone());
-                rows = db.step(&mut lane.lease, &rows).await.unwrap();
-            }
+        let mut rows = db.step(&acquired.lease, &[]).await.unwrap();
+        while !rows.is_empty() {
+            delivered.extend(rows.clone());
+            rows = db.step(&acquired.lease, &rows).await.unwrap();
         }
         delivered.len() >= count
     })

@@ -7,7 +7,7 @@ mod replay;
 mod rewrites;
 mod status;
 
-use outbox_core::store::{Failures, Fetched, Hold, Setback, Step, Until};
+use outbox_core::store::{Failures, Fetched, Hold, Setback, Until, Write};
 use outbox_core::{Message, Payload, Store};
 use outbox_sql::{Configure, Dialect, Job, Lease};
 use outbox_testkit::conformance::store::StoreFixture;
@@ -46,7 +46,7 @@ impl<'a> Relay<'a> {
     async fn drain(&mut self) -> Vec<Fetched> {
         let (mut all, mut last) = (Vec::new(), Vec::new());
         loop {
-            last = self.database.step(&mut self.lease, &last).await.unwrap();
+            last = self.database.step(&self.lease, &last).await.unwrap();
             if last.is_empty() {
                 return all;
             }
@@ -67,7 +67,7 @@ impl<'a> Relay<'a> {
         error: &str,
     ) {
         self.write(events).await;
-        let rows = self.database.step(&mut self.lease, &[]).await.unwrap();
+        let rows = self.database.step(&self.lease, &[]).await.unwrap();
         let failures = Failures { attempts: 3, rejections: 3 };
         let setback = Setback { until, failures, error: error.into() };
         let hold =
@@ -77,8 +77,8 @@ impl<'a> Relay<'a> {
                     setback: Some(setback.clone()),
                 }
             });
-        let step = Step { hold: hold.collect(), ..Step::default() };
-        self.database.store.step(&mut self.lease, step).await.unwrap();
+        let step = Write { hold: hold.collect(), ..Write::default() };
+        self.database.store.write(&self.lease, &step).await.unwrap();
     }
 }
 

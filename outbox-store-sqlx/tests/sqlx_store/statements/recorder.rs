@@ -57,7 +57,14 @@ impl Recorder {
 
     fn record(&self, sql: &str) {
         // Every transaction of ours starts and ends alike, as `database/session` shows.
-        let is_frame = ["BEGIN", "COMMIT", "SET @outbox_character", "SET character_set_client"];
+        let is_frame = [
+            "BEGIN",
+            "SELECT timeout FROM pragma",
+            "PRAGMA busy_timeout",
+            "COMMIT",
+            "SET @outbox_character",
+            "SET character_set_client",
+        ];
         // These watch a SQLite file. Which are sent depends on whether the connection is new.
         let watches_the_file =
             ["PRAGMA temp.user_version", "SELECT file FROM pragma_database_list"];
@@ -65,7 +72,13 @@ impl Recorder {
             return;
         }
         let statement = normalised(&sql.replace(&self.schema, "shop")) + ";\n";
-        if let Some(call) = self.calls.lock().unwrap().last_mut()
+        let mut calls = self.calls.lock().unwrap();
+        // Whether a later fetch surveys the writers again depends on how long the test has taken.
+        let surveys = ["pg_snapshot_xmax", "pg_locks"].iter().any(|word| sql.contains(word));
+        if surveys && calls.iter().any(|call| call.statements.contains(&statement)) {
+            return;
+        }
+        if let Some(call) = calls.last_mut()
             && !call.statements.contains(&statement)
         {
             call.statements.push(statement);

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{Failures, Hold, LeaseRequest, Room, RowKey, Setback, Step, Until, Wake};
+use outbox_core::store::{
+    Failures, Fetch, Hold, LeaseRequest, Room, RowKey, Setback, Until, Wake, Write,
+};
 use outbox_core::{Message, Store};
 use outbox_testkit::conformance::store::StoreFixture;
 
 use super::recorder::Recorder;
-use crate::fixture::{Database, MINUTE, on};
+use crate::fixture::{Database, MINUTE, fetch_of, on};
 
 on!(postgres, mysql, sqlite: a_relay_sends_the_pinned_statements);
 async fn a_relay_sends_the_pinned_statements(db: &Database) {
@@ -23,31 +25,34 @@ async fn a_relay_sends_the_pinned_statements(db: &Database) {
 
     recorder.call("Reporting in, and leasing a lane");
     let request = LeaseRequest { relay: "relay".into(), ttl: MINUTE, working: Vec::new() };
-    let mut lease = store.lease_lanes(&request).await.unwrap().acquired.remove(0).lease;
+    let lease = store.lease_lanes(&request).await.unwrap().acquired.unwrap().lease;
 
     recorder.call("The first fetch, which finds an event for later");
-    let fetch = Step { room: Room { rows: 100, bytes: 1 << 20, run: 10 }, ..Step::default() };
-    let rows = store.step(&mut lease, fetch).await.unwrap().rows;
+    let fetch = fetch_of(Room { rows: 100, bytes: 1 << 20, run: 10 });
+    let rows = store.fetch(&lease, &fetch).await.unwrap().rows;
+
+    recorder.call("A quick fetch, while nothing is held");
+    let in_memory = rows.iter().map(|row| row.row).collect();
+    store.fetch(&lease, &Fetch { in_memory, thorough: false, ..fetch }).await.unwrap();
     let key =
         |index: usize| RowKey { row: rows[index].row, event: rows[index].envelope.id.clone() };
 
     recorder.call("Settling, holding and waking");
     let until = Until::DestinationOpens("orders".into());
     let setback = Some(Setback { until, failures: Failures::default(), error: "missing".into() });
-    let write = Step {
-        renew: true,
+    let write = Write {
+        renew: Some(MINUTE),
         settle: vec![key(0)],
         hold: vec![Hold { rows: vec![rows[1].row, rows[2].row], setback }],
         wake: vec![Wake { destination: "orders".into(), heads: 1 }],
-        ..Step::default()
     };
-    store.step(&mut lease, write).await.unwrap();
+    store.write(&lease, &write).await.unwrap();
 
     recorder.call("Settling a held event");
-    store.step(&mut lease, Step { settle: vec![key(1)], ..Step::default() }).await.unwrap();
+    store.write(&lease, &Write { settle: vec![key(1)], ..Write::default() }).await.unwrap();
 
     recorder.call("Stopping");
-    store.release(lease).await.unwrap();
+    store.release(&lease).await.unwrap();
     store.leave("relay").await.unwrap();
     recorder.assert_matches_snapshot("relay");
 }

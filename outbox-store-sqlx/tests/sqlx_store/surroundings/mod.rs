@@ -7,7 +7,7 @@ mod sessions;
 mod stranded;
 
 use outbox_core::store::{
-    Failures, Fetched, Hold, LeaseRequest, Room, RowKey, Setback, Step, StepError, Until,
+    Failures, Fetched, Hold, LeaseRequest, Room, RowKey, Setback, StepError, Until, Write,
 };
 use outbox_core::{Message, Store};
 use outbox_sql::Lease;
@@ -15,7 +15,7 @@ use outbox_sql::driver::{Connection, IntoPool};
 use outbox_store_sqlx::{Dialect, SqlStore};
 use outbox_testkit::conformance::store::StoreFixture;
 
-use crate::fixture::{Database, MINUTE};
+use crate::fixture::{Database, MINUTE, fetch_of};
 
 const ROOM: Room = Room { rows: 1000, bytes: 1 << 30, run: 100 };
 
@@ -42,15 +42,15 @@ async fn states(db: &Database) -> String {
 
 async fn lease(store: &SqlStore) -> Lease {
     let request = LeaseRequest { relay: "relay".into(), ttl: MINUTE, working: Vec::new() };
-    store.lease_lanes(&request).await.unwrap().acquired.remove(0).lease
+    store.lease_lanes(&request).await.unwrap().acquired.unwrap().lease
 }
 
 /// Takes the lane anew, and fetches and settles until nothing comes.
 async fn deliver(store: &SqlStore) -> Result<Vec<Fetched>, StepError> {
-    let (mut lease, mut delivered, mut settle) = (lease(store).await, Vec::new(), Vec::new());
+    let (lease, mut delivered, mut settle) = (lease(store).await, Vec::new(), Vec::new());
     loop {
-        let step = Step { renew: true, settle, room: ROOM, ..Step::default() };
-        let batch = store.step(&mut lease, step).await?;
+        store.write(&lease, &Write { renew: Some(MINUTE), settle, ..Write::default() }).await?;
+        let batch = store.fetch(&lease, &fetch_of(ROOM)).await?;
         if batch.rows.is_empty() && !batch.more {
             return Ok(delivered);
         }
@@ -62,12 +62,12 @@ async fn deliver(store: &SqlStore) -> Result<Vec<Fetched>, StepError> {
 /// Enqueues the events of one aggregate, and holds them behind the first, which is dead.
 async fn hold_behind_dead(db: &Database, events: Vec<Message>) -> Lease {
     db.enqueue(events).await;
-    let mut lease = lease(&db.store).await;
-    let rows = db.step(&mut lease, &[]).await.unwrap().iter().map(|row| row.row).collect();
+    let lease = lease(&db.store).await;
+    let rows = db.step(&lease, &[]).await.unwrap().iter().map(|row| row.row).collect();
     let (until, failures) = (Until::OperatorActs, Failures::default());
     let setback = Some(Setback { until, failures, error: "no".into() });
     let hold = vec![Hold { rows, setback }];
-    db.store.step(&mut lease, Step { hold, ..Step::default() }).await.unwrap();
+    db.store.write(&lease, &Write { hold, ..Write::default() }).await.unwrap();
     lease
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{Step, StepError};
+use outbox_core::store::{StepError, Write};
 use outbox_core::{Message, Store, StoreError};
 use outbox_store_sqlx::Dialect;
 use outbox_testkit::conformance::store::StoreFixture;
@@ -39,9 +39,9 @@ async fn swallow(db: &Database, change: &str, table: &str) {
 
 async fn assert_stops_naming(db: &Database, cause: &str) {
     db.enqueue(events("a1 b1")).await;
-    let mut lease = lease(&db.store).await;
-    let rows = db.step(&mut lease, &[]).await.unwrap();
-    match db.step(&mut lease, &rows).await {
+    let lease = lease(&db.store).await;
+    let rows = db.step(&lease, &[]).await.unwrap();
+    match db.step(&lease, &rows).await {
         Err(StepError::Store(StoreError::Misconfigured(why))) => {
             assert!(why.contains(cause), "{why}")
         }
@@ -70,7 +70,7 @@ on!(postgres, sqlite: a_table_of_scheduled_events_that_swallows_rows_loses_none)
 async fn a_table_of_scheduled_events_that_swallows_rows_loses_none(db: &Database) {
     swallow(db, "INSERT", "@outbox_scheduled").await;
     db.enqueue(in_an_hour("a1")).await;
-    assert!(db.step(&mut lease(&db.store).await, &[]).await.is_err());
+    assert!(db.step(&lease(&db.store).await, &[]).await.is_err());
     assert_eq!(states(db).await, "a1:scheduled");
 }
 
@@ -83,11 +83,11 @@ async fn a_history_that_refuses_every_row_kills_none(db: &Database) {
 on!(postgres, mysql, sqlite: an_event_that_history_refuses_dies_alone);
 async fn an_event_that_history_refuses_dies_alone(db: &Database) {
     refuse(db, "@outbox_history", "event_id IN ('c1', 'h2')").await;
-    let mut lease = hold_behind_dead(db, events("h1 h2")).await;
+    let lease = hold_behind_dead(db, events("h1 h2")).await;
     db.retry("h1").await;
     db.enqueue(events("a1 b1 c1 d1 e1")).await;
-    let settle = keys(&db.step(&mut lease, &[]).await.unwrap());
-    let died = db.store.step(&mut lease, Step { settle, ..Step::default() }).await.unwrap().died;
+    let settle = keys(&db.step(&lease, &[]).await.unwrap());
+    let died = db.store.write(&lease, &Write { settle, ..Write::default() }).await.unwrap().died;
 
     assert_eq!(Vec::from_iter(died.iter().map(|it| it.event.id.as_str())), ["c1", "h2"]);
     assert!(died[0].setback.error.contains("picky"), "{died:?}");

@@ -11,7 +11,7 @@ use super::{events, hold_behind_dead, holding, ids, lease, waiting_sessions};
 use crate::fixture::{Database, on};
 
 /// A fetch that begins while `table` is locked, and goes on once it has been rewritten.
-async fn fetch_across_a_rewrite(db: &Database, lease: &mut Lease, table: &str) -> Vec<Fetched> {
+async fn fetch_across_a_rewrite(db: &Database, lease: &Lease, table: &str) -> Vec<Fetched> {
     let table = format!("{}.{table}", db.schema);
     let (lock, rewrite) = match db.store.dialect() {
         Dialect::Postgres => (
@@ -36,29 +36,29 @@ async fn fetch_across_a_rewrite(db: &Database, lease: &mut Lease, table: &str) -
 on!(postgres, mysql: a_rewritten_outbox_is_not_taken_for_empty);
 async fn a_rewritten_outbox_is_not_taken_for_empty(db: &Database) {
     db.enqueue(events("a1 a2")).await;
-    let mut lease = lease(&db.store).await;
-    assert_eq!(ids(&fetch_across_a_rewrite(db, &mut lease, "outbox").await), "a1 a2");
+    let lease = lease(&db.store).await;
+    assert_eq!(ids(&fetch_across_a_rewrite(db, &lease, "outbox").await), "a1 a2");
 }
 
 on!(postgres, mysql: no_event_passes_its_dead_head_while_the_held_table_is_rewritten);
 async fn no_event_passes_its_dead_head_while_the_held_table_is_rewritten(db: &Database) {
-    let mut lease = hold_behind_dead(db, events("a1")).await;
+    let lease = hold_behind_dead(db, events("a1")).await;
     db.enqueue(events("a2 b1")).await;
-    assert_eq!(ids(&fetch_across_a_rewrite(db, &mut lease, "outbox_held").await), "b1");
+    assert_eq!(ids(&fetch_across_a_rewrite(db, &lease, "outbox_held").await), "b1");
 }
 
 on!(postgres, mysql: a_step_that_meets_a_locked_history_leaves_no_session_waiting);
 async fn a_step_that_meets_a_locked_history_leaves_no_session_waiting(db: &Database) {
     db.enqueue(events("a1")).await;
-    let mut lease = lease(&db.store).await;
-    let rows = db.step(&mut lease, &[]).await.unwrap();
+    let lease = lease(&db.store).await;
+    let rows = db.step(&lease, &[]).await.unwrap();
     let lock = match db.store.dialect() {
         Dialect::Postgres => "BEGIN; LOCK TABLE @outbox_history",
         _ => "LOCK TABLES @outbox_history WRITE",
     };
     let _administrator = holding(db, lock).await;
     // A relay abandons a step after this long, and the server must have given up before.
-    let step = tokio::time::timeout(Duration::from_secs(15), db.step(&mut lease, &rows)).await;
+    let step = tokio::time::timeout(Duration::from_secs(15), db.step(&lease, &rows)).await;
     assert_eq!(waiting_sessions(db).await, 0);
     assert!(step.unwrap().is_err());
 }

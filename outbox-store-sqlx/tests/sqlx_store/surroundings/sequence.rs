@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{Step, StepError};
+use outbox_core::store::{StepError, Write};
 use outbox_core::{Severity, Store};
 use outbox_sql::Checkup;
 use outbox_store_sqlx::Dialect;
@@ -10,6 +10,7 @@ use outbox_testkit::conformance::store::StoreFixture;
 
 use super::{ROOM, deliver, events, hold_behind_dead, ids, keys, lease, states};
 use crate::fixture::{Database, on};
+use outbox_core::store::Fetch;
 
 /// Makes 1 the next id.
 async fn set_back(db: &Database) {
@@ -108,12 +109,12 @@ async fn the_cure_keeps_the_order_of_events_whose_times_disagree_with_it(db: &Da
 on!(postgres: a_sequence_set_back_during_a_pause_is_remembered_even_if_the_lanes_change);
 async fn a_sequence_set_back_during_a_pause_is_remembered_even_if_the_lanes_change(db: &Database) {
     skip_ids(db, 10).await;
-    let mut lease = hold_behind_dead(db, events("a1 a2")).await;
+    let lease = hold_behind_dead(db, events("a1 a2")).await;
     db.set_paused(true).await;
-    db.step(&mut lease, &[]).await.unwrap();
+    db.step(&lease, &[]).await.unwrap();
     set_back(db).await;
     db.enqueue(events("a3")).await;
-    assert!(db.step(&mut lease, &[]).await.is_err());
+    assert!(db.step(&lease, &[]).await.is_err());
     db.sql("SELECT setval('@outbox_id_seq', 100)").await;
     db.set_lanes(2).await;
     db.set_lanes(1).await;
@@ -126,15 +127,18 @@ async fn a_sequence_set_back_during_a_pause_is_remembered_even_if_the_lanes_chan
 on!(mysql, sqlite: a_lane_with_nothing_held_does_not_settle_an_id_that_another_lane_holds);
 async fn a_lane_with_nothing_held_does_not_settle_an_id_that_another_lane_holds(db: &Database) {
     db.set_lanes(2).await;
-    let mut lease = lease(&db.store).await;
-    db.store.step(&mut lease, Step { renew: true, ..Step::default() }).await.unwrap();
+    let lease = lease(&db.store).await;
+    db.store
+        .write(&lease, &Write { renew: Some(crate::fixture::MINUTE), ..Write::default() })
+        .await
+        .unwrap();
     db.sql(
         "INSERT INTO @outbox_held (id, size_bytes, created_at, event_id, aggregate_type, \
          aggregate_id, event_type, state) VALUES (5, 0, CURRENT_TIMESTAMP, 'x', 'x', 'x', 'x', 'dead')",
     )
     .await;
     db.enqueue(events("a1 b1 c1 d1 e1 f1 g1 h1")).await;
-    assert!(db.step(&mut lease, &[]).await.unwrap_err().to_string().contains("set back"));
+    assert!(db.step(&lease, &[]).await.unwrap_err().to_string().contains("set back"));
 }
 
 on!(postgres, mysql, sqlite: a_sequence_set_back_with_nothing_waiting_stops_nothing);
@@ -151,39 +155,41 @@ async fn a_sequence_that_is_set_back_and_catches_up_between_two_fetches_reorders
     db: &Database,
 ) {
     db.enqueue(events("a1 a2")).await;
-    let (mut lease, mut rows) = (lease(&db.store).await, Vec::new());
+    let (lease, mut rows) = (lease(&db.store).await, Vec::new());
     // The floor rises past those two.
     for _ in 0..3 {
-        rows = db.step(&mut lease, &rows).await.unwrap();
+        rows = db.step(&lease, &rows).await.unwrap();
         tokio::time::sleep(Duration::from_millis(600)).await;
     }
     set_back(db).await;
     db.enqueue(events("a3 a4 a5")).await;
-    assert_eq!(db.step(&mut lease, &[]).await, Err(StepError::Fenced));
+    assert_eq!(db.step(&lease, &[]).await, Err(StepError::Fenced));
     assert_eq!(ids(&deliver(&db.store).await.unwrap()), "a3 a4 a5");
 }
 
 on!(postgres, mysql, sqlite: ids_in_memory_that_new_events_have_taken_are_neither_skipped_nor_settled);
 async fn ids_in_memory_that_new_events_have_taken_are_neither_skipped_nor_settled(db: &Database) {
     db.enqueue(events("a1")).await;
-    let mut old = lease(&db.store).await;
-    let in_flight = db.step(&mut old, &[]).await.unwrap();
+    let old = lease(&db.store).await;
+    let in_flight = db.step(&old, &[]).await.unwrap();
     // As a restore of an empty outbox leaves it.
     db.sql("DELETE FROM @outbox").await;
     set_back(db).await;
     db.enqueue(events("b1 b2")).await;
 
-    let step = Step { in_memory: vec![in_flight[0].row], room: ROOM, ..Step::default() };
-    assert_eq!(db.store.step(&mut old, step).await, Err(StepError::Fenced));
-    let step = Step { settle: keys(&in_flight), ..Step::default() };
-    db.store.step(&mut lease(&db.store).await, step).await.unwrap();
+    let step = Write { settle: keys(&in_flight), ..Write::default() };
+    assert_eq!(db.store.write(&old, &step).await, Err(StepError::Fenced));
+    let in_memory = [in_flight[0].row].into_iter().collect();
+    let fetch = Fetch { in_memory, room: ROOM, thorough: false };
+    assert_eq!(db.store.fetch(&old, &fetch).await, Err(StepError::Fenced));
+    db.store.write(&lease(&db.store).await, &step).await.unwrap();
     assert_eq!(states(db).await, "b1:pending b2:pending");
 }
 
 on!(postgres: a_sequence_that_starts_to_cache_ids_stops_a_running_lane);
 async fn a_sequence_that_starts_to_cache_ids_stops_a_running_lane(db: &Database) {
-    let mut lease = lease(&db.store).await;
+    let lease = lease(&db.store).await;
     db.sql("ALTER SEQUENCE @outbox_id_seq CACHE 20").await;
-    let refusal = db.step(&mut lease, &[]).await.unwrap_err().to_string();
+    let refusal = db.step(&lease, &[]).await.unwrap_err().to_string();
     assert!(refusal.contains("CACHE 1"), "{refusal}");
 }

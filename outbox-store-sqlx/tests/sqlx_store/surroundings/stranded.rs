@@ -20,12 +20,12 @@ async fn the_follower_of_a_deleted_head_becomes_the_head(db: &Database) {
 
 on!(postgres, mysql, sqlite: a_new_event_does_not_overtake_the_followers_of_a_deleted_head);
 async fn a_new_event_does_not_overtake_the_followers_of_a_deleted_head(db: &Database) {
-    let mut lease = hold_behind_dead(db, events("a1 a2 a3")).await;
+    let lease = hold_behind_dead(db, events("a1 a2 a3")).await;
     db.sql(DELETE_THE_HEAD).await;
     db.enqueue(events("a4")).await;
     let (mut rows, mut delivered) = (Vec::new(), Vec::new());
     for _ in 0..4 {
-        rows = db.step(&mut lease, &rows).await.unwrap();
+        rows = db.step(&lease, &rows).await.unwrap();
         delivered.extend(rows.clone());
     }
     assert_eq!(ids(&delivered), "a2 a3 a4");

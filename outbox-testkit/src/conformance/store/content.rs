@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use outbox_core::store::{Fetched, Hold, Setback, Step, Until};
+use outbox_core::store::{Fetched, Hold, Setback, Until, Write};
 use outbox_core::{Envelope, Message, Payload, Timestamp};
 
 use super::StoreFixture;
@@ -133,7 +133,7 @@ pub async fn event_ids_that_only_look_alike_are_different_events(fixture: &impl 
     relay.fetch().await;
     let dead = |id| Hold { rows: vec![relay.key(id).row], setback: setback(Until::OperatorActs) };
     let hold = LOOKALIKES.map(dead).into();
-    relay.step(Step { hold, ..Step::default() }).await;
+    relay.write(Write { hold, ..Write::default() }).await;
     fixture.retry("resume").await;
     assert_eq!(relay.fetch().await, "resume");
 }

@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use outbox_core::store::{Batch, Room, Step};
+use outbox_core::store::{Batch, Fetch, Room, Until};
 use outbox_core::{Message, Store};
 
 use super::StoreFixture;
-use super::harness::{ONE_WRITER, ROOM, Relay, events, ids, lacks, spread, states};
+use super::harness::{ONE_WRITER, ROOM, Relay, events, ids, lacks, setback, spread, states};
 
 pub async fn an_empty_outbox_passes_its_check_and_yields_nothing(fixture: &impl StoreFixture) {
     assert_eq!(fixture.store().check().await, Ok(()));
     let mut relay = Relay::start(fixture).await;
-    assert_eq!(relay.step(Step { room: ROOM, ..Step::default() }).await, Batch::default());
+    assert_eq!(relay.fetch_once(ROOM).await, Batch::default());
 }
 
 pub async fn pending_rows_come_in_the_order_they_were_enqueued(fixture: &impl StoreFixture) {
@@ -39,7 +39,7 @@ pub async fn rows_in_memory_take_up_no_room(fixture: &impl StoreFixture) {
 pub async fn a_fetch_is_bounded_by_rows(fixture: &impl StoreFixture) {
     fixture.enqueue(events("a1 b1 c1 d1 e1")).await;
     let mut relay = Relay::start(fixture).await;
-    let batch = relay.step(Step { room: Room { rows: 3, ..ROOM }, ..Step::default() }).await;
+    let batch = relay.fetch_once(Room { rows: 3, ..ROOM }).await;
     assert_eq!((ids(&batch.rows).as_str(), batch.more), ("a1 b1 c1", true));
 }
 
@@ -50,7 +50,7 @@ pub async fn a_fetch_is_bounded_by_bytes_but_takes_at_least_one_row(fixture: &im
     for held in [false, true] {
         for (bytes, most) in [(2500, 3), (1, 1)] {
             relay.memory.clear();
-            let batch = relay.step(Step { room: Room { bytes, ..ROOM }, ..Step::default() }).await;
+            let batch = relay.fetch_once(Room { bytes, ..ROOM }).await;
             assert!((1..=most).contains(&batch.rows.len()), "{bytes} bytes: {batch:?}");
             assert!(batch.rows.iter().all(|row| row.size == 1000), "{batch:?}");
             assert!(held || batch.more);
@@ -69,11 +69,47 @@ pub async fn headers_count_towards_the_size(fixture: &impl StoreFixture) {
     assert!((1001..1100).contains(&size), "{size}");
 }
 
-pub async fn a_step_without_room_fetches_nothing(fixture: &impl StoreFixture) {
-    fixture.enqueue(events("a1")).await;
+pub async fn a_fetch_that_is_not_thorough_finds_new_events_and_passes_no_held_one(
+    fixture: &impl StoreFixture,
+) {
+    let mut relay = Relay::having(fixture, "a1").await;
+    let fetch = async |relay: &mut Relay<'_, _>| {
+        let fetch = Fetch { thorough: false, ..relay.asking_for(ROOM) };
+        let batch = fixture.store().fetch(&relay.acquired.lease, &fetch).await.unwrap();
+        relay.remember(&batch);
+        ids(&batch.rows)
+    };
+    fixture.enqueue(events("b1")).await;
+    assert_eq!(fetch(&mut relay).await, "b1");
+    relay.hold("a1", setback(Until::OperatorActs)).await;
+    fixture.enqueue(events("a2 b2")).await;
+    assert_eq!(fetch(&mut relay).await, "b2");
+}
+
+pub async fn events_of_very_different_sizes_come_whole_and_in_order(fixture: &impl StoreFixture) {
+    let sizes = [10, 10, 5000, 10, 30_000, 10, 10, 10, 5000, 5000, 10];
+    let message = |(n, size): (usize, usize)| {
+        Message::bytes("thing", "a", "happened", vec![7; size]).id(format!("a{n}"))
+    };
+    fixture.enqueue(sizes.into_iter().enumerate().map(message).collect()).await;
+    let rows = Relay::start(fixture).await.fetch_rows(Room { bytes: 12_000, ..ROOM }).await;
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row.envelope.payload.as_bytes().len())), sizes);
+}
+
+pub async fn looking_past_a_hot_aggregate_keeps_every_order_and_misses_nothing(
+    fixture: &impl StoreFixture,
+) {
+    let hot = Vec::from_iter((1..=100).map(|n| format!("h'é\\{n}"))).join(" ");
+    fixture.enqueue(events(&format!("{hot} other1 other2"))).await;
     let mut relay = Relay::start(fixture).await;
-    let step = Step { renew: true, room: Room { rows: 0, ..ROOM }, ..Step::default() };
-    assert_eq!(relay.step(step).await.rows, []);
+    let room = Room { rows: 10, ..ROOM };
+    let mut rows = relay.fetch_once(room).await.rows;
+    // Long enough for a store to see that the backlog lasts.
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    rows.extend(relay.fetch_once(room).await.rows);
+    assert_eq!(ids(&rows[10..]), "other1 other2");
+    rows.extend(relay.fetch_rows(room).await);
+    assert_eq!(ids(&rows), format!("{hot} other1 other2"));
 }
 
 pub async fn a_lower_id_that_commits_later_is_fetched(fixture: &impl StoreFixture) {
@@ -138,12 +174,12 @@ pub async fn a_pause_stops_fetching_but_not_settling_or_leasing(fixture: &impl S
     fixture.enqueue(events("c1")).await;
     fixture.set_paused(true).await;
     let paused = Batch { paused: true, ..Batch::default() };
-    let settle = relay.keys("a1");
-    assert_eq!(relay.step(Step { settle, room: ROOM, ..Step::default() }).await, paused);
+    relay.settle("a1").await;
+    assert_eq!(relay.fetch_once(ROOM).await, paused);
     assert_eq!(states(fixture).await, "a1:published b1:waiting c1:pending");
 
     let mut relay = Relay::start(fixture).await;
-    assert_eq!(relay.step(Step { room: ROOM, ..Step::default() }).await, paused);
+    assert_eq!(relay.fetch_once(ROOM).await, paused);
     fixture.set_paused(false).await;
     assert_eq!(relay.fetch().await, "b1 c1");
 }

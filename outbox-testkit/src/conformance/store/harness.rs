@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use outbox_core::store::{
-    Acquired, Batch, Failures, Fetched, Hold, LeaseGrant, LeaseRequest, Room, RowId, RowKey,
-    Setback, Step, StepError, Until, Wake,
+    Acquired, Batch, Failures, Fetch, Fetched, Hold, LeaseGrant, LeaseRequest, Room, RowId, RowKey,
+    Setback, StepError, Until, Wake, Write, Written,
 };
 use outbox_core::{Message, Store};
 
@@ -87,7 +87,7 @@ pub fn lacks(capability: bool, reason: &str) -> bool {
     !capability
 }
 
-/// One lane's owner.
+/// A lease's owner.
 pub struct Relay<'a, F: StoreFixture> {
     fixture: &'a F,
     pub acquired: Acquired<Lease<F>>,
@@ -107,7 +107,7 @@ impl<'a, F: StoreFixture> Relay<'a, F> {
 
     /// Waits for the only lane.
     pub async fn named(fixture: &'a F, name: &str, ttl: Duration) -> Self {
-        let acquire = async || lease_lanes(fixture, name, ttl, &[]).await.acquired.pop();
+        let acquire = async || lease_lanes(fixture, name, ttl, &[]).await.acquired;
         Self::new(fixture, eventually("the lane is free", acquire).await)
     }
 
@@ -120,25 +120,42 @@ impl<'a, F: StoreFixture> Relay<'a, F> {
         relay
     }
 
-    pub async fn try_step(&mut self, step: Step) -> Result<Batch, StepError> {
-        let step = Step { in_memory: self.memory.values().copied().collect(), ..step };
-        let batch = self.fixture.store().step(&mut self.acquired.lease, step).await?;
+    /// A thorough fetch that skips what the relay has.
+    pub fn asking_for(&self, room: Room) -> Fetch {
+        Fetch { in_memory: self.memory.values().copied().collect(), room, thorough: true }
+    }
+
+    pub fn remember(&mut self, batch: &Batch) {
         for row in &batch.rows {
             let again = self.memory.insert(row.envelope.id.to_string(), row.row);
             assert_eq!(again, None, "{} was fetched while in memory", row.envelope.id);
         }
+    }
+
+    pub async fn try_fetch(&mut self, room: Room) -> Result<Batch, StepError> {
+        let batch =
+            self.fixture.store().fetch(&self.acquired.lease, &self.asking_for(room)).await?;
+        self.remember(&batch);
         Ok(batch)
     }
 
-    pub async fn step(&mut self, step: Step) -> Batch {
-        self.try_step(step).await.expect("the step succeeds")
+    pub async fn fetch_once(&mut self, room: Room) -> Batch {
+        self.try_fetch(room).await.expect("the fetch succeeds")
     }
 
-    /// Steps until there is no more.
+    pub async fn try_write(&self, write: Write) -> Result<Written, StepError> {
+        self.fixture.store().write(&self.acquired.lease, &write).await
+    }
+
+    pub async fn write(&self, write: Write) -> Written {
+        self.try_write(write).await.expect("the write succeeds")
+    }
+
+    /// Fetches until there is no more.
     pub async fn fetch_rows(&mut self, room: Room) -> Vec<Fetched> {
         let mut rows = Vec::new();
         for _ in 0..1000 {
-            let batch = self.step(Step { room, ..Step::default() }).await;
+            let batch = self.fetch_once(room).await;
             rows.extend(batch.rows);
             if !batch.more {
                 return rows;
@@ -151,12 +168,9 @@ impl<'a, F: StoreFixture> Relay<'a, F> {
         ids(&self.fetch_rows(ROOM).await)
     }
 
-    /// Renews and fetches until something comes.
+    /// Fetches until something comes.
     pub async fn await_rows(&mut self) -> Vec<Fetched> {
-        let attempt = async || {
-            self.step(Step { renew: true, ..Step::default() }).await;
-            Some(self.fetch_rows(ROOM).await).filter(|rows| !rows.is_empty())
-        };
+        let attempt = async || Some(self.fetch_rows(ROOM).await).filter(|rows| !rows.is_empty());
         eventually("a row is fetched", attempt).await
     }
 
@@ -169,7 +183,7 @@ impl<'a, F: StoreFixture> Relay<'a, F> {
                 return drained;
             }
             let settle = rows.iter().map(|row| self.key(&row.envelope.id)).collect();
-            self.step(Step { settle, ..Step::default() }).await;
+            self.write(Write { settle, ..Write::default() }).await;
             drained.extend(rows);
         }
     }
@@ -194,27 +208,27 @@ impl<'a, F: StoreFixture> Relay<'a, F> {
 
     pub async fn settle(&mut self, ids: &str) {
         let settle = self.keys(ids);
-        self.step(Step { settle, ..Step::default() }).await;
+        self.write(Write { settle, ..Write::default() }).await;
     }
 
     pub async fn hold(&mut self, ids: &str, setback: Option<Setback>) {
         let hold = vec![self.holding(ids, setback)];
-        self.step(Step { hold, ..Step::default() }).await;
+        self.write(Write { hold, ..Write::default() }).await;
     }
 
     /// Whether fewer than `heads` were waiting.
     pub async fn wake(&mut self, destination: &str, heads: usize) -> bool {
         let wake = vec![Wake { destination: destination.into(), heads }];
-        let unawaited = self.step(Step { wake, ..Step::default() }).await.unawaited;
+        let unawaited = self.write(Write { wake, ..Write::default() }).await.unawaited;
         assert!(unawaited.iter().all(|name| name == destination), "{unawaited:?}");
         !unawaited.is_empty()
     }
 
     pub async fn is_fenced(&mut self) -> bool {
-        self.try_step(Step { room: ROOM, ..Step::default() }).await == Err(StepError::Fenced)
+        self.try_fetch(ROOM).await == Err(StepError::Fenced)
     }
 
     pub async fn release(self) {
-        self.fixture.store().release(self.acquired.lease).await.expect("the release succeeds");
+        self.fixture.store().release(&self.acquired.lease).await.expect("the release succeeds");
     }
 }

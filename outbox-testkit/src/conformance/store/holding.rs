@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{Failures, Room, Step, Until};
+use outbox_core::store::{Failures, Room, Until, Write};
 
 use super::StoreFixture;
 use super::harness::{LONG, ONE_WRITER, ROOM, Relay, events, ids, lacks, setback, spread, states};
@@ -10,10 +10,8 @@ use super::harness::{LONG, ONE_WRITER, ROOM, Relay, events, ids, lacks, setback,
 pub async fn a_dead_head_holds_its_aggregate_and_no_other(fixture: &impl StoreFixture) {
     let mut relay = Relay::having(fixture, "a1 a2").await;
     fixture.enqueue(events("a3 b1 a4")).await;
-    let hold = vec![relay.holding("a1 a2", setback(Until::OperatorActs))];
-    let mut rows = relay.step(Step { hold, room: ROOM, ..Step::default() }).await.rows;
-    rows.extend(relay.fetch_rows(ROOM).await);
-    assert_eq!(ids(&rows), "b1");
+    relay.hold("a1 a2", setback(Until::OperatorActs)).await;
+    assert_eq!(relay.fetch().await, "b1");
     assert_eq!(states(fixture).await, "a1:dead a2:waiting a3:waiting a4:waiting b1:pending");
     assert_eq!(Relay::start(fixture).await.fetch().await, "b1");
 }
@@ -51,13 +49,13 @@ pub async fn held_and_pending_rows_share_one_room(fixture: &impl StoreFixture) {
     let hot = spread("hot", 30);
     let mut relay = Relay::having(fixture, &hot).await;
     let hold = hot.split(' ').map(|id| relay.holding(id, None)).collect();
-    relay.step(Step { hold, ..Step::default() }).await;
+    relay.write(Write { hold, ..Write::default() }).await;
     fixture.enqueue(events(&spread("new", 30))).await;
     let (rows, bytes) = (|rows| Room { rows, ..ROOM }, |bytes| Room { bytes, ..ROOM });
     for (room, most) in [(rows(4), 4), (rows(1), 1), (bytes(20), 3), (bytes(1), 1)] {
         let mut seen = String::new();
         for _ in 0..3 {
-            let batch = relay.step(Step { room, ..Step::default() }).await;
+            let batch = relay.fetch_once(room).await;
             assert!(batch.more && batch.rows.len() <= most, "{room:?} gave {batch:?}");
             seen += &ids(&batch.rows);
         }
@@ -77,17 +75,18 @@ pub async fn a_head_keeps_its_failures_and_the_next_starts_afresh(fixture: &impl
     assert_eq!((ids(&rows).as_str(), rows[0].failures), ("a2", Failures::default()));
 }
 
-pub async fn one_step_settles_a_head_and_holds_the_next(fixture: &impl StoreFixture) {
+pub async fn one_write_settles_a_head_and_holds_the_next(fixture: &impl StoreFixture) {
     let mut relay = Relay::having(fixture, "a1 a2 a3").await;
     relay.hold("a1 a2 a3", None).await;
     assert_eq!(relay.fetch().await, "a1 a2 a3");
     let settle = relay.keys("a1");
     let hold = vec![relay.holding("a2 a3", setback(Until::After(LONG)))];
-    assert_eq!(relay.step(Step { settle, hold, room: ROOM, ..Step::default() }).await.rows, []);
+    relay.write(Write { settle, hold, ..Write::default() }).await;
+    assert_eq!(relay.fetch().await, "");
     assert_eq!(states(fixture).await, "a1:published a2:retrying a3:waiting");
 }
 
-pub async fn one_step_holds_aggregates_for_different_reasons(fixture: &impl StoreFixture) {
+pub async fn one_write_holds_aggregates_for_different_reasons(fixture: &impl StoreFixture) {
     let mut relay = Relay::having(fixture, "a1 b1 c1 d1 e1 a2").await;
     let hold = vec![
         relay.holding("a1 a2", setback(Until::OperatorActs)),
@@ -96,7 +95,7 @@ pub async fn one_step_holds_aggregates_for_different_reasons(fixture: &impl Stor
         relay.holding("d1", setback(Until::Skipped)),
         relay.holding("e1", None),
     ];
-    relay.step(Step { hold, ..Step::default() }).await;
+    relay.write(Write { hold, ..Write::default() }).await;
     let expected = "a1:dead a2:waiting b1:retrying c1:retrying d1:discarded e1:waiting";
     assert_eq!(states(fixture).await, expected);
     assert_eq!(relay.fetch().await, "e1");

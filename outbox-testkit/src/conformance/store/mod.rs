@@ -65,8 +65,10 @@ macro_rules! store_conformance {
                 a_fetch_is_bounded_by_rows
                 a_fetch_is_bounded_by_bytes_but_takes_at_least_one_row
                 headers_count_towards_the_size
-                a_step_without_room_fetches_nothing
+                a_fetch_that_is_not_thorough_finds_new_events_and_passes_no_held_one
+                events_of_very_different_sizes_come_whole_and_in_order
                 a_lower_id_that_commits_later_is_fetched
+                looking_past_a_hot_aggregate_keeps_every_order_and_misses_nothing
                 a_transaction_left_open_is_neither_waited_for_nor_missed
                 a_row_kept_in_memory_for_long_comes_again_once_forgotten
                 a_rolled_back_event_never_appears
@@ -84,14 +86,15 @@ macro_rules! store_conformance {
                 a_long_destination_can_be_awaited
             }
             settling {
-                a_settled_row_is_not_fetched_by_that_step_or_any_other
-                one_step_settles_pending_and_held_rows
+                a_settled_row_is_never_fetched_again
+                settling_takes_no_row_that_lies_between_those_it_names
+                one_write_settles_pending_and_held_rows
                 thousands_of_rows_are_skipped_held_and_settled_at_once
                 a_held_backlog_that_is_settled_while_it_is_fetched_keeps_its_order
                 settling_under_another_event_id_settles_nothing
                 two_rows_with_one_event_id_are_settled_apart
                 settling_a_row_that_was_discarded_meanwhile_is_harmless
-                a_cancelled_step_is_all_or_nothing_and_leaves_no_lock
+                a_cancelled_write_is_all_or_nothing_and_leaves_no_lock
             }
             holding {
                 a_dead_head_holds_its_aggregate_and_no_other
@@ -99,8 +102,8 @@ macro_rules! store_conformance {
                 a_hot_aggregate_is_read_back_in_runs_and_in_order
                 held_and_pending_rows_share_one_room
                 a_head_keeps_its_failures_and_the_next_starts_afresh
-                one_step_settles_a_head_and_holds_the_next
-                one_step_holds_aggregates_for_different_reasons
+                one_write_settles_a_head_and_holds_the_next
+                one_write_holds_aggregates_for_different_reasons
                 a_skipped_head_is_discarded_and_the_next_is_due
                 an_operator_frees_a_head_by_retrying_or_discarding_it
                 the_setback_of_a_discarded_head_spares_the_next
@@ -119,6 +122,7 @@ macro_rules! store_conformance {
                 a_leased_lane_is_given_to_nobody_else
                 relays_that_ask_at_once_never_get_the_same_lane
                 a_lane_its_owner_no_longer_lists_gets_a_new_fence
+                a_lease_is_lost_with_any_one_of_its_lanes
                 a_lapsed_lease_is_taken_over_with_all_that_was_unsettled
                 a_lease_that_is_renewed_does_not_lapse
                 a_fenced_step_writes_nothing

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use outbox_core::Message;
-use outbox_core::store::{Fetched, Step, Until, Wake};
+use outbox_core::store::{Fetched, Until, Wake, Write};
 
 use super::StoreFixture;
 use super::harness::{LONG, ROOM, Relay, event, setback, states};
@@ -107,7 +107,6 @@ async fn play<'a, F: StoreFixture>(
     action: Action,
 ) -> (Vec<String>, Lines) {
     let mut named = Vec::new();
-    let mut rows = Vec::new();
     match action {
         Action::Enqueue(messages) => fixture.enqueue(messages).await,
         Action::Retry(head) => fixture.retry(&head).await,
@@ -125,14 +124,11 @@ async fn play<'a, F: StoreFixture>(
             // All of them, because heads that were held in one step have waited equally long.
             let wake =
                 Vec::from_iter(wake.map(|name| Wake { destination: name.into(), heads: 99 }));
-            let batch =
-                relay.step(Step { settle, hold, wake, room: ROOM, ..Step::default() }).await;
-            (named, rows) = (batch.unawaited, batch.rows);
+            named = relay.write(Write { settle, hold, wake, renew: None }).await.unawaited;
         }
     }
-    rows.extend(relay.fetch_rows(ROOM).await);
     let mut lines = Lines::new();
-    for Fetched { envelope, .. } in rows {
+    for Fetched { envelope, .. } in relay.fetch_rows(ROOM).await {
         lines.entry(envelope.aggregate_id).or_default().push(envelope.id.to_string());
     }
     (named, lines)

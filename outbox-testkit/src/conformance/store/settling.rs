@@ -3,21 +3,41 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-use outbox_core::store::{Room, RowKey, Step, Until};
+use futures_util::future::try_join;
+use outbox_core::Store;
+use outbox_core::store::{Room, RowKey, Until, Write};
 
 use super::StoreFixture;
 use super::harness::{ROOM, Relay, events, ids, setback, spread, states};
 use crate::EventState;
 
-pub async fn a_settled_row_is_not_fetched_by_that_step_or_any_other(fixture: &impl StoreFixture) {
+pub async fn a_settled_row_is_never_fetched_again(fixture: &impl StoreFixture) {
     let mut relay = Relay::having(fixture, "a1 a2 b1").await;
-    let settle = relay.keys("a1 b1");
-    assert_eq!(relay.step(Step { settle, room: ROOM, ..Step::default() }).await.rows, []);
+    relay.settle("a1 b1").await;
+    assert_eq!(relay.fetch().await, "");
     assert_eq!(states(fixture).await, "a1:published a2:pending b1:published");
     assert_eq!(Relay::start(fixture).await.fetch().await, "a2");
 }
 
-pub async fn one_step_settles_pending_and_held_rows(fixture: &impl StoreFixture) {
+pub async fn settling_takes_no_row_that_lies_between_those_it_names(fixture: &impl StoreFixture) {
+    let (before, after) = (spread("a", 40), spread("c", 40));
+    fixture.enqueue(events(&before)).await;
+    let late = match fixture.capabilities().concurrent_writers {
+        true => Some(fixture.begin(events("late1")).await),
+        false => None,
+    };
+    fixture.enqueue(events(&format!("b1 {after}"))).await;
+    let mut relay = Relay::start(fixture).await;
+    relay.fetch().await;
+    let expected = if late.is_some() { "b1 late1" } else { "b1" };
+    if let Some(writer) = late {
+        fixture.commit(writer).await;
+    }
+    relay.settle(&format!("{before} {after}")).await;
+    assert_eq!(Relay::start(fixture).await.fetch().await, expected);
+}
+
+pub async fn one_write_settles_pending_and_held_rows(fixture: &impl StoreFixture) {
     let mut relay = Relay::having(fixture, "a1 a2 a3 b1 c1").await;
     relay.hold("a1 a2 a3", None).await;
     relay.hold("c1", None).await;
@@ -33,7 +53,7 @@ pub async fn thousands_of_rows_are_skipped_held_and_settled_at_once(fixture: &im
     let mut relay = Relay::having(fixture, &all).await;
     let held = all.split(' ').step_by(2);
     let hold = held.map(|id| relay.holding(id, None)).collect();
-    relay.step(Step { hold, ..Step::default() }).await;
+    relay.write(Write { hold, ..Write::default() }).await;
     relay.fetch().await;
     relay.settle(&all).await;
     let states = fixture.states().await;
@@ -49,17 +69,21 @@ pub async fn a_held_backlog_that_is_settled_while_it_is_fetched_keeps_its_order(
     let all = |numbers| Vec::from_iter(runs(numbers)).join(" ");
     let mut relay = Relay::having(fixture, &all([1, 2, 3])).await;
     let hold = runs([1, 2, 3]).map(|run| relay.holding(&run, None)).collect();
-    relay.step(Step { hold, ..Step::default() }).await;
+    relay.write(Write { hold, ..Write::default() }).await;
     fixture.enqueue(events(&all([4, 5, 6]))).await;
 
-    let (mut seen, mut settle) = (Vec::new(), Vec::new());
+    let (mut seen, mut acknowledged) = (Vec::new(), String::new());
     loop {
-        let room = Room { rows: 8, run: 2, ..ROOM };
-        let batch = relay.step(Step { settle, room, ..Step::default() }).await;
-        if batch.rows.is_empty() && !batch.more {
+        let fetch = relay.asking_for(Room { rows: 8, run: 2, ..ROOM });
+        let write = Write { settle: relay.keys(&acknowledged), ..Write::default() };
+        let (store, lease) = (fixture.store(), &relay.acquired.lease);
+        let both = try_join(store.write(lease, &write), store.fetch(lease, &fetch)).await;
+        let (_, batch) = both.expect("a fetch and a write go side by side");
+        if write.settle.is_empty() && batch.rows.is_empty() && !batch.more {
             break;
         }
-        settle = batch.rows.iter().map(|row| relay.key(&row.envelope.id)).collect();
+        relay.remember(&batch);
+        acknowledged = ids(&batch.rows);
         seen.extend(batch.rows.into_iter().map(|row| row.envelope.id.to_string()));
     }
     seen.sort_by_key(|id| id.chars().next());
@@ -77,7 +101,7 @@ pub async fn settling_under_another_event_id_settles_nothing(fixture: &impl Stor
     // The first two are swapped, which matching rows and ids as two lists would miss.
     let settle = [("a1", "b1"), ("b1", "a1"), ("c1", "C1"), ("d1", "d1 ")]
         .map(|(id, other)| RowKey { row: relay.key(id).row, event: other.into() });
-    relay.step(Step { settle: settle.into(), ..Step::default() }).await;
+    relay.write(Write { settle: settle.into(), ..Write::default() }).await;
     assert_eq!(states(fixture).await, "a1:pending b1:pending c1:pending d1:waiting");
     assert_eq!(relay.fetch().await, "a1 b1 c1 d1");
 }
@@ -102,14 +126,14 @@ pub async fn settling_a_row_that_was_discarded_meanwhile_is_harmless(fixture: &i
     assert_eq!(Relay::start(fixture).await.fetch().await, "a2");
 }
 
-pub async fn a_cancelled_step_is_all_or_nothing_and_leaves_no_lock(fixture: &impl StoreFixture) {
+pub async fn a_cancelled_write_is_all_or_nothing_and_leaves_no_lock(fixture: &impl StoreFixture) {
     // Dropped after ever more polls, until it gets to finish.
     for polls in (0..).map(|round| round + round * round / 8) {
         let (settled, held) = (format!("s{polls}-1"), format!("h{polls}-1"));
         let mut relay = Relay::having(fixture, &format!("{held} {settled}")).await;
         let settle = relay.keys(&settled);
         let hold = vec![relay.holding(&held, setback(Until::OperatorActs))];
-        let mut step = Box::pin(relay.step(Step { settle, hold, room: ROOM, ..Step::default() }));
+        let mut step = Box::pin(relay.write(Write { settle, hold, ..Write::default() }));
         let mut left = 0..polls;
         let finished = poll_fn(move |context| match left.next() {
             Some(_) => step.as_mut().poll(context).map(|_| true),

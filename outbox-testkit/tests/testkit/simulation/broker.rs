@@ -39,31 +39,57 @@ impl World {
         self.within(self.plan.broker_latency.clone())
     }
 
-    pub fn publish(&mut self, sender: Sender) {
-        let Sender { worker, event, .. } = sender;
+    /// Sends one event, or a run.
+    pub fn publish(&mut self, sender: Sender, events: Vec<usize>) {
+        let is_silent = events.iter().any(|it| self.ledger.events[*it].nature == Nature::Silent);
         let no_answer = move |world: &mut Self| {
             // A broken connection says so at once, and a silent one does not.
-            let quick = world.ledger.events[event].nature != Nature::Silent && world.rng.bool();
+            let quick = !is_silent && world.rng.bool();
             let delay = if quick { world.broker_latency() } else { world.plan.publish_timeout };
-            world.answer(sender, delay, Outcome::Unknown("no answer".into()));
+            let drops_its_receipt = sender.has_receipt && quick && world.rng.bool();
+            let outcome = (!drops_its_receipt).then(|| Outcome::Unknown("no answer".into()));
+            world.answer(sender, delay, outcome);
         };
-        if !self.reaches_broker(self.workers[worker].relay) {
+        if !self.reaches_broker(self.workers[sender.worker].relay) {
             return no_answer(self);
         }
         if self.mishap(self.plan.lost_publishes) {
             // It is lost, or only its answer is, or it arrives long after the relay gave up.
             if let Some(&longest) = [0, 3].get(self.rng.usize(..3)) {
                 let delay = self.broker_latency() + self.up_to(self.plan.publish_timeout * longest);
-                self.ledger.events[event].excuses += 1;
-                self.after(delay, move |world| drop(world.receive(event)));
+                let prefix = events[..self.rng.usize(1..=events.len())].to_vec();
+                self.excuse(&prefix);
+                self.after(delay, move |world| drop(world.receive_in_order(&prefix)));
             }
             return no_answer(self);
         }
         let (there, back) = (self.broker_latency() / 2, self.broker_latency() / 2);
-        self.after(there, move |world| match world.receive(event) {
-            Some(outcome) => world.answer(sender, back, outcome),
-            None => no_answer(world),
+        self.after(there, move |world| {
+            let (stored, outcome) = world.receive_in_order(&events);
+            if outcome != Some(Outcome::Acked) {
+                world.excuse(&events[..stored]);
+                world.reached.extend((stored > 0).then_some(Reached::FailedRun));
+            }
+            match outcome {
+                Some(outcome) => world.answer(sender, back, Some(outcome)),
+                None => no_answer(world),
+            }
         });
+    }
+
+    fn excuse(&mut self, events: &[usize]) {
+        events.iter().for_each(|event| self.ledger.events[*event].excuses += 1);
+    }
+
+    /// Stores events until one fails. Returns how many it stored, and the last one's outcome.
+    fn receive_in_order(&mut self, events: &[usize]) -> (usize, Option<Outcome>) {
+        for (stored, event) in events.iter().enumerate() {
+            match self.receive(*event) {
+                Some(Outcome::Acked) => {}
+                failure => return (stored, failure),
+            }
+        }
+        (events.len(), Some(Outcome::Acked))
     }
 
     fn receive(&mut self, number: usize) -> Option<Outcome> {

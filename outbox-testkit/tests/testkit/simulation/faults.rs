@@ -19,10 +19,13 @@ pub enum Fault {
     LaneCount,
     /// An operator retries and discards heads, even ones that a relay is sending.
     Meddling,
+    /// A restore takes back the newest events, and their ids are given out again.
+    Restore,
+    Rewrite,
 }
 
 impl Fault {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::Crash,
         Self::Shutdown,
         Self::Freeze,
@@ -33,6 +36,8 @@ impl Fault {
         Self::Pause,
         Self::LaneCount,
         Self::Meddling,
+        Self::Restore,
+        Self::Rewrite,
     ];
 }
 
@@ -76,6 +81,8 @@ impl World {
                 self.after(span / 2, |world| world.store.set_paused(false));
             }
             (Fault::LaneCount, _) => self.change_lane_count(),
+            (Fault::Restore, _) => self.restore(),
+            (Fault::Rewrite, _) => self.rewriting_until = until,
             (Fault::Meddling, _) => {
                 for _ in 0..10 {
                     let at = self.up_to(span);
@@ -90,6 +97,18 @@ impl World {
         self.store.set_lanes(self.plan.lanes);
         for worker in &mut self.workers {
             worker.watch.superseded(&mut self.ledger);
+        }
+    }
+
+    fn restore(&mut self) {
+        let lost = self.store.lose_newest(self.rng.u32(1..40));
+        self.reached.extend((!lost.is_empty()).then_some(Reached::ReusedId));
+        for id in &lost {
+            self.ledger.lose(number(id));
+        }
+        // New events often take those ids before any relay has looked.
+        if self.rng.bool() {
+            self.write_at_once(lost.len() + 2);
         }
     }
 

@@ -31,6 +31,8 @@ pub struct Event {
     /// One for each fault that may cause a duplicate of it.
     pub excuses: u32,
     pub discarded_by_operator: bool,
+    /// A restore has undone its commit.
+    pub is_lost: bool,
     pub commit: Option<Commit>,
     pub copies: u32,
     pub first_arrival: Option<Duration>,
@@ -77,6 +79,12 @@ impl Ledger {
                 self.outstanding.entry(event.aggregate).or_default().insert(number);
             }
         }
+    }
+
+    pub fn lose(&mut self, number: usize) {
+        let event = &mut self.events[number];
+        event.is_lost = true;
+        self.outstanding.entry(event.aggregate).or_default().remove(&number);
     }
 
     /// The broker has stored a copy.
@@ -140,7 +148,8 @@ impl Ledger {
             }
         }
         numbers.sort();
-        let committed = (0..self.events.len()).filter(|&n| self.events[n].commit.is_some());
+        let stands = |event: &Event| event.commit.is_some() && !event.is_lost;
+        let committed = (0..self.events.len()).filter(|&n| stands(&self.events[n]));
         assert_eq!(numbers, Vec::from_iter(committed), "the store has other events than committed");
     }
 

@@ -8,6 +8,7 @@ mod faults;
 mod ledger;
 mod plan;
 mod relay;
+mod steps;
 mod watch;
 mod world;
 mod writers;

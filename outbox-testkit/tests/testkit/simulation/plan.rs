@@ -23,8 +23,10 @@ pub struct Plan {
     pub broker_latency: Range<Duration>,
     pub store_latency: Range<Duration>,
     pub publish_timeout: Duration,
+    /// The most events that the broker takes of a run.
+    pub longest_run: usize,
     pub nudges: bool,
-    /// As with log capture, idle lanes do not poll.
+    /// As with log capture, idle relays do not poll.
     pub relies_on_nudges: bool,
 
     pub aggregates: usize,
@@ -84,6 +86,7 @@ impl Plan {
             broker_latency: MS / 10..MS * rng.u32(1..30),
             store_latency: MS / 10..MS * rng.u32(1..20),
             publish_timeout: 10 * SECOND,
+            longest_run: [0, 1, 4, 1000][rng.usize(..4)],
             nudges: rng.bool(),
             destinations: 3,
             largest_payload: 100,

@@ -1,12 +1,13 @@
-//! The driver: it leases lanes and carries out their commands, over a network that fails.
+//! The driver: it leases lanes and carries out its pipelines' commands, over a network that fails.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use outbox_core::relay::{Command, Lane, Notice, Ticket};
-use outbox_core::store::{Acquired, Batch, LeaseRequest, RowKey, Step, StepError, Until};
-use outbox_core::{Outcome, Store, StoreError};
+use outbox_core::relay::{Command, Notice, Pipeline};
+use outbox_core::run::Ticket;
+use outbox_core::store::{Acquired, LeaseRequest, RowKey, Until};
+use outbox_core::{Outcome, Outgoing, Store};
 use outbox_testkit::MemoryLease;
 
 use super::ledger::number;
@@ -21,7 +22,7 @@ pub struct Relay {
     pub frozen_until: Duration,
     /// It cannot reach the broker, though others can.
     pub cut_off_until: Duration,
-    unsettled: BTreeMap<u32, Vec<RowKey>>,
+    unsettled: Vec<RowKey>,
 }
 
 impl Relay {
@@ -30,19 +31,20 @@ impl Relay {
     }
 }
 
-/// One lease of one lane.
+/// One lease.
 pub struct Worker {
     pub relay: usize,
-    number: u32,
-    /// `None` once it has been released, or its relay has crashed.
-    lane: Option<Lane>,
+    lanes: Vec<u32>,
+    /// `None` once it has finished, or its relay has crashed.
+    pipeline: Option<Pipeline>,
     /// It outlives a crash, as a step that is on its way to the database does.
-    lease: Option<MemoryLease>,
+    pub lease: MemoryLease,
+    is_rebalancing: bool,
     poll_at: Option<Duration>,
     pub watch: Watch,
 }
 
-fn at_once<T>(call: impl Future<Output = T>) -> T {
+pub fn at_once<T>(call: impl Future<Output = T>) -> T {
     call.now_or_never().expect("the memory store is always ready")
 }
 
@@ -55,35 +57,34 @@ impl World {
 
     pub fn crash(&mut self, relay: usize) {
         self.relays[relay].ended = true;
-        for worker in self.workers_of(relay) {
-            self.workers[worker].lane = None;
+        if let Some(worker) = self.worker_of(relay) {
+            self.workers[worker].pipeline = None;
         }
     }
 
     pub fn shut_down(&mut self, relay: usize, grace: Duration) {
         self.relays[relay].ended = true;
-        for worker in self.workers_of(relay) {
-            self.tell(worker, Duration::ZERO, move |lane, _, now| lane.stop(now + grace));
+        if let Some(worker) = self.worker_of(relay) {
+            self.tell(worker, Duration::ZERO, move |pipeline, _, now| pipeline.stop(now + grace));
         }
         self.after(2 * grace, move |world| {
             at_once(world.store.leave(&relay.to_string())).expect("leaving succeeds");
         });
     }
 
-    pub fn nudge_lanes(&mut self) {
+    pub fn nudge_relays(&mut self) {
         for worker in 0..self.workers.len() {
-            if self.plan.nudges && self.workers[worker].lane.is_some() {
-                self.tell(worker, Duration::ZERO, |lane, watch, now| {
+            if self.plan.nudges && self.workers[worker].pipeline.is_some() {
+                self.tell(worker, Duration::ZERO, |pipeline, watch, now| {
                     watch.news();
-                    lane.nudge(now);
+                    pipeline.nudge(now);
                 });
             }
         }
     }
 
-    fn workers_of(&self, relay: usize) -> Vec<usize> {
-        let working = |worker: &Worker| worker.relay == relay && worker.lane.is_some();
-        (0..self.workers.len()).filter(|&worker| working(&self.workers[worker])).collect()
+    fn worker_of(&self, relay: usize) -> Option<usize> {
+        self.workers.iter().position(|worker| worker.relay == relay && worker.pipeline.is_some())
     }
 
     fn heartbeat(&mut self, relay: usize) {
@@ -95,60 +96,75 @@ impl World {
         if self.now < self.relays[relay].frozen_until || !self.reaches_broker(relay) {
             return;
         }
-        let workers = self.workers_of(relay);
-        let working = workers.iter().map(|&worker| self.workers[worker].number).collect();
+        let worker = self.worker_of(relay);
+        let working = worker.map(|worker| self.workers[worker].lanes.clone()).unwrap_or_default();
         let request = LeaseRequest { relay: relay.to_string(), ttl: self.config.lease, working };
         let grant = at_once(self.store.lease_lanes(&request)).expect("leasing succeeds");
-        let answer_lost = self.mishap(self.plan.lost_steps);
-        for Acquired { lane: number, lease, source, awaited } in grant.acquired {
-            for earlier in self.workers.iter_mut().filter(|worker| worker.number == number) {
-                earlier.watch.superseded(&mut self.ledger);
-            }
-            if !answer_lost {
-                let (config, seed) = (self.config.clone(), self.rng.u64(..));
-                let unsettled = self.relays[relay].unsettled.remove(&number).unwrap_or_default();
-                let watch = Watch::with_unsettled(&unsettled);
-                let mut lane = Lane::new(config, source, awaited, seed, self.instant())
-                    .with_unsettled(unsettled);
-                lane.rely_on_nudges(self.plan.relies_on_nudges);
-                let (lane, lease) = (Some(lane), Some(lease));
-                self.workers.push(Worker { relay, number, lane, lease, poll_at: None, watch });
-                self.poll_by(self.workers.len() - 1, self.now);
-            }
-        }
-        for surplus in workers.into_iter().skip(grant.share) {
+        if let Some(acquired) = grant.acquired {
+            self.start_worker(relay, acquired);
+        } else if let Some(worker) = worker.filter(|_| grant.should_rebalance) {
+            self.reached.insert(Reached::Rebalance);
+            self.workers[worker].is_rebalancing = true;
             let grace = self.config.lease / 2;
-            self.tell(surplus, Duration::ZERO, move |lane, _, now| lane.stop(now + grace));
+            self.tell(worker, Duration::ZERO, move |pipeline, _, now| pipeline.stop(now + grace));
         }
     }
 
-    /// Hands a lane an input after `delay`, or when its relay thaws.
-    fn tell(
+    fn start_worker(&mut self, relay: usize, acquired: Acquired<MemoryLease>) {
+        let Acquired { lanes, lease, source, awaited } = acquired;
+        for earlier in &mut self.workers {
+            if earlier.lanes.iter().any(|lane| lanes.contains(lane)) {
+                earlier.watch.superseded(&mut self.ledger);
+            }
+        }
+        // The answer is lost.
+        if self.mishap(self.plan.lost_steps) {
+            return;
+        }
+        let (config, seed) = (self.config.clone(), self.rng.u64(..));
+        let unsettled = std::mem::take(&mut self.relays[relay].unsettled);
+        let watch = Watch::with_unsettled(&unsettled);
+        let mut pipeline =
+            Pipeline::new(config, source, awaited, seed, self.instant()).with_unsettled(unsettled);
+        pipeline.rely_on_nudges(self.plan.relies_on_nudges);
+        self.workers.push(Worker {
+            relay,
+            lanes,
+            pipeline: Some(pipeline),
+            lease,
+            is_rebalancing: false,
+            poll_at: None,
+            watch,
+        });
+        self.poll_by(self.workers.len() - 1, self.now);
+    }
+
+    /// Hands a pipeline an input after `delay`, or when its relay thaws.
+    pub fn tell(
         &mut self,
         worker: usize,
         delay: Duration,
-        input: impl FnOnce(&mut Lane, &mut Watch, Instant) + 'static,
+        input: impl FnOnce(&mut Pipeline, &mut Watch, Instant) + 'static,
     ) {
         self.after(delay, move |world| {
-            let (now, Worker { relay, lane, watch, .. }) = (world.now, &mut world.workers[worker]);
+            let (now, Worker { relay, pipeline, watch, .. }) =
+                (world.now, &mut world.workers[worker]);
             let frozen_for = world.relays[*relay].frozen_until.saturating_sub(now);
-            let Some(lane) = lane else { return };
+            let Some(pipeline) = pipeline else { return };
             if !frozen_for.is_zero() {
                 return world.tell(worker, frozen_for, input);
             }
-            input(lane, watch, world.epoch + now);
+            input(pipeline, watch, world.epoch + now);
             // A driver may take several inputs before it polls.
             let lag = if world.rng.bool() { Duration::ZERO } else { world.up_to(MS) };
             world.poll_by(worker, now + lag);
         });
     }
 
-    pub fn answer(&mut self, to: Sender, delay: Duration, outcome: Outcome) {
-        let Sender { worker, ticket, event } = to;
-        let aggregate = self.ledger.events[event].aggregate;
-        self.tell(worker, delay, move |lane, watch, now| {
-            watch.answered(event, aggregate, outcome == Outcome::Acked);
-            lane.handle_outcome(ticket, outcome, now);
+    pub fn answer(&mut self, to: Sender, delay: Duration, outcome: Option<Outcome>) {
+        self.tell(to.worker, delay, move |pipeline, watch, now| {
+            watch.answered(to.aggregate, outcome == Some(Outcome::Acked));
+            pipeline.handle_outcome(to.ticket, outcome, now);
         });
     }
 
@@ -169,19 +185,20 @@ impl World {
         if self.now < self.relays[relay].frozen_until {
             return self.poll_by(worker, self.relays[relay].frozen_until);
         }
-        while let Some(lane) = &mut self.workers[worker].lane {
-            match lane.poll(now) {
-                Command::Step(step) => self.step(worker, step),
-                Command::Publish(ticket, message) => {
-                    let event = number(&message.envelope.id);
-                    let watch = &mut self.workers[worker].watch;
-                    watch.publishing(event, self.ledger.events[event].aggregate);
-                    self.reached.extend(watch.is_superseded.then_some(Reached::SendAfterTakeover));
-                    self.publish(Sender { worker, ticket, event });
+        while let Some(pipeline) = &mut self.workers[worker].pipeline {
+            match pipeline.poll(now) {
+                Command::Fetch(fetch) => self.fetch(worker, fetch),
+                Command::Write(write) => self.write(worker, write),
+                Command::Offer(ticket, run) => {
+                    let is_ready = self.rng.u8(..10) > 0;
+                    let taken = if is_ready { self.plan.longest_run.min(run.len()) } else { 0 };
+                    pipeline.handle_offer(ticket, run.len(), taken);
+                    self.send(worker, ticket, &run[..taken], true);
                 }
+                Command::Publish(ticket, message) => self.send(worker, ticket, &[message], false),
                 Command::Probe => {
                     let (answered, delay) = (self.reaches_broker(relay), self.broker_latency());
-                    self.tell(worker, delay, move |lane, _, now| lane.handle_probe(answered, now));
+                    self.tell(worker, delay, move |it, _, now| it.handle_probe(answered, now));
                 }
                 Command::Report(notice) => self.reached.extend(match notice {
                     Notice::DestinationOpened(_) => Some(Reached::DestinationReopened),
@@ -194,79 +211,48 @@ impl World {
                 }),
                 Command::Wait(None) => return,
                 Command::Wait(Some(until)) => {
-                    assert!(until > now, "busy loop: the lane waits for a time that has passed");
+                    assert!(
+                        until > now,
+                        "busy loop: the pipeline waits for a time that has passed"
+                    );
                     return self.poll_by(worker, until - self.epoch);
                 }
-                Command::Release => self.release(worker),
+                Command::Finish => self.finish(worker),
             }
         }
     }
 
-    fn release(&mut self, worker: usize) {
-        let Worker { relay, number, lane, .. } = &mut self.workers[worker];
-        self.relays[*relay].unsettled.extend(lane.take().map(|lane| (*number, lane.unsettled())));
-        if !self.mishap(10.0 * self.plan.lost_steps) {
+    fn send(&mut self, worker: usize, ticket: Ticket, run: &[Arc<Outgoing>], has_receipt: bool) {
+        let Some(first) = run.first() else { return };
+        assert!(run.iter().all(|message| message.destination == first.destination));
+        let events = Vec::from_iter(run.iter().map(|message| number(&message.envelope.id)));
+        let aggregate = self.ledger.events[events[0]].aggregate;
+        let watch = &mut self.workers[worker].watch;
+        watch.publishing(&events, aggregate);
+        self.reached.extend(watch.is_superseded.then_some(Reached::SendAfterTakeover));
+        self.publish(Sender { worker, ticket, aggregate, has_receipt }, events);
+    }
+
+    fn finish(&mut self, worker: usize) {
+        let Worker { relay, pipeline, is_rebalancing, .. } = &mut self.workers[worker];
+        self.relays[*relay].unsettled = pipeline.take().expect("it finishes once").unsettled();
+        if !*is_rebalancing {
             let delay = self.store_latency();
-            self.after(delay, move |world| {
-                let lease = world.workers[worker].lease.take().expect("it is released once");
-                at_once(world.store.release(lease)).expect("releasing succeeds");
-            });
-        }
-    }
-
-    fn store_latency(&mut self) -> Duration {
-        match self.mishap(self.plan.lost_steps / 4.0) {
-            true => self.up_to(2 * self.config.lease),
-            false => self.within(self.plan.store_latency.clone()) / 2,
-        }
-    }
-
-    fn step(&mut self, worker: usize, step: Step) {
-        self.workers[worker].watch.stepping(&step, &self.ledger, &self.plan);
-        let spills = step.hold.iter().any(|hold| hold.setback.is_none());
-        self.reached.extend(spills.then_some(Reached::Spill));
-        let answer = move |world: &mut Self, result: Result<Batch, StepError>| {
-            let delay = world.store_latency();
-            world.tell(worker, delay, |lane, watch, now| {
-                watch.stepped();
-                lane.handle_step(result, now);
-            });
-        };
-        // The step fails, yet may take effect, even after the lane has heard that it failed.
-        let fails = self.mishap(self.plan.lost_steps);
-        if fails {
-            answer(self, Err(StoreError::Unavailable("connection lost".into()).into()));
-            if self.rng.bool() {
-                return;
+            if !self.mishap(10.0 * self.plan.lost_steps) {
+                self.after(delay, move |world| {
+                    let release = world.store.release(&world.workers[worker].lease);
+                    at_once(release).expect("releasing succeeds");
+                });
             }
         }
-        let delay = self.store_latency();
-        self.after(delay, move |world| match world.apply(worker, step) {
-            Some(result) if !fails => answer(world, result),
-            Some(Ok(_)) => world.reached.extend([Reached::StepAppliedUnbeknown]),
-            _ => {}
-        });
-    }
-
-    fn apply(&mut self, worker: usize, step: Step) -> Option<Result<Batch, StepError>> {
-        let Worker { lease, watch, .. } = &mut self.workers[worker];
-        let result = at_once(self.store.step(lease.as_mut()?, step.clone()));
-        match &result {
-            Ok(batch) => {
-                watch.applied(&step, batch, self.store.unsettled(), self.now);
-                watch.check_memory(&self.plan);
-                self.reached.extend(batch.paused.then_some(Reached::Pause));
-            }
-            Err(_) => self.reached.extend([Reached::FencedStep]),
-        }
-        Some(result)
     }
 }
 
-/// Who waits for the outcome of a publish.
+/// Who waits for the outcome of a publish or a run.
 #[derive(Clone, Copy)]
 pub struct Sender {
     pub worker: usize,
     ticket: Ticket,
-    pub event: usize,
+    aggregate: usize,
+    pub has_receipt: bool,
 }

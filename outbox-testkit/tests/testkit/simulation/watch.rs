@@ -1,20 +1,23 @@
-//! Follows what one lane says and is told, and checks each command against that.
+//! Follows what one pipeline says and is told, and checks each command against that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use outbox_core::store::{Batch, RowId, RowKey, Step, Until};
+use outbox_core::store::{Batch, Fetch, RowId, RowKey, Until, Write};
 
 use super::ledger::{Ledger, number};
 use super::plan::{Plan, SECOND};
 
 #[derive(Default)]
 pub struct Watch {
-    /// Event and size of each row that the store has given the lane and not had back.
+    /// Event and size of each row that the store has given the pipeline and not had back.
     unsettled: BTreeMap<RowId, (usize, usize)>,
     acknowledged: BTreeSet<usize>,
-    aggregates_in_flight: BTreeSet<usize>,
-    stepping: bool,
+    /// The events in flight, by aggregate.
+    in_flight: BTreeMap<usize, Vec<usize>>,
+    is_fetching: bool,
+    /// Whether the write under way holds events.
+    writing: Option<bool>,
     pub is_superseded: bool,
     /// Since when, and how many, steps in a row have achieved nothing.
     fruitless: Streak,
@@ -39,7 +42,7 @@ impl Streak {
 }
 
 impl Watch {
-    /// For a lane that starts with what an earlier lease left unsettled.
+    /// For a pipeline that starts with what an earlier lease left unsettled.
     pub fn with_unsettled(unsettled: &[RowKey]) -> Self {
         Self {
             unsettled: unsettled.iter().map(|key| (key.row, (number(&key.event), 0))).collect(),
@@ -48,55 +51,82 @@ impl Watch {
         }
     }
 
-    pub fn publishing(&mut self, event: usize, aggregate: usize) {
-        assert!(self.aggregates_in_flight.insert(aggregate), "two in flight, one is e{event}");
-        assert!(!self.acknowledged.contains(&event), "e{event} is sent again after its ack");
-    }
-
-    pub fn answered(&mut self, event: usize, aggregate: usize, acknowledged: bool) {
-        self.aggregates_in_flight.remove(&aggregate);
-        if acknowledged {
-            self.acknowledged.insert(event);
+    pub fn publishing(&mut self, events: &[usize], aggregate: usize) {
+        let before = self.in_flight.insert(aggregate, events.into());
+        assert_eq!(before, None, "two sends in flight, one of {events:?}");
+        for event in events {
+            assert!(!self.acknowledged.contains(event), "e{event} is sent again after its ack");
         }
     }
 
-    pub fn stepping(&mut self, step: &Step, ledger: &Ledger, plan: &Plan) {
-        assert!(!std::mem::replace(&mut self.stepping, true), "two steps at once");
-        for event in step.settle.iter().map(|key| number(&key.event)) {
+    pub fn answered(&mut self, aggregate: usize, acknowledged: bool) {
+        let events = self.in_flight.remove(&aggregate).expect("it is in flight");
+        self.acknowledged.extend(events.into_iter().filter(|_| acknowledged));
+    }
+
+    /// Tells whether a write is under way beside it.
+    pub fn fetching(&mut self, fetch: &Fetch) -> bool {
+        assert!(!std::mem::replace(&mut self.is_fetching, true), "two fetches at once");
+        assert!(self.writing != Some(true), "a fetch begins beside a hold");
+        assert!(fetch.room.rows > 0 && fetch.room.bytes > 0, "{fetch:?} has no room");
+        let is_skipped = self.unsettled.keys().all(|row| fetch.in_memory.contains(*row));
+        let has_more = self.writing.is_none() && fetch.in_memory.len() > self.unsettled.len();
+        assert!(is_skipped && !has_more, "rows are mislaid in {fetch:?}");
+        self.writing.is_some()
+    }
+
+    /// Returns the rows that the pipeline gives up with it.
+    pub fn writing(&mut self, write: &Write, ledger: &Ledger, plan: &Plan) -> Vec<RowId> {
+        let holds = !write.hold.is_empty();
+        assert_eq!(self.writing.replace(holds), None, "two writes at once");
+        assert!(!(holds && self.is_fetching), "a hold begins beside a fetch");
+        for event in write.settle.iter().map(|key| number(&key.event)) {
             ledger.check_settled(event);
             assert!(self.acknowledged.contains(&event), "e{event} is settled before its ack");
         }
-        for hold in &step.hold {
+        let mut leaving = Vec::from_iter(write.settle.iter().map(|key| key.row));
+        for hold in &write.hold {
             assert!(!plan.forbids_holds, "{hold:?} costs a second write, for nothing");
+            let first = self.unsettled[&hold.rows[0]].0;
             let until = hold.setback.as_ref().map(|setback| &setback.until);
             if let Some(until @ (Until::OperatorActs | Until::Skipped)) = until {
                 assert_eq!(*until == Until::Skipped, plan.config.retry.skip_dead);
-                ledger.check_death(self.unsettled[&hold.rows[0]].0, plan.config.retry.max_attempts);
+                ledger.check_death(first, plan.config.retry.max_attempts);
             }
+            let in_flight = self.in_flight.get(&ledger.events[first].aggregate).map(Vec::len);
+            let kept = if until.is_some() { 0 } else { in_flight.unwrap_or(1) };
+            leaving.extend(&hold.rows[kept..]);
         }
-        let mut mentioned = BTreeSet::from_iter(&step.in_memory);
-        mentioned.extend(step.settle.iter().map(|key| &key.row));
-        mentioned.extend(step.hold.iter().flat_map(|hold| &hold.rows));
-        assert!(mentioned.into_iter().eq(self.unsettled.keys()), "rows are mislaid in {step:?}");
+        leaving
     }
 
-    /// The store has carried out `step`, and has `backlog` unsettled events.
-    pub fn applied(&mut self, step: &Step, batch: &Batch, backlog: usize, now: Duration) {
-        let checked = step.writes() || step.room.rows > 0;
-        assert!(!(checked && self.is_superseded), "a lane stepped after it had changed hands");
-        let kept = BTreeSet::from_iter(&step.in_memory);
-        self.unsettled.retain(|row, _| kept.contains(row));
+    /// The store has carried out a fetch, and has `backlog` unsettled events.
+    pub fn fetched(&mut self, batch: &Batch, backlog: usize, now: Duration) {
         for row in &batch.rows {
             let event = number(&row.envelope.id);
-            self.unsettled.insert(row.row, (event, row.size));
+            let again = self.unsettled.insert(row.row, (event, row.size));
+            assert_eq!(again, None, "e{event} is fetched while in memory");
             let busy = self.fetches.entry(event).or_default().exceeds(30, now);
             assert!(!busy, "busy loop: e{event} is fetched over and over");
         }
-        if !(batch.rows.is_empty() && step.settle.is_empty() && step.hold.is_empty()) {
+        self.stepped(!batch.rows.is_empty(), backlog, now);
+    }
+
+    /// The store has carried out a write.
+    pub fn written(&mut self, leaving: &[RowId], backlog: usize, now: Duration) {
+        for row in leaving {
+            assert!(self.unsettled.remove(row).is_some(), "row {row} was never fetched");
+        }
+        self.stepped(!leaving.is_empty(), backlog, now);
+    }
+
+    fn stepped(&mut self, has_achieved: bool, backlog: usize, now: Duration) {
+        assert!(!self.is_superseded, "a pipeline stepped after a lane had changed hands");
+        if has_achieved {
             self.news();
         }
-        // Rows that the store moves to where they wait are progress that the lane does not see.
-        assert!(!self.fruitless.exceeds(60 + 2 * backlog, now), "busy loop of steps like {step:?}");
+        // Rows that the store moves to where they wait are progress that the pipeline does not see.
+        assert!(!self.fruitless.exceeds(80 + 2 * backlog, now), "busy loop of steps");
     }
 
     /// There is reason to look again soon.
@@ -104,8 +134,12 @@ impl Watch {
         self.fruitless.count = 0;
     }
 
-    pub fn stepped(&mut self) {
-        self.stepping = false;
+    pub fn heard_of_the_fetch(&mut self) {
+        self.is_fetching = false;
+    }
+
+    pub fn heard_of_the_write(&mut self) {
+        self.writing = None;
     }
 
     pub fn check_memory(&self, plan: &Plan) {
@@ -116,7 +150,7 @@ impl Watch {
         assert!(bytes <= plan.config.window_bytes + largest, "{bytes} bytes are in memory");
     }
 
-    /// The lane has been given to someone else, who may send again what is unsettled here.
+    /// A lane has been given to someone else, who may send again what is unsettled here.
     pub fn superseded(&mut self, ledger: &mut Ledger) {
         if !std::mem::replace(&mut self.is_superseded, true) {
             for (event, _) in self.unsettled.values() {

@@ -30,10 +30,14 @@ pub enum Reached {
     DestinationReopened,
     Discard,
     Pause,
+    FetchBesideWrite,
+    FailedRun,
+    ReusedId,
+    Rebalance,
 }
 
 impl Reached {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 15] = [
         Self::Duplicate,
         Self::FencedStep,
         Self::SendAfterTakeover,
@@ -45,6 +49,10 @@ impl Reached {
         Self::DestinationReopened,
         Self::Discard,
         Self::Pause,
+        Self::FetchBesideWrite,
+        Self::FailedRun,
+        Self::ReusedId,
+        Self::Rebalance,
     ];
 }
 
@@ -57,6 +65,8 @@ pub struct World {
     agenda: BTreeMap<(Duration, u64), Happening>,
     pub happenings: u64,
     pub store: MemoryStore,
+    /// Until then the tables are locked, because they are being rewritten.
+    pub rewriting_until: Duration,
     pub broker: Broker,
     pub relays: Vec<Relay>,
     pub workers: Vec<Worker>,
@@ -75,6 +85,7 @@ impl World {
             epoch: Instant::now(),
             agenda: BTreeMap::new(),
             happenings: 0,
+            rewriting_until: Duration::ZERO,
             broker: Broker::new(plan.destinations),
             relays: Vec::new(),
             workers: Vec::new(),
@@ -127,7 +138,7 @@ impl World {
         let mut deadline = self.now + 30 * SECOND * (3 + silent as u32);
         // Enough of them fill the window, and then each batch of others waits out their two timeouts.
         if silent >= self.config.window_rows {
-            let batches = self.unsettled().len().div_ceil(self.config.window_rows.div_ceil(2));
+            let batches = self.unsettled().len().div_ceil(self.config.window_rows.div_ceil(4));
             deadline += 2 * self.plan.publish_timeout * batches as u32;
         }
         loop {

@@ -11,9 +11,7 @@ use super::world::{Reached, World};
 
 impl World {
     pub fn start_writers(&mut self) {
-        let backlog = (0..self.plan.backlog).map(|n| self.invent(n % self.plan.aggregates));
-        let backlog = backlog.collect();
-        self.write(backlog);
+        self.write_at_once(self.plan.backlog);
         for _ in 0..self.plan.transactions {
             let at = self.up_to(self.plan.storm);
             self.after(at, |world| {
@@ -24,7 +22,7 @@ impl World {
                     world.invent(aggregate)
                 });
                 let events = events.collect();
-                world.write(events);
+                world.enqueue(events);
             });
         }
         for burst in self.plan.bursts.clone() {
@@ -35,10 +33,16 @@ impl World {
                     if burst.starts_silent && n == 0 {
                         events[0].nature = Nature::Silent;
                     }
-                    world.write(events);
+                    world.enqueue(events);
                 });
             }
         }
+    }
+
+    /// Deals `count` events out to the aggregates, in one transaction.
+    pub fn write_at_once(&mut self, count: usize) {
+        let events = (0..count).map(|n| self.invent(n % self.plan.aggregates)).collect();
+        self.enqueue(events);
     }
 
     fn invent(&mut self, aggregate: usize) -> Event {
@@ -58,7 +62,7 @@ impl World {
         Event { aggregate, destination, nature, not_before, ..Event::default() }
     }
 
-    fn write(&mut self, events: Vec<Event>) {
+    fn enqueue(&mut self, events: Vec<Event>) {
         let mut transaction = self.store.begin();
         let first = self.ledger.events.len();
         for event in events {
@@ -98,7 +102,7 @@ impl World {
             }
             transaction.commit();
             world.ledger.committed(numbers, world.now);
-            world.nudge_lanes();
+            world.nudge_relays();
         });
     }
 }

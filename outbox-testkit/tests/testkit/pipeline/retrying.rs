@@ -81,9 +81,9 @@ fn each_event_that_the_store_held_as_dead_is_reported_once_and_others_go_on() {
         },
         setback: setback.clone(),
     };
-    bench.run_until(SECOND, |_| true).expect("a new lane steps");
+    bench.run_until(SECOND, |_| true).expect("a new pipeline steps");
     let died = vec![died("1", "happened"), died("2", "routed")];
-    bench.lane.handle_step(Ok(Batch { died, ..Batch::default() }), bench.instant());
+    bench.pipeline.handle_fetch(Ok(Batch { died, ..Batch::default() }), bench.instant());
     bench.enqueue(["other"]);
     bench.run(SECOND);
 

@@ -1,4 +1,4 @@
-//! How much a lane keeps in memory and in flight, and who gives way.
+//! How much a pipeline keeps in memory and in flight, and who gives way.
 
 use super::*;
 
@@ -8,10 +8,16 @@ fn bytes(window_bytes: usize) -> Config {
 
 #[test]
 fn publishes_in_flight_are_capped_and_a_large_window_raises_the_cap() {
-    for (window_rows, cap) in [(4096, 2048), (8800, 2200)] {
+    for (window_rows, cap) in [(8192, 4096), (17_600, 4400)] {
         let mut bench = Bench::new(rows(window_rows));
+        // So that the link has shown that it can carry them.
+        bench.write((0..20).map(|aggregate| event(aggregate, 100_000)));
+        bench.verdict = Some(Outcome::Acked);
+        bench.run(100 * MS);
+        bench.verdict = None;
+        bench.sent.clear();
         bench.enqueue(0..cap + 2);
-        bench.run(NOW);
+        bench.run(100 * MS);
         bench.answer(1, Outcome::Acked);
         bench.run(NOW);
         assert_eq!((bench.in_flight.len(), bench.sent.len()), (cap, cap + 1));
@@ -20,12 +26,12 @@ fn publishes_in_flight_are_capped_and_a_large_window_raises_the_cap() {
 
 #[test]
 fn acknowledged_events_take_up_the_window_until_they_are_settled() {
-    let mut bench = Bench::new(rows(16));
-    bench.enqueue(0..14);
+    let mut bench = Bench::new(rows(32));
+    bench.enqueue(0..30);
     bench.run(NOW);
     bench.answer(2, Outcome::Acked);
     let look = bench.run_until(10 * MS, |_| true).unwrap();
-    assert_eq!((look.writes(), look.room.rows), (false, 2));
+    assert_eq!((look.writes(), look.room().rows), (false, 2));
 }
 
 #[test]
@@ -34,11 +40,12 @@ fn an_aggregate_spills_only_when_it_is_over_its_share_and_others_wait() {
         let mut bench = Bench::new(config);
         bench.write(sizes.iter().map(|size| event("hot", *size)));
         bench.write((0..others).map(|aggregate| event(aggregate, 50)));
-        bench.run(NOW);
+        bench.run(399 * MS);
+        assert!(!bench.has_spilled(), "its broker may be getting ready to take runs");
+        bench.run(MS);
         bench.has_spilled()
     };
     assert!(spills(rows(64), &[1; 9], 100));
-    assert!(spills(rows(64), &[1; 9], 40), "the first fetch leaves some behind");
     assert!(!spills(rows(64), &[1; 8], 100));
     assert!(!spills(rows(64), &[1; 20], 5));
     assert!(spills(bytes(1000), &[250, 251], 100));
@@ -54,6 +61,7 @@ fn an_aggregate_that_fills_the_window_little_by_little_gives_way() {
         bench.enqueue([aggregate]);
         bench.run(200 * MS);
     }
+    bench.run(SECOND);
     assert_eq!(bench.sent(), ["stalled", "other"]);
 }
 

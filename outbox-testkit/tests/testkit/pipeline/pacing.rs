@@ -1,28 +1,20 @@
-//! When a lane looks, settles and renews.
+//! When a pipeline looks, settles and renews.
 
 use super::*;
 
-fn looks(step: &Step) -> bool {
-    step.room.rows > 0
-}
-
-fn settles(step: &Step) -> bool {
-    !step.settle.is_empty()
-}
-
 #[test]
-fn an_idle_lane_looks_ever_less_often_down_to_its_idle_poll() {
+fn an_idle_pipeline_looks_ever_less_often_down_to_its_idle_poll() {
     let mut bench = Bench::new(Config::default());
     bench.run(SECOND);
-    let times = bench.times_of(looks);
+    let times = bench.times_of(Step::fetches);
     let gaps = Vec::from_iter(times.windows(2).map(|pair| pair[1] - pair[0]));
-    assert!(gaps.is_sorted() && gaps.len() < 30, "{gaps:?}");
-    assert!(times.iter().zip(&gaps).all(|(quiet, gap)| *gap <= MS.max(*quiet / 2)), "{gaps:?}");
+    assert!(gaps.is_sorted() && gaps.len() < 40, "{gaps:?}");
+    assert!(times.iter().zip(&gaps).all(|(quiet, gap)| *gap <= MS.max(*quiet / 4)), "{gaps:?}");
     assert_eq!(gaps.last(), Some(&Config::default().idle_poll));
 }
 
 #[test]
-fn a_lane_that_found_work_looks_again_soon_but_less_so_under_busy_writers() {
+fn a_pipeline_that_found_work_looks_again_soon_but_less_so_under_busy_writers() {
     let next_look_after = |events: usize| {
         let mut bench = Bench::new(Config::default());
         bench.run(SECOND);
@@ -30,7 +22,7 @@ fn a_lane_that_found_work_looks_again_soon_but_less_so_under_busy_writers() {
         while bench.sent.is_empty() {
             bench.run(MS / 10);
         }
-        bench.run_until(SECOND, looks).unwrap();
+        bench.run_until(SECOND, Step::fetches).unwrap();
         bench.now - bench.sent[0].0
     };
     let (calm, busy) = (next_look_after(1), next_look_after(200));
@@ -38,16 +30,16 @@ fn a_lane_that_found_work_looks_again_soon_but_less_so_under_busy_writers() {
 }
 
 #[test]
-fn a_lane_that_relies_on_nudges_looks_only_when_nudged_or_renewing() {
+fn a_pipeline_that_relies_on_nudges_looks_only_when_nudged_or_as_often_as_it_renews() {
     let mut bench = Bench::new(Config::default());
-    bench.lane.rely_on_nudges(true);
+    bench.pipeline.rely_on_nudges(true);
     bench.run(12 * SECOND);
     bench.steps.clear();
     bench.run(9 * SECOND);
-    assert!(bench.steps.iter().all(|(_, step)| step.renew), "{:?}", bench.steps);
+    assert!((5..=6).contains(&bench.times_of(Step::fetches).len()), "{:?}", bench.steps);
 
     bench.enqueue(["a"]);
-    bench.lane.nudge(bench.instant());
+    bench.pipeline.nudge(bench.instant());
     bench.run(NOW);
     assert_eq!(bench.sent(), ["a"]);
 }
@@ -56,7 +48,7 @@ fn a_lane_that_relies_on_nudges_looks_only_when_nudged_or_renewing() {
 fn a_lease_is_renewed_when_a_third_of_it_has_passed() {
     let mut bench = Bench::new(Config { lease: 3 * SECOND, ..Config::default() });
     bench.run(3 * SECOND);
-    assert_eq!(bench.times_of(Step::writes), [NOW, SECOND, 2 * SECOND, 3 * SECOND]);
+    assert_eq!(bench.times_of(Step::writes), [SECOND, 2 * SECOND, 3 * SECOND]);
 }
 
 #[test]
@@ -68,15 +60,15 @@ fn acknowledgements_wait_a_moment_to_be_settled_together() {
         bench.answer(1, Outcome::Acked);
     }
     bench.run(SECOND);
-    assert_eq!((bench.times_of(settles), bench.store.unsettled()), (vec![60 * MS], 0));
+    assert_eq!((bench.times_of(Step::settles), bench.store.unsettled()), (vec![60 * MS], 0));
 }
 
 #[test]
-fn a_quarter_of_the_window_is_settled_at_once() {
+fn an_eighth_of_the_window_is_settled_at_once() {
     let mut bench = Bench::new(rows(64));
     bench.enqueue(0..20);
     bench.run(NOW);
-    for (acknowledged, unsettled) in [(15, 20), (1, 4)] {
+    for (acknowledged, unsettled) in [(7, 20), (1, 12)] {
         bench.answer(acknowledged, Outcome::Acked);
         bench.run(NOW);
         assert_eq!(bench.store.unsettled(), unsettled);
@@ -84,20 +76,33 @@ fn a_quarter_of_the_window_is_settled_at_once() {
 }
 
 #[test]
-fn a_backlog_refills_the_window_a_quarter_at_a_time() {
-    for config in [rows(20), Config { window_bytes: 1000, ..Config::default() }] {
+fn a_backlog_refills_the_window_once_there_is_room_for_a_batch() {
+    let by_bytes = Config { window_bytes: 2000, ..Config::default() };
+    for (config, batch) in [(rows(40), 5), (by_bytes, 10)] {
         let mut bench = Bench::new(config);
         bench.write((0..100).map(|aggregate| event(aggregate, 50)));
         bench.run(NOW);
-        assert_eq!(bench.in_flight.len(), 20);
+        assert_eq!(bench.in_flight.len(), 40);
         bench.steps.clear();
-        bench.answer(4, Outcome::Acked);
+        bench.answer(batch - 1, Outcome::Acked);
         bench.run(10 * MS);
         assert_eq!(bench.steps, []);
         bench.answer(1, Outcome::Acked);
         bench.run(NOW);
-        assert_eq!(bench.in_flight.len(), 20);
+        assert_eq!(bench.in_flight.len(), 40);
     }
+}
+
+#[test]
+fn a_busy_relay_fetches_thoroughly_only_now_and_then() {
+    let mut bench = Bench::new(Config::default());
+    bench.verdict = Some(Outcome::Acked);
+    for _ in 0..50 {
+        bench.enqueue(["a"]);
+        bench.run(MS);
+    }
+    let thorough = bench.times_of(|step| matches!(step, Step::Fetch(fetch) if fetch.thorough));
+    assert_eq!((thorough, bench.sent.len()), (vec![NOW, 20 * MS, 40 * MS], 50));
 }
 
 #[test]
@@ -123,7 +128,8 @@ fn each_run_of_held_events_follows_the_last_without_a_pause() {
 
     bench.verdict = Some(Outcome::Acked);
     bench.run(SECOND);
-    let batches = bench.steps.iter().map(|(_, step)| step.settle.len()).filter(|rows| *rows > 0);
+    let batches =
+        bench.steps.iter().map(|(_, step)| step.write().settle.len()).filter(|rows| *rows > 0);
     assert_eq!(Vec::from_iter(batches), [1, 4, 4, 2], "a run is a sixteenth of the window");
     assert_eq!(bench.sent[1].0, bench.sent[11].0);
 }

@@ -1,8 +1,10 @@
 //! The state machine's decisions, one at a time. The simulation checks what they add up to.
 
 mod destinations;
+mod links;
 mod pacing;
 mod retrying;
+mod runs;
 mod stopping;
 mod window;
 
@@ -10,8 +12,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use outbox_core::relay::{Command, Config, Lane, Notice, Ticket};
-use outbox_core::store::{LeaseRequest, Setback, Step};
+use outbox_core::relay::{Command, Config, Notice, Pipeline};
+use outbox_core::run::Ticket;
+use outbox_core::store::{Fetch, LeaseRequest, Room, Setback, Write};
 use outbox_core::{Message, Outcome, Outgoing, Store};
 use outbox_testkit::{MemoryLease, MemoryStore};
 
@@ -39,15 +42,50 @@ fn rows(window_rows: usize) -> Config {
     Config { window_rows, ..Config::default() }
 }
 
-/// A lane on virtual time, with a store that takes none. The test answers its publishes, or not.
+#[derive(Clone, Debug, PartialEq)]
+enum Step {
+    Fetch(Fetch),
+    Write(Write),
+}
+
+impl Step {
+    fn fetches(&self) -> bool {
+        matches!(self, Self::Fetch(_))
+    }
+
+    fn writes(&self) -> bool {
+        matches!(self, Self::Write(_))
+    }
+
+    fn settles(&self) -> bool {
+        !self.write().settle.is_empty()
+    }
+
+    /// None for a write.
+    fn room(&self) -> Room {
+        if let Self::Fetch(fetch) = self { fetch.room } else { Room::default() }
+    }
+
+    /// An empty one for a fetch.
+    fn write(&self) -> &Write {
+        static NOTHING: Write = Write { renew: None, settle: vec![], hold: vec![], wake: vec![] };
+        if let Self::Write(write) = self { write } else { &NOTHING }
+    }
+}
+
+/// A pipeline on virtual time, with a store that takes none. The test answers its publishes, or not.
 struct Bench {
     store: MemoryStore,
     lease: MemoryLease,
-    lane: Lane,
+    pipeline: Pipeline,
     epoch: Instant,
     now: Duration,
     /// What every publish is answered with at once.
     verdict: Option<Outcome>,
+    /// The most events that the broker takes of a run.
+    takes: usize,
+    /// How many it took of each.
+    runs: Vec<usize>,
     in_flight: Vec<(Ticket, String)>,
     sent: Vec<(Duration, Arc<Outgoing>)>,
     steps: Vec<(Duration, Step)>,
@@ -64,16 +102,17 @@ impl Bench {
     fn on(store: MemoryStore, config: Config) -> Self {
         let request =
             LeaseRequest { relay: "relay".into(), ttl: config.lease, working: Vec::new() };
-        let leased =
-            store.lease_lanes(&request).now_or_never().unwrap().unwrap().acquired.remove(0);
+        let leased = store.lease_lanes(&request).now_or_never().unwrap().unwrap().acquired.unwrap();
         let epoch = Instant::now();
         Self {
             store,
             lease: leased.lease,
-            lane: Lane::new(Arc::new(config), leased.source, leased.awaited, 0, epoch),
+            pipeline: Pipeline::new(Arc::new(config), leased.source, leased.awaited, 0, epoch),
             epoch,
             now: Duration::ZERO,
             verdict: None,
+            takes: 0,
+            runs: Vec::new(),
             in_flight: Vec::new(),
             sent: Vec::new(),
             steps: Vec::new(),
@@ -98,7 +137,7 @@ impl Bench {
         }
     }
 
-    /// Lets time pass while the lane is not polled.
+    /// Lets time pass while the pipeline is not polled.
     fn freeze(&mut self, span: Duration) {
         let micros = (self.now + span).as_micros() - self.now.as_micros();
         self.store.advance(Duration::from_micros(micros as u64));
@@ -109,40 +148,45 @@ impl Bench {
         self.run_until(span, |_| false);
     }
 
-    /// Runs the lane for `span`, or until it asks for a step that `stops` it.
+    /// Runs the pipeline for `span`, or until it asks for a step that `stops` it.
     fn run_until(&mut self, span: Duration, stops: impl Fn(&Step) -> bool) -> Option<Step> {
         let (end, mut steps_without_a_wait) = (self.now + span, 0);
         while self.released.is_none() {
-            match self.lane.poll(self.instant()) {
-                Command::Step(step) if stops(&step) => return Some(step),
-                Command::Step(step) => {
-                    steps_without_a_wait += 1;
-                    assert!(steps_without_a_wait < 200, "busy loop of steps like {step:?}");
-                    self.step(step);
-                }
-                Command::Publish(ticket, message) => {
-                    match self.verdict.clone() {
-                        Some(outcome) => self.lane.handle_outcome(ticket, outcome, self.instant()),
-                        None => {
-                            self.in_flight.push((ticket, message.envelope.aggregate_id.clone()))
-                        }
+            let mut step = None;
+            match self.pipeline.poll(self.instant()) {
+                Command::Fetch(fetch) => step = Some(Step::Fetch(fetch)),
+                Command::Write(write) => step = Some(Step::Write(write)),
+                Command::Offer(ticket, run) => {
+                    let taken = run.len().min(self.takes);
+                    self.pipeline.handle_offer(ticket, run.len(), taken);
+                    if taken > 0 {
+                        self.runs.push(taken);
+                        self.send(ticket, &run[..taken]);
                     }
-                    self.sent.push((self.now, message));
-                    assert!(self.sent.len() < 10_000, "busy loop of publishes");
                 }
+                Command::Publish(ticket, message) => self.send(ticket, &[message]),
                 Command::Probe => {
                     self.probes.push(self.now);
-                    self.lane.handle_probe(true, self.instant());
+                    self.pipeline.handle_probe(true, self.instant());
                 }
                 Command::Report(notice) => self.notices.push(notice),
                 Command::Wait(_) if self.now == end => break,
                 Command::Wait(until) => {
-                    let until = until.expect("no step is under way") - self.epoch;
-                    assert!(until > self.now, "the lane waits for a time that has passed");
+                    let until = until.map_or(end, |until| until - self.epoch);
+                    assert!(until > self.now, "the pipeline waits for a time that has passed");
                     self.freeze(until.min(end) - self.now);
                     steps_without_a_wait = 0;
                 }
-                Command::Release => self.released = Some(self.now),
+                Command::Finish => self.released = Some(self.now),
+            }
+            match step {
+                Some(step) if stops(&step) => return Some(step),
+                Some(step) => {
+                    steps_without_a_wait += 1;
+                    assert!(steps_without_a_wait < 200, "busy loop of steps like {step:?}");
+                    self.step(step);
+                }
+                None => {}
             }
         }
         None
@@ -150,15 +194,32 @@ impl Bench {
 
     fn step(&mut self, step: Step) {
         self.steps.push((self.now, step.clone()));
-        let result = self.store.step(&mut self.lease, step).now_or_never().unwrap();
-        self.lane.handle_step(result, self.instant());
+        match step {
+            Step::Fetch(fetch) => {
+                let result = self.store.fetch(&self.lease, &fetch).now_or_never().unwrap();
+                self.pipeline.handle_fetch(result, self.instant());
+            }
+            Step::Write(write) => {
+                let result = self.store.write(&self.lease, &write).now_or_never().unwrap();
+                self.pipeline.handle_write(write, result, self.instant());
+            }
+        }
+    }
+
+    fn send(&mut self, ticket: Ticket, run: &[Arc<Outgoing>]) {
+        match self.verdict.clone() {
+            Some(outcome) => self.pipeline.handle_outcome(ticket, Some(outcome), self.instant()),
+            None => self.in_flight.push((ticket, run[0].envelope.aggregate_id.clone())),
+        }
+        self.sent.extend(run.iter().map(|message| (self.now, message.clone())));
+        assert!(self.sent.len() < 10_000, "busy loop of publishes");
     }
 
     /// Answers the `count` oldest publishes in flight.
     fn answer(&mut self, count: usize, outcome: Outcome) {
         let now = self.instant();
         for (ticket, _) in self.in_flight.drain(..count) {
-            self.lane.handle_outcome(ticket, outcome.clone(), now);
+            self.pipeline.handle_outcome(ticket, Some(outcome.clone()), now);
         }
     }
 
@@ -171,19 +232,22 @@ impl Bench {
         self.sent.iter().map(|(_, message)| message.envelope.aggregate_id.as_str()).collect()
     }
 
-    /// When the lane took each step of a kind.
+    /// When the pipeline took each step of a kind.
     fn times_of(&self, kind: impl Fn(&Step) -> bool) -> Vec<Duration> {
         self.steps.iter().filter(|(_, step)| kind(step)).map(|(at, _)| *at).collect()
     }
 
     /// Why each event was held so far.
     fn setbacks(&self) -> Vec<&Setback> {
-        let holds = self.steps.iter().flat_map(|(_, step)| &step.hold);
+        let holds = self.steps.iter().flat_map(|(_, step)| &step.write().hold);
         holds.filter_map(|hold| hold.setback.as_ref()).collect()
     }
 
     fn has_spilled(&self) -> bool {
-        self.steps.iter().flat_map(|(_, step)| &step.hold).any(|hold| hold.setback.is_none())
+        self.steps
+            .iter()
+            .flat_map(|(_, step)| &step.write().hold)
+            .any(|hold| hold.setback.is_none())
     }
 
     fn closings(&self) -> usize {

@@ -4,7 +4,7 @@ use outbox_core::store::Until;
 
 use super::*;
 
-/// A lane whose only destination has refused one event of each of so many aggregates.
+/// A pipeline whose only destination has refused one event of each of so many aggregates.
 fn closed_on(aggregates: usize) -> Bench {
     let mut bench = Bench::new(rows(16));
     bench.verdict = Some(missing());
@@ -14,7 +14,7 @@ fn closed_on(aggregates: usize) -> Bench {
     bench
 }
 
-/// A lane whose only destination has twice not answered each of so many events.
+/// A pipeline whose only destination has twice not answered each of so many events.
 fn silent_on(events: usize) -> Bench {
     let mut bench = Bench::new(rows(64));
     bench.verdict = Some(timed_out());
@@ -81,12 +81,13 @@ fn a_new_owner_shares_its_room_among_the_destinations_that_heads_wait_for() {
     first.run(NOW);
 
     let step = Bench::on(first.store, rows(16)).run_until(NOW, |_| true).unwrap();
-    let wakes = Vec::from_iter(step.wake.iter().map(|wake| (&*wake.destination, wake.heads)));
-    assert_eq!((wakes, step.room.rows), (vec![("even", 4), ("odd", 4)], 8));
+    let wakes =
+        Vec::from_iter(step.write().wake.iter().map(|wake| (&*wake.destination, wake.heads)));
+    assert_eq!(wakes, [("even", 2), ("odd", 2)]);
 }
 
 #[test]
-fn events_of_more_missing_destinations_than_a_lane_tracks_retry_on_a_timer() {
+fn events_of_more_missing_destinations_than_a_pipeline_tracks_retry_on_a_timer() {
     let destination = "{aggregate_id}".parse().unwrap();
     let mut bench = Bench::new(Config { destination, ..Config::default() });
     bench.verdict = Some(missing());
@@ -109,7 +110,7 @@ fn a_silent_destination_is_forgotten_only_once_every_timer_has_run_out() {
     for (seconds, sent) in [(50, 1), (70, 2)] {
         let mut bench = silent_on(32);
         bench.discard_all();
-        // As in life, the lane is a little late for its first wake.
+        // As in life, the pipeline is a little late for its first wake.
         bench.freeze(500 * MS);
         bench.run(seconds * SECOND);
         assert_eq!(sent_of_two(&mut bench), sent);
@@ -152,7 +153,8 @@ fn a_head_held_for_a_destination_that_was_just_forgotten_is_still_woken() {
     assert_eq!(bench.sent.len(), 2, "the head probes its destination");
 
     // The probe is refused during a step which finds that nothing waits for the destination.
-    let wake = bench.run_until(SECOND, |step| !step.wake.is_empty()).expect("a probe is due");
+    let wake =
+        bench.run_until(SECOND, |step| !step.write().wake.is_empty()).expect("a probe is due");
     bench.answer(1, missing());
     bench.step(wake);
     bench.run(SECOND);
@@ -165,11 +167,14 @@ fn a_destination_that_closes_while_its_heads_are_being_woken_stays_closed() {
     bench.enqueue([0]);
     bench.run(500 * MS);
     bench.answer(1, Outcome::Acked);
-    let wake = bench.run_until(NOW, |_| true).expect("the probe has opened the destination");
-    bench.step(Step { wake: Vec::new(), ..wake });
+    let mut settle =
+        bench.run_until(NOW, Step::writes).expect("the probe has opened it").write().clone();
+    settle.wake.clear();
+    bench.step(Step::Write(settle));
 
-    let wake = bench.run_until(NOW, |_| true).expect("heads may still be waiting");
-    assert_eq!((bench.sent.len(), wake.wake.len()), (3, 1));
+    let wake = bench.run_until(NOW, Step::writes).expect("heads may still be waiting");
+    bench.run(NOW);
+    assert_eq!((bench.sent.len(), wake.write().wake.len()), (3, 1));
     bench.answer(1, missing());
     bench.step(wake);
     bench.run(NOW);
