@@ -25,9 +25,10 @@ SELECT (SELECT retention_seconds FROM {outbox_settings}) AS retention_seconds
 FROM {outbox_lanes} WHERE {is_ours} ORDER BY lane {for_update};
 
 -- name: lock (mysql)
--- Given IN, MySQL may read the other lanes too, and wait for their owners.
+-- Given IN, MySQL may read the other lanes too, and wait for their owners. It refuses FOR UPDATE on a
+-- JSON_TABLE, and DISTINCT keeps that in a subquery.
 SELECT (SELECT retention_seconds FROM {outbox_settings}) AS retention_seconds
-FROM JSON_TABLE('[{lanes}]', '$[*]' COLUMNS (wanted INT PATH '$')) j
+FROM (SELECT DISTINCT wanted FROM JSON_TABLE('[{lanes}]', '$[*]' COLUMNS (wanted INT PATH '$')) t) j
 STRAIGHT_JOIN {outbox_lanes} l FORCE INDEX (PRIMARY)
 WHERE l.lane = j.wanted AND {is_ours} FOR UPDATE;
 
