@@ -99,7 +99,7 @@ pub async fn a_lease_that_is_renewed_does_not_lapse(fixture: &impl StoreFixture)
         if kept {
             renewed = before;
         }
-        if !kept || !lease_lanes(fixture, "rival", LONG, &[]).await.acquired.is_none() {
+        if !kept || lease_lanes(fixture, "rival", LONG, &[]).await.acquired.is_some() {
             // Only a machine that stalled for the whole lease may get here.
             return assert!(renewed.elapsed() > ttl * 9 / 10, "the lane was lost early");
         }
