@@ -125,8 +125,20 @@ pub struct Fetch {
     pub in_memory: IdSet,
     /// How much to fetch.
     pub room: Room,
-    /// If not, another fetch follows soon, and this one may leave scheduled events that are due.
-    pub thorough: bool,
+    /// What it may leave out to save time.
+    pub kind: FetchKind,
+}
+
+/// How much a [`Fetch`] must look at. A store may treat each one as thorough.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FetchKind {
+    /// It leaves nothing out.
+    Thorough,
+    /// Another fetch follows soon, so it may leave scheduled events that are due.
+    Quick,
+    /// Likewise, and events come so steadily that the next step follows within milliseconds. The
+    /// store may keep a connection until then. If it finds no event, it need not check the lease.
+    Poll,
 }
 
 /// A step that records what has become of events.

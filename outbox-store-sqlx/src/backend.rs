@@ -4,13 +4,23 @@ use futures_util::stream::BoxStream;
 use outbox_sql::Dialect;
 use outbox_sql::driver::{Param, Value};
 use sqlx::error::{BoxDynError, DatabaseError};
-use sqlx::{Arguments, AssertSqlSafe, Decode, Either, Executor, Row, TypeInfo, ValueRef};
+use sqlx::{Arguments, AssertSqlSafe, Decode, Either, Executor, Row, ValueRef};
 
 /// A statement's rows, and then its count of rows matched.
 type Results<'c, DB> = BoxStream<
     'c,
     Result<Either<<DB as sqlx::Database>::QueryResult, <DB as sqlx::Database>::Row>, sqlx::Error>,
 >;
+
+/// What a column holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Int,
+    Unsigned,
+    /// Bytes that the server may have encoded.
+    Bytes,
+    Text,
+}
 
 /// A database that the outbox runs on: sqlx's `Postgres`, `MySql` or `Sqlite`.
 pub trait Backend: sqlx::Database + Sealed {}
@@ -28,7 +38,11 @@ pub trait Sealed: sqlx::Database {
         keep_prepared: bool,
     ) -> Result<Results<'c, Self>, BoxDynError>;
 
-    fn values(row: &Self::Row) -> Result<Vec<Value>, BoxDynError>;
+    /// How to read a column of the type with this name.
+    fn kind(type_name: &str) -> Kind;
+
+    /// Adds the values of `row`, whose columns are of these `kinds`, to `values`.
+    fn read(row: &Self::Row, kinds: &[Kind], values: &mut Vec<Value>) -> Result<(), BoxDynError>;
 
     fn rows_matched(result: &Self::QueryResult) -> u64;
 
@@ -74,24 +88,22 @@ macro_rules! common {
     };
 }
 
-/// Reads each column with `read`, which is given the name of its type.
+/// Reads each column that is not null with `read`.
 #[cfg(any(feature = "mysql", feature = "sqlite"))]
 fn read_row<R: Row>(
     row: &R,
-    read: impl Fn(<R::Database as sqlx::Database>::ValueRef<'_>, &str) -> Result<Value, BoxDynError>,
-) -> Result<Vec<Value>, BoxDynError>
+    kinds: &[Kind],
+    values: &mut Vec<Value>,
+    read: impl Fn(<R::Database as sqlx::Database>::ValueRef<'_>, Kind) -> Result<Value, BoxDynError>,
+) -> Result<(), BoxDynError>
 where
     usize: sqlx::ColumnIndex<R>,
 {
-    let mut values = Vec::with_capacity(row.len());
-    for (index, column) in row.columns().iter().enumerate() {
+    for (index, kind) in kinds.iter().enumerate() {
         let value = row.try_get_raw(index)?;
-        values.push(match value.is_null() {
-            true => Value::Null,
-            false => read(value, sqlx::Column::type_info(column).name())?,
-        });
+        values.push(if value.is_null() { Value::Null } else { read(value, *kind)? });
     }
-    Ok(values)
+    Ok(())
 }
 
 #[cfg(feature = "postgres")]
@@ -100,29 +112,35 @@ impl Sealed for sqlx::Postgres {
 
     common!(Arguments::add);
 
-    fn values(row: &Self::Row) -> Result<Vec<Value>, BoxDynError> {
+    fn kind(type_name: &str) -> Kind {
+        match type_name {
+            "INT8" | "INT4" | "INT2" => Kind::Int,
+            "BYTEA" => Kind::Bytes,
+            _ => Kind::Text,
+        }
+    }
+
+    fn read(row: &Self::Row, kinds: &[Kind], values: &mut Vec<Value>) -> Result<(), BoxDynError> {
         use sqlx::postgres::PgValueFormat::Text;
         let decoded = |index| row.try_get_raw(index).map_err(BoxDynError::from);
-        let mut values = Vec::with_capacity(row.len());
-        for (index, column) in row.columns().iter().enumerate() {
+        for (index, kind) in kinds.iter().enumerate() {
             // It is only borrowed. Moving each value would be a sixth of all the relay's work.
-            let value = match &row.try_get_raw(index) {
-                Ok(value) if value.is_null() => Value::Null,
-                Ok(value) => match sqlx::Column::type_info(column).name() {
-                    "INT8" | "INT4" | "INT2" if value.format() == Text => {
-                        Value::Int(value.as_str()?.parse()?)
-                    }
-                    "INT8" | "INT4" | "INT2" => {
-                        Value::Int(Decode::<Self>::decode(decoded(index)?)?)
-                    }
-                    "BYTEA" => Value::Bytes(Decode::<Self>::decode(decoded(index)?)?),
-                    _ => Value::Bytes(value.as_bytes()?.to_vec()),
-                },
-                Err(error) => return Err(error.to_string().into()),
-            };
-            values.push(value);
+            match (&row.try_get_raw(index), kind) {
+                (Ok(value), _) if value.is_null() => values.push(Value::Null),
+                (Ok(value), Kind::Text) => values.push(Value::Bytes(value.as_bytes()?.to_vec())),
+                (Ok(value), Kind::Int) if value.format() == Text => {
+                    values.push(Value::Int(value.as_str()?.parse()?))
+                }
+                (Ok(_), Kind::Int | Kind::Unsigned) => {
+                    values.push(Value::Int(Decode::<Self>::decode(decoded(index)?)?))
+                }
+                (Ok(_), Kind::Bytes) => {
+                    values.push(Value::Bytes(Decode::<Self>::decode(decoded(index)?)?))
+                }
+                (Err(error), _) => return Err(error.to_string().into()),
+            }
         }
-        Ok(values)
+        Ok(())
     }
 }
 
@@ -132,15 +150,21 @@ impl Sealed for sqlx::MySql {
 
     common!(|_, _| Err("MySQL has no arrays".into()));
 
-    fn values(row: &Self::Row) -> Result<Vec<Value>, BoxDynError> {
-        read_row(row, |value, kind| {
-            if kind.ends_with("INT UNSIGNED") {
-                Ok(Value::Int(<u64 as Decode<Self>>::decode(value)?.try_into()?))
-            } else if kind.ends_with("INT") || kind == "BOOLEAN" {
-                Decode::<Self>::decode(value).map(Value::Int)
-            } else {
-                Decode::<Self>::decode(value).map(Value::Bytes)
-            }
+    fn kind(type_name: &str) -> Kind {
+        if type_name.ends_with("INT UNSIGNED") {
+            Kind::Unsigned
+        } else if type_name.ends_with("INT") || type_name == "BOOLEAN" {
+            Kind::Int
+        } else {
+            Kind::Bytes
+        }
+    }
+
+    fn read(row: &Self::Row, kinds: &[Kind], values: &mut Vec<Value>) -> Result<(), BoxDynError> {
+        read_row(row, kinds, values, |value, kind| match kind {
+            Kind::Unsigned => Ok(Value::Int(<u64 as Decode<Self>>::decode(value)?.try_into()?)),
+            Kind::Int => Decode::<Self>::decode(value).map(Value::Int),
+            Kind::Bytes | Kind::Text => Decode::<Self>::decode(value).map(Value::Bytes),
         })
     }
 
@@ -156,10 +180,14 @@ impl Sealed for sqlx::Sqlite {
 
     common!(|_, _| Err("SQLite has no arrays".into()));
 
-    fn values(row: &Self::Row) -> Result<Vec<Value>, BoxDynError> {
+    fn kind(type_name: &str) -> Kind {
+        if type_name == "INTEGER" { Kind::Int } else { Kind::Bytes }
+    }
+
+    fn read(row: &Self::Row, kinds: &[Kind], values: &mut Vec<Value>) -> Result<(), BoxDynError> {
         // Each value has a type of its own, whatever its column declares.
-        read_row(row, |value, _| {
-            if value.type_info().name() == "INTEGER" {
+        read_row(row, kinds, values, |value, _| {
+            if Self::kind(sqlx::TypeInfo::name(&*value.type_info())) == Kind::Int {
                 Decode::<Self>::decode(value).map(Value::Int)
             } else {
                 Decode::<Self>::decode(value).map(Value::Bytes)

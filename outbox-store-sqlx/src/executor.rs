@@ -2,16 +2,17 @@
 
 use std::marker::PhantomData;
 use std::ops::DerefMut;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use outbox_sql::Dialect;
-use outbox_sql::driver::{DbError, DbErrorKind, Executor, Param, Row, Statement, Transaction};
-use sqlx::Either;
+use outbox_sql::driver::{
+    DbError, DbErrorKind, Executor, Param, Row, Statement, TakeRow, Transaction,
+};
+use sqlx::{Column, Either, TypeInfo};
 
 use crate::Sqlx;
-use crate::backend::Backend;
+use crate::backend::{Backend, Kind};
 use crate::error::classify;
 
 /// Runs statements on whatever `C` holds: the caller's transaction, or a connection of our own.
@@ -36,24 +37,32 @@ impl<DB: Backend, C: DerefMut<Target = DB::Connection>> SqlxExecutor<DB, C> {
         Self { connection, keep_prepared: keep, database: PhantomData }
     }
 
-    /// Returns each statement's rows, and how many rows they matched in all.
+    /// Returns each statement's rows that `take` leaves, and how many rows they matched in all.
     async fn run(
         &mut self,
         sql: String,
         params: &[Param<'_>],
+        take: &mut TakeRow<'_>,
     ) -> Result<(Vec<Vec<Row>>, u64), DbError> {
         let other = |error| DbError::new(DbErrorKind::Other, error);
         let mut stream =
             DB::run(&mut self.connection, sql, params, self.keep_prepared).map_err(other)?;
         let (mut results, mut rows, mut matched) = (Vec::new(), Vec::new(), 0);
+        let mut current: Option<(Row, Vec<Kind>)> = None;
         while let Some(item) = stream.try_next().await.map_err(classify::<DB>)? {
             match item {
-                Either::Right(row) => {
-                    let names =
-                        rows.first().map_or_else(|| names(&row), |it: &Row| it.names.clone());
-                    rows.push(Row { names, values: DB::values(&row).map_err(other)? });
+                Either::Right(raw) => {
+                    let (row, kinds) = current.get_or_insert_with(|| describe::<DB>(&raw));
+                    row.values.clear();
+                    row.values.reserve(kinds.len());
+                    DB::read(&raw, kinds, &mut row.values).map_err(other)?;
+                    if !take(row) {
+                        let values = std::mem::take(&mut row.values);
+                        rows.push(Row { names: row.names.clone(), values });
+                    }
                 }
                 Either::Left(result) => {
+                    current = None;
                     matched += DB::rows_matched(&result);
                     results.push(std::mem::take(&mut rows));
                 }
@@ -63,8 +72,12 @@ impl<DB: Backend, C: DerefMut<Target = DB::Connection>> SqlxExecutor<DB, C> {
     }
 }
 
-fn names(row: &impl sqlx::Row) -> Arc<[String]> {
-    row.columns().iter().map(|column| sqlx::Column::name(column).to_owned()).collect()
+/// An empty row with the columns of `raw`, and how to read each.
+fn describe<DB: Backend>(raw: &DB::Row) -> (Row, Vec<Kind>) {
+    let columns = sqlx::Row::columns(raw);
+    let names = columns.iter().map(|column| column.name().to_owned()).collect();
+    let kinds = columns.iter().map(|column| DB::kind(column.type_info().name())).collect();
+    (Row { names, values: Vec::new() }, kinds)
 }
 
 #[async_trait]
@@ -74,21 +87,31 @@ impl<DB: Backend, C: DerefMut<Target = DB::Connection> + Send> Executor for Sqlx
     }
 
     async fn execute(&mut self, statement: &Statement<'_>) -> Result<u64, DbError> {
-        let (_, matched) = self.run(statement.sql.to_string(), &statement.params).await?;
+        let (_, matched) =
+            self.run(statement.sql.to_string(), &statement.params, &mut |_| false).await?;
         Ok(matched)
     }
 
     async fn query(&mut self, statement: &Statement<'_>) -> Result<Vec<Row>, DbError> {
-        let (results, _) = self.run(statement.sql.to_string(), &statement.params).await?;
+        let (results, _) =
+            self.run(statement.sql.to_string(), &statement.params, &mut |_| false).await?;
         Ok(results.into_iter().next().unwrap_or_default())
     }
 
     async fn script(&mut self, sql: &str) -> Result<(), DbError> {
-        self.run(sql.to_owned(), &[]).await.map(drop)
+        self.run(sql.to_owned(), &[], &mut |_| false).await.map(drop)
     }
 
     async fn batch(&mut self, statements: &[String]) -> Result<Vec<Vec<Row>>, DbError> {
-        let (results, _) = self.run(statements.join(";\n"), &[]).await?;
+        self.batch_taking(statements, &mut |_| false).await
+    }
+
+    async fn batch_taking(
+        &mut self,
+        statements: &[String],
+        take: &mut TakeRow<'_>,
+    ) -> Result<Vec<Vec<Row>>, DbError> {
+        let (results, _) = self.run(statements.join(";\n"), &[], take).await?;
         Ok(results)
     }
 }

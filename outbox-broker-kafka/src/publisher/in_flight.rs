@@ -207,7 +207,8 @@ impl Waiting {
     }
 }
 
-/// Ids are ours and consecutive, so one multiplication spreads them well enough.
+/// Ids are ours and consecutive. The table takes a slot from a hash's low bits, so keeping those
+/// makes it go through memory in order. It tells neighbours apart by the top seven.
 #[derive(Default)]
 struct IdHasher(u64);
 
@@ -217,7 +218,7 @@ impl Hasher for IdHasher {
     }
 
     fn write_usize(&mut self, id: usize) {
-        self.0 = (self.0 ^ id as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.0 ^= id as u64 ^ ((id as u64) << 57);
     }
 
     fn finish(&self) -> u64 {

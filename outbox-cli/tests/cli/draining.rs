@@ -36,7 +36,7 @@ async fn a_paused_outbox_ends_a_drain_with_3_only_if_events_are_due() {
 async fn an_unusable_destination_ends_a_drain_with_3_and_the_next_drain_tries_it_again() {
     for engine in DATABASES {
         let (database, topic) = (Database::migrated(engine).await, Topic::missing(Kind::Nats));
-        database.command(&["configure", "--lanes", "3"]).succeeds().await;
+        database.command(&["configure", "--lanes", "64"]).succeeds().await;
         database.enqueue((0..300).map(|n| event(&(n % 100).to_string(), n / 100))).await;
         let stuck = topic.bare_relay(&database).args(["--drain"]).run().await.exited(3).stderr;
         let verdict = format!("events=300 dead=0 unusable=[{:?}]", topic.destination());
@@ -49,17 +49,18 @@ async fn an_unusable_destination_ends_a_drain_with_3_and_the_next_drain_tries_it
 }
 
 #[tokio::test]
-async fn a_destination_is_stuck_only_if_every_lane_has_failed_since_anything_got_through() {
+async fn a_destination_is_stuck_only_if_every_relay_has_failed_since_anything_got_through() {
     let (database, topic) =
         (Database::migrated(Engine::Postgres).await, Topic::missing(Kind::Nats));
-    database.command(&["configure", "--lanes", "2"]).succeeds().await;
-    database.enqueue((0..20).map(|order| event(&order.to_string(), 0))).await;
+    database.command(&["configure", "--lanes", "4"]).succeeds().await;
+    database.enqueue((0..40).map(|order| event(&order.to_string(), 0))).await;
     topic.bare_relay(&database).args(["--drain"]).run().await.exited(3);
     // The relay may have stopped in the middle of a probe.
     database.sql("UPDATE @outbox_held SET due_at = NULL, awaits = 'closed'").await;
+    database.sql("UPDATE @outbox_lanes SET owner = 'relay-' || lane % 2").await;
     let fail_in = async |lane: u8| {
         let now = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint";
-        let in_lane = format!("(hashtext(aggregate_id) & 2147483647) % 2 = {lane}");
+        let in_lane = format!("(hashtext(aggregate_id) & 2147483647) % 4 = {lane}");
         database.sql(&format!("UPDATE @outbox_held SET changed_at = {now} WHERE {in_lane}")).await;
     };
 
@@ -70,13 +71,13 @@ async fn a_destination_is_stuck_only_if_every_lane_has_failed_since_anything_got
         "the failures are an earlier run's"
     );
     fail_in(0).await;
-    assert_eq!(watch.look().await.unwrap(), DrainState::Working, "one lane has not tried yet");
+    assert_eq!(watch.look().await.unwrap(), DrainState::Working, "one relay has not tried yet");
     fail_in(1).await;
     database.sql("DELETE FROM @outbox_held WHERE aggregate_id = '0'").await;
     assert_eq!(watch.look().await.unwrap(), DrainState::Working, "an event has just got through");
     fail_in(0).await;
     fail_in(1).await;
-    let stuck = DrainState::Stuck { events: 19, dead: 0, unusable: vec!["closed".into()] };
+    let stuck = DrainState::Stuck { events: 39, dead: 0, unusable: vec!["closed".into()] };
     assert_eq!(watch.look().await.unwrap(), stuck);
 }
 

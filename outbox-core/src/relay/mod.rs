@@ -17,6 +17,7 @@ mod notice;
 mod pace;
 mod pipeline;
 mod publisher;
+mod unsettled;
 mod window;
 
 pub use command::Command;

@@ -2,16 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-use crate::store::Batch;
+use crate::store::{Batch, FetchKind};
 
 /// Fetching more often than this would take the database's time from its writers.
 const SHORTEST: Duration = Duration::from_millis(1);
+/// Polls are cheap enough to come this often, as long as they take no more than half of the time.
+const SHORTEST_FOR_POLLS: Duration = Duration::from_micros(400);
+/// Events come steadily if this many fetches found some between two thorough ones.
+const STEADY: usize = 4;
+/// A fetch that took longer met a distant database or a busy pool. Polls would gain nothing there.
+const NEARBY: Duration = Duration::from_millis(3);
 /// Many rows in a fetch mean busy writers, who need the database's time most. So each row, up to
 /// `MOST_ROWS_COUNTED`, delays the next fetch by this much.
 const FOR_EACH_ROW: Duration = Duration::from_micros(200);
 const MOST_ROWS_COUNTED: usize = 40;
 /// Between two thorough fetches, those of a busy relay look only for new events.
-const THOROUGH_EVERY: Duration = Duration::from_millis(20);
+const THOROUGH_EVERY: Duration = Duration::from_millis(50);
 
 /// The size of the first fetch, which even a slow link carries in time.
 const FIRST_BYTES: usize = 256 << 10;
@@ -31,6 +37,9 @@ pub(super) struct Pace {
     shortest: Duration,
     pub longest: Duration,
     thorough_at: Instant,
+    /// How many fetches have found events since the last thorough one, and before that one.
+    finds: [usize; 2],
+    may_poll: bool,
     bytes: usize,
     fastest: Duration,
 }
@@ -44,6 +53,8 @@ impl Pace {
             shortest: SHORTEST,
             longest,
             thorough_at: now,
+            finds: [0; 2],
+            may_poll: false,
             bytes: FIRST_BYTES,
             fastest: Duration::MAX,
         }
@@ -60,26 +71,33 @@ impl Pace {
         (self.bytes / BYTES_OF_A_ROW, self.bytes)
     }
 
-    /// Notes that a fetch starts, and tells whether it is to be thorough.
-    pub fn start_fetch(&mut self, expects_more: bool, now: Instant) -> bool {
+    /// Notes that a fetch starts, and tells its kind.
+    pub fn start_fetch(&mut self, expects_more: bool, now: Instant) -> FetchKind {
         self.last_fetch = now;
         self.nudged = false;
-        let is_thorough = expects_more || now >= self.thorough_at;
-        if is_thorough {
+        if expects_more || now >= self.thorough_at {
             self.thorough_at = now + THOROUGH_EVERY;
+            self.finds = [0, self.finds[0]];
+            return FetchKind::Thorough;
         }
-        is_thorough
+        if self.may_poll { FetchKind::Poll } else { FetchKind::Quick }
     }
 
     /// `most_bytes` is the largest fetch that the window could ever have room for.
     pub fn end_fetch(&mut self, batch: &Batch, most_bytes: usize, now: Instant) {
         let rows = batch.rows.len();
-        self.shortest = SHORTEST.max(FOR_EACH_ROW * rows.min(MOST_ROWS_COUNTED) as u32);
+        let took = now.saturating_duration_since(self.last_fetch);
+        self.finds[0] += usize::from(rows > 0);
+        self.may_poll = self.finds[1] >= STEADY && took < NEARBY && !batch.more;
+        let shortest = match self.may_poll {
+            true => (2 * took).clamp(SHORTEST_FOR_POLLS, SHORTEST),
+            false => SHORTEST,
+        };
+        self.shortest = shortest.max(FOR_EACH_ROW * rows.min(MOST_ROWS_COUNTED) as u32);
         if rows > 0 || batch.more {
             self.last_activity = now;
         }
         // Distance takes the same time whatever the size, so only what comes on top of it counts.
-        let took = now.saturating_duration_since(self.last_fetch);
         self.fastest = self.fastest.min(took);
         if took - self.fastest > SLOW {
             self.bytes = LEAST_BYTES.max(self.bytes / 2);

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use super::lease::LeaseClock;
 use super::pace::Pace;
 use super::publisher::Publisher;
+use super::unsettled::Unsettled;
 use super::{Command, Config, Notice};
 use crate::run::Ticket;
 use crate::store::{Batch, Died, Fetch, Room, RowKey, StepError, Write, Written};
@@ -55,9 +56,7 @@ pub struct Pipeline {
     publisher: Publisher,
     pace: Pace,
     lease: LeaseClock,
-    /// The rows that are fetched, and not yet settled or held. A crash would send them again.
-    unsettled: IdSet,
-    unsettled_rows: usize,
+    unsettled: Unsettled,
     is_fetching: bool,
     writing: Option<Writing>,
     /// The last fetch left events behind.
@@ -90,9 +89,8 @@ impl Pipeline {
             publisher: Publisher::new(config.clone(), source, awaited, seed, asked_at),
             pace: Pace::new(asked_at, config.idle_poll),
             lease: LeaseClock::new(config.lease, asked_at),
+            unsettled: Unsettled::new(config.window_rows),
             config,
-            unsettled: IdSet::default(),
-            unsettled_rows: 0,
             is_fetching: false,
             writing: None,
             backlog: true,
@@ -147,6 +145,9 @@ impl Pipeline {
     pub fn poll(&mut self, now: Instant) -> Command {
         if let Some(notice) = self.publisher.notices.pop_front() {
             return Command::Report(notice);
+        }
+        if self.writing.is_none() && self.unsettled.is_worth_a_write(&self.publisher.acked) {
+            self.settle_at = Some(now);
         }
         match self.phase {
             Phase::Running => self.poll_running(now),
@@ -220,7 +221,7 @@ impl Pipeline {
         self.has_work_aside = batch.more && batch.rows.is_empty();
         self.may_wake |= !self.heads_are_due;
         self.report_deaths(&batch.died);
-        self.set_unsettled(self.unsettled.union(&batch.rows.iter().map(|row| row.row).collect()));
+        self.unsettled.add(&batch.rows.iter().map(|row| row.row).collect());
         self.publisher.receive(batch.rows);
         // On a pause it stops, and its next lease starts with an empty window. Otherwise an event
         // that an operator discards during the pause would still be sent from memory.
@@ -244,7 +245,7 @@ impl Pipeline {
             self.stop(now);
         }
         self.lease.written(write.renew, writing.since, now);
-        self.set_unsettled(self.unsettled.without(&writing.leaving));
+        self.unsettled.remove(&writing.leaving);
         self.heads_are_due |= writing.frees_heads;
         self.may_wake &= write.wake.is_empty();
         self.publisher.notices.extend(writing.notices);
@@ -303,11 +304,6 @@ impl Pipeline {
         };
     }
 
-    fn set_unsettled(&mut self, rows: IdSet) {
-        self.unsettled_rows = rows.len();
-        self.unsettled = rows;
-    }
-
     fn report_deaths(&mut self, died: &[Died]) {
         for Died { event, setback } in died {
             let notice = Notice::stuck(event, &self.config.route(event), setback);
@@ -317,22 +313,16 @@ impl Pipeline {
 
     /// The rows and bytes that the window has room for.
     fn free(&self) -> (usize, usize) {
-        let rows = self.config.window_rows.saturating_sub(self.unsettled_rows);
-        (rows, self.config.window_bytes.saturating_sub(self.publisher.bytes()))
+        (self.unsettled.room(), self.config.window_bytes.saturating_sub(self.publisher.bytes()))
     }
 
     fn is_full(&self) -> bool {
         matches!(self.free(), (0, _) | (_, 0))
     }
 
-    /// How many rows are worth a fetch or a write of their own.
-    fn batch_rows(&self) -> usize {
-        self.config.window_rows.div_ceil(8)
-    }
-
     fn has_room_for_a_batch(&self) -> bool {
         let (rows, bytes) = self.free();
-        rows >= self.batch_rows() && bytes >= self.config.window_bytes.div_ceil(4)
+        rows >= self.unsettled.batch_rows() && bytes >= self.config.window_bytes.div_ceil(4)
     }
 
     /// Whether other events may be waiting for room. With a full window nothing is fetched, so it
@@ -375,9 +365,9 @@ impl Pipeline {
             run: window_rows.div_ceil(16),
         };
         let expects_more = std::mem::take(&mut self.heads_are_due) || self.has_work_aside;
-        let thorough = self.pace.start_fetch(expects_more, now);
+        let kind = self.pace.start_fetch(expects_more, now);
         self.is_fetching = true;
-        Command::Fetch(Fetch { in_memory: self.unsettled.clone(), room, thorough })
+        Command::Fetch(Fetch { in_memory: self.unsettled.ids().clone(), room, kind })
     }
 
     /// `None` if it waits for something other than time.
@@ -387,11 +377,7 @@ impl Pipeline {
         }
         let publisher = &self.publisher;
         let is_running = self.phase == Phase::Running;
-        if self.can_hold()
-            || publisher.held_run_finished
-            || publisher.acked.len() >= self.batch_rows()
-            || (is_running && self.can_wake())
-        {
+        if self.can_hold() || publisher.held_run_finished || (is_running && self.can_wake()) {
             return Some(now);
         }
         let wake_at = publisher.destinations.next_wake().filter(|_| is_running);
@@ -401,9 +387,14 @@ impl Pipeline {
     fn start_write(&mut self, now: Instant) -> Command {
         let mut write = Write { renew: self.lease.renewal(now), ..Write::default() };
         let settles_held = std::mem::take(&mut self.publisher.has_acked_held);
-        write.settle = std::mem::take(&mut self.publisher.acked);
+        // A held aggregate's next row waits until those before it are settled, so none may be left.
+        let may_leave_some = self.phase == Phase::Running && !settles_held && !self.can_hold();
+        write.settle = match may_leave_some {
+            true => self.unsettled.take_range(&mut self.publisher.acked),
+            false => std::mem::take(&mut self.publisher.acked),
+        };
         self.publisher.held_run_finished = false;
-        self.settle_at = None;
+        self.settle_at = (!self.publisher.acked.is_empty()).then(|| now + SETTLE_DELAY);
         let mut leaving = Vec::from_iter(write.settle.iter().map(|key| key.row));
         let mut notices = Vec::new();
         if self.can_hold() {

@@ -68,7 +68,8 @@ impl Queue {
 /// queue together, which keeps the order of both.
 #[derive(Debug)]
 pub(super) struct Window {
-    queues: HashMap<Ticket, Queue, BuildHasherDefault<Prehashed>>,
+    /// The queues are boxed, so that the table is small enough for the CPU's cache.
+    queues: HashMap<Ticket, Box<Queue>, BuildHasherDefault<Prehashed>>,
     seed: u64,
     bytes: usize,
 }
@@ -87,15 +88,15 @@ impl Window {
     }
 
     pub fn get(&self, ticket: Ticket) -> Option<&Queue> {
-        self.queues.get(&ticket)
+        self.queues.get(&ticket).map(Box::as_ref)
     }
 
     pub fn get_mut(&mut self, ticket: Ticket) -> Option<&mut Queue> {
-        self.queues.get_mut(&ticket)
+        self.queues.get_mut(&ticket).map(Box::as_mut)
     }
 
     pub fn queues(&mut self) -> impl Iterator<Item = (&Ticket, &mut Queue)> {
-        self.queues.iter_mut()
+        self.queues.iter_mut().map(|(ticket, queue)| (ticket, &mut **queue))
     }
 
     /// Queues a row, and returns its ticket if it is first in line.
@@ -113,7 +114,7 @@ impl Window {
                 None
             }
             Entry::Vacant(slot) => {
-                slot.insert(Queue {
+                slot.insert(Box::new(Queue {
                     bytes: row.size,
                     first: row,
                     behind: VecDeque::new(),
@@ -121,7 +122,7 @@ impl Window {
                     singles: 0,
                     takes_short_runs: false,
                     crowding_since: None,
-                });
+                }));
                 Some(ticket)
             }
         }

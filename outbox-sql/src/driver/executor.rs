@@ -23,12 +23,12 @@ pub trait Executor: Send {
     async fn script(&mut self, sql: &str) -> Result<(), DbError>;
 
     /// Runs statements that have no parameters, in order, and returns the rows of each. The first
-    /// may be a script, which gets one result or several. Queries start with `SELECT`.
+    /// may be a script, which gets one result or several. Queries start with `SELECT` or `EXECUTE`.
     /// A driver that can do this in one round trip should.
     async fn batch(&mut self, statements: &[String]) -> Result<Vec<Vec<Row>>, DbError> {
         let mut results = Vec::with_capacity(statements.len());
         for sql in statements {
-            results.push(if sql.starts_with("SELECT") {
+            results.push(if sql.starts_with("SELECT") || sql.starts_with("EXECUTE") {
                 self.query(&Statement::plain(sql)).await?
             } else {
                 self.script(sql).await.map(|()| Vec::new())?
@@ -36,7 +36,23 @@ pub trait Executor: Send {
         }
         Ok(results)
     }
+
+    /// The same as [`batch`](Self::batch), but shows each row to `take` first, and leaves out those
+    /// for which it returns true. A driver that gets rows one by one should show each as it comes,
+    /// in one `Row` that it fills again and again.
+    async fn batch_taking(
+        &mut self,
+        statements: &[String],
+        take: &mut TakeRow<'_>,
+    ) -> Result<Vec<Vec<Row>>, DbError> {
+        let mut results = self.batch(statements).await?;
+        results.iter_mut().for_each(|rows| rows.retain_mut(|row| !take(row)));
+        Ok(results)
+    }
 }
+
+/// See [`Executor::batch_taking`].
+pub type TakeRow<'a> = dyn FnMut(&mut Row) -> bool + Send + 'a;
 
 #[async_trait]
 impl<E: Executor + ?Sized> Executor for &mut E {
@@ -58,5 +74,13 @@ impl<E: Executor + ?Sized> Executor for &mut E {
 
     async fn batch(&mut self, statements: &[String]) -> Result<Vec<Vec<Row>>, DbError> {
         E::batch(self, statements).await
+    }
+
+    async fn batch_taking(
+        &mut self,
+        statements: &[String],
+        take: &mut TakeRow<'_>,
+    ) -> Result<Vec<Vec<Row>>, DbError> {
+        E::batch_taking(self, statements, take).await
     }
 }

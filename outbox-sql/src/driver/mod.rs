@@ -17,7 +17,7 @@ pub(crate) mod transaction;
 mod value;
 
 pub use self::error::{DbError, DbErrorKind};
-pub use self::executor::Executor;
+pub use self::executor::{Executor, TakeRow};
 pub use self::pool::{CloseOnDrop, Connection, DriverPool, IntoPool, Pool};
 pub use self::transaction::Transaction;
 pub use self::value::{Param, Row, Statement, Value};

@@ -18,8 +18,8 @@ pub(super) const MOST_BYTES: usize = MAX_PAYLOAD_BYTES + 6 * MAX_HEADER_BYTES;
 pub(super) const EVENT_WIDTH: usize = 17;
 
 /// Reads the fragment `event` in `fetch.sql`, and for a held row the `attempts` and `rejections` after them.
-pub(super) fn decode(row: Row, held: bool) -> Fetched {
-    let mut columns = Columns { values: row.values.into_iter(), defect: None };
+pub(super) fn decode(row: &mut Row, held: bool) -> Fetched {
+    let mut columns = Columns { values: row.values.iter_mut(), defect: None };
     let row = columns.int("id").unwrap_or_default();
     let size = columns.int("size_bytes").unwrap_or_default();
     let mut envelope = Envelope {
@@ -54,12 +54,13 @@ pub(super) fn row_key(rows: Vec<Row>) -> Result<Option<RowKey>, Error> {
     Ok(rows.optional()?.map(|Found { id, event_id }| RowKey { row: id, event: event_id.into() }))
 }
 
-struct Columns {
-    values: std::vec::IntoIter<Value>,
+struct Columns<'a> {
+    values: std::slice::IterMut<'a, Value>,
     defect: Option<InvalidEvent>,
 }
 
-impl Columns {
+impl Columns<'_> {
+    #[cold]
     fn fault(&mut self, problem: &str) {
         let advice = "correct the row and retry it, or discard it";
         self.defect.get_or_insert_with(|| InvalidEvent::new(format!("{problem}; {advice}")));
@@ -69,7 +70,7 @@ impl Columns {
         match self.values.next()? {
             Value::Null => None,
             Value::Int(value) => Some(value.to_string().into_bytes()),
-            Value::Bytes(bytes) => Some(bytes),
+            Value::Bytes(bytes) => Some(std::mem::take(bytes)),
         }
     }
 
@@ -83,7 +84,7 @@ impl Columns {
     fn int<T: TryFrom<i64>>(&mut self, column: &str) -> Option<T> {
         let value = match self.values.next()? {
             Value::Null => return None,
-            Value::Int(value) => T::try_from(value).ok(),
+            Value::Int(value) => T::try_from(*value).ok(),
             Value::Bytes(_) => None,
         };
         if value.is_none() {

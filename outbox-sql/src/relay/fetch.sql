@@ -56,6 +56,16 @@ SELECT id, event_id FROM {outbox} WHERE id = {id};
 -- name: newest_of_those_being_settled
 SELECT o.id, o.event_id FROM {outbox} o {using_primary_key} WHERE {is_being_settled} ORDER BY o.id DESC LIMIT 1;
 
+-- name: poll (postgres)
+-- The same checks in one statement, beside each pending row. With no such row they are not run.
+SELECT p.*, s.*, n.id AS newest_id, n.event_id AS newest_event_id,
+       g.id AS settling_id, g.event_id AS settling_event_id
+FROM ({pending}) p
+LEFT JOIN ({standing}) s ON true
+LEFT JOIN ({event_in_row}) n ON true
+LEFT JOIN ({newest_of_those_being_settled}) g ON true
+ORDER BY p.id;
+
 -- name: candidates_aggregates
 SELECT o.aggregate_type, o.aggregate_id {candidates};
 

@@ -123,7 +123,7 @@ impl RelayStore<'_> {
         let mut found = self.read_events(held, query, bytes).await?;
         let place: HashMap<i64, usize> = ids.iter().copied().zip(0..).collect();
         found.sort_by_cached_key(|row| place.get(&row.int(0)?).copied());
-        batch.rows.extend(found.into_iter().map(|row| decode(row, true)));
+        batch.rows.extend(found.into_iter().map(|mut row| decode(&mut row, true)));
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use outbox_core::store::{Acquired, LeaseGrant, LeaseRequest, StepError, fair_share};
 
 use super::lease::{Lanes, Lease};
+use super::poll;
 use super::store::RelayStore;
 use crate::Error;
 use crate::database::rows::{Rows, row};
@@ -181,6 +182,7 @@ impl RelayStore<'_> {
     }
 
     pub async fn release_lanes(&self, lease: &Lease) -> Result<(), Error> {
+        poll::close(lease.poller.lock().await.take()).await;
         let release = sql!(self.tables, SQL.release, is_ours = lease.lanes.is_ours);
         self.database.begin_for_relay([release]).await?.0.commit().await
     }

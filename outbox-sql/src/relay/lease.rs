@@ -8,6 +8,7 @@ use outbox_core::scan::Scan;
 use super::held_runs::HeldShare;
 use super::stranded::Patrol;
 use crate::Dialect;
+use crate::database::session::Prepared;
 
 /// A relay's right to work on some lanes of a [`SqlStore`](crate::SqlStore).
 #[derive(Debug)]
@@ -16,6 +17,9 @@ pub struct Lease {
     /// A fetch may have to write too. On a slow link, it and a write would time each other out if
     /// they waited for the database's lock instead.
     pub(super) turn_to_write: futures_util::lock::Mutex<()>,
+    /// The connection that one poll keeps for the next. Any other step gives it back before it takes
+    /// one of its own, since the pool may have no other.
+    pub(super) poller: futures_util::lock::Mutex<Option<Prepared>>,
     began: Instant,
     /// A fetch and a write use it side by side, so it is never locked while they wait.
     memory: Mutex<Memory>,
@@ -70,6 +74,7 @@ impl Lease {
         Self {
             lanes,
             turn_to_write: Default::default(),
+            poller: Default::default(),
             began: Instant::now(),
             memory: Mutex::new(memory),
         }

@@ -129,7 +129,9 @@ impl RelayStore<'_> {
             self.hold(session, &[hold]).await.map_err(|error| self.cannot_hold(&[id], error))?;
             let head = sql!(self.tables, FETCH.head, ids = id, largest = -1);
             let head = session.query(head, vec![]).await?.pop();
-            died.extend(head.map(|row| Died { event: decode(row, false).envelope, setback }));
+            died.extend(
+                head.map(|mut row| Died { event: decode(&mut row, false).envelope, setback }),
+            );
         }
         Ok(died)
     }

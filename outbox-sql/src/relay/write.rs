@@ -9,6 +9,7 @@ use outbox_core::store::{Died, Hold, RowId, Setback, StepError, Until, Wake, Wri
 use super::decode::row_key;
 use super::lanes::Locked;
 use super::lease::{Lanes, Lease};
+use super::poll;
 use super::refused::{Attempt, Search, is_refusal};
 use super::store::{FETCH, RelayStore, WRITE};
 use crate::Error;
@@ -53,7 +54,10 @@ impl RelayStore<'_> {
     ) -> Result<Locked, StepError> {
         let renew = write.renew.map(|ttl| self.renewal(&lease.lanes, ttl)).unwrap_or_default();
         let find = newest.map(|id| sql!(self.tables, FETCH.event_in_row, id)).unwrap_or_default();
+        let mut poller = lease.poller.lock().await;
+        poll::close(poller.take()).await;
         let (locked, [_, found]) = self.lock_lanes(&lease.lanes, [renew, find]).await?;
+        drop(poller);
         if newest.is_some() {
             lease.memory().scan.check(row_key(found)?)?;
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::store::{Fetch, Fetched, LeaseRequest, Room, RowKey, StepError, Write};
+use outbox_core::store::{Fetch, FetchKind, Fetched, LeaseRequest, Room, RowKey, StepError, Write};
 use outbox_core::{EventId, Message, Store};
 use outbox_sql::driver::{IntoPool, Row};
 use outbox_sql::{Configure, Lease};
@@ -160,7 +160,7 @@ impl Database {
 
 /// A thorough fetch by a relay that has nothing in memory.
 pub fn fetch_of(room: Room) -> Fetch {
-    Fetch { in_memory: Default::default(), room, thorough: true }
+    Fetch { in_memory: Default::default(), room, kind: FetchKind::Thorough }
 }
 
 impl StoreFixture for Database {

@@ -3,7 +3,7 @@
 use std::iter::once;
 
 use outbox_core::scan::{LookAhead, Sighting, Start, Survey, Taken};
-use outbox_core::store::{Batch, Fetch, Fetched, Room, RowId, StepError};
+use outbox_core::store::{Batch, Fetch, FetchKind, Fetched, Room, RowId, StepError};
 use outbox_core::{Envelope, IdSet, Timestamp};
 
 use super::lanes::{Lanes, Memory};
@@ -40,7 +40,7 @@ impl Tables {
         &mut self,
         lanes: &Lanes,
         memory: &mut Memory,
-        Fetch { in_memory, room, thorough }: &Fetch,
+        Fetch { in_memory, room, kind }: &Fetch,
         now: Timestamp,
     ) -> Result<Batch, StepError> {
         let lookout = memory.scan.begin_fetch(in_memory, since_the_epoch(now));
@@ -49,7 +49,7 @@ impl Tables {
         let can_tell = memory.scan.check_fetch(&lookout, newest, settling)?;
         assert!(can_tell, "no write begins during a fetch here");
         let start = lookout.start.as_ref().expect("the scan has a floor");
-        if *thorough {
+        if *kind == FetchKind::Thorough {
             self.reenter_scheduled(lanes, now);
         }
         let mut fetch = Reading { lanes, now, in_memory, rows: Vec::new(), bytes: 0, more: false };

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use outbox_core::relay::{Config, Stuck};
-use outbox_core::store::{Acquired, Fetch, Fetched, LeaseRequest, Room, StepError};
+use outbox_core::store::{Acquired, Fetch, FetchKind, Fetched, LeaseRequest, Room, StepError};
 use outbox_core::{BrokerError, Envelope, Event, Store, StoreError};
 use serde::de::DeserializeOwned;
 
@@ -80,8 +80,10 @@ impl<S: Store> Rig<S> {
         let lease = self.lease_lanes().await?.lease;
         loop {
             let in_memory = rows.iter().map(|fetched: &Fetched| fetched.row).collect();
-            let batch =
-                self.store.fetch(&lease, &Fetch { in_memory, room, thorough: true }).await?;
+            let batch = self
+                .store
+                .fetch(&lease, &Fetch { in_memory, room, kind: FetchKind::Thorough })
+                .await?;
             if batch.paused {
                 return Err(RigError("the outbox is paused; resume it to look into it".into()));
             }

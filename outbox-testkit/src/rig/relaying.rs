@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use outbox_core::relay::{Command, Notice, Pipeline};
-use outbox_core::store::{Acquired, Fetch, RowId, Until, Write};
+use outbox_core::store::{Acquired, Fetch, FetchKind, RowId, Until, Write};
 use outbox_core::{Broker, Outcome, Store};
 
 use super::{Crash, RELAY, Rig, RigError};
@@ -61,7 +61,7 @@ impl<S: Store> Rig<S> {
             match pipeline.poll(now) {
                 command if run.crashes_before(&command) => return Ok(()),
                 Command::Fetch(fetch) => {
-                    let fetch = Fetch { thorough: true, ..fetch };
+                    let fetch = Fetch { kind: FetchKind::Thorough, ..fetch };
                     let batch = self.store.fetch(&lease, &fetch).await?;
                     let is_idle = fetch.in_memory.is_empty() && has_woken_all;
                     if is_idle && batch.rows.is_empty() && !batch.more {

@@ -1,10 +1,12 @@
 //! The transactions that the outbox opens for itself.
 
+mod prepared;
 mod settings;
 mod write_lock;
 
+pub(crate) use self::prepared::Prepared;
 pub(crate) use self::settings::Timeouts;
-use crate::driver::{Connection, Executor, Param, Pool, Row, Statement};
+use crate::driver::{Connection, Executor, Param, Pool, Row, Statement, TakeRow};
 use crate::{Dialect, Error};
 
 /// An open write transaction. Dropping it closes its connection, which rolls it back.
@@ -41,7 +43,7 @@ impl Session {
             // Under REPEATABLE READ our gap locks would block MySQL's writers.
             _ => Some(begin_sql(dialect, timeouts, "READ COMMITTED", "")),
         };
-        let results = between(&mut *connection, begin, first, Vec::new()).await?;
+        let results = between(&mut *connection, begin, first, Vec::new(), &mut |_| false).await?;
         Ok((Self { connection, dialect }, results))
     }
 
@@ -84,7 +86,7 @@ pub(crate) async fn read_within<const N: usize>(
     queries: [String; N],
 ) -> Result<[Vec<Row>; N], Error> {
     let begin = begin_sql(pool.dialect(), timeouts, "READ COMMITTED", "READ ONLY");
-    read_only(pool, begin, queries).await
+    read_only(pool, begin, queries, &mut |_| false).await
 }
 
 /// Runs queries in one snapshot of `tables`, which must name every table whose rows they read. It
@@ -103,27 +105,45 @@ pub(crate) async fn snapshot_within<const N: usize>(
     tables: &[&str],
     queries: [String; N],
 ) -> Result<[Vec<Row>; N], Error> {
-    let (dialect, tables) = (pool.dialect(), tables.join(", "));
+    snapshot_taking(pool, timeouts, tables, queries, &mut |_| false).await
+}
+
+/// The same, but rows that `take` wants go to it as they arrive.
+pub(crate) async fn snapshot_taking<const N: usize>(
+    pool: &dyn Pool,
+    timeouts: Timeouts,
+    tables: &[&str],
+    queries: [String; N],
+    take: &mut TakeRow<'_>,
+) -> Result<[Vec<Row>; N], Error> {
+    let dialect = pool.dialect();
     let begin = begin_sql(dialect, timeouts, "REPEATABLE READ", "READ ONLY");
     // A table that `ALTER TABLE` has rewritten, or that a migration tool has swapped for a copy,
     // shows an older snapshot none or only some of its rows. These statements wait for such a
     // change and keep the next one out, and neither starts the snapshot.
     let begin = match dialect {
-        Dialect::Postgres => format!("{begin}; LOCK TABLE {tables} IN ACCESS SHARE MODE"),
-        Dialect::MySql => format!("{begin}; DO EXISTS (SELECT 1 FROM {tables} WHERE FALSE)"),
+        Dialect::Postgres => format!("{begin}; {}", lock_against_rewrites(tables)),
+        Dialect::MySql => {
+            format!("{begin}; DO EXISTS (SELECT 1 FROM {} WHERE FALSE)", tables.join(", "))
+        }
         Dialect::Sqlite => begin,
     };
-    read_only(pool, begin, queries).await
+    read_only(pool, begin, queries, take).await
+}
+
+fn lock_against_rewrites(tables: &[&str]) -> String {
+    format!("LOCK TABLE {} IN ACCESS SHARE MODE", tables.join(", "))
 }
 
 async fn read_only<const N: usize>(
     pool: &dyn Pool,
     begin: String,
     queries: [String; N],
+    take: &mut TakeRow<'_>,
 ) -> Result<[Vec<Row>; N], Error> {
     let mut connection = pool.connect().await?;
     let results =
-        between(&mut *connection, Some(begin), queries, commit_sql(pool.dialect())).await?;
+        between(&mut *connection, Some(begin), queries, commit_sql(pool.dialect()), take).await?;
     connection.recycle();
     Ok(results)
 }
@@ -157,11 +177,13 @@ async fn between<const N: usize>(
     before: Option<String>,
     statements: [String; N],
     after: Vec<String>,
+    take: &mut TakeRow<'_>,
 ) -> Result<[Vec<Row>; N], Error> {
     let present = statements.each_ref().map(|sql| !sql.is_empty());
     let (scripts, mut batch) = (before.iter().len(), Vec::from_iter(before));
     batch.extend(statements.into_iter().filter(|sql| !sql.is_empty()).chain(after));
-    let results = if batch.is_empty() { Vec::new() } else { connection.batch(&batch).await? };
+    let results =
+        if batch.is_empty() { Vec::new() } else { connection.batch_taking(&batch, take).await? };
     // A driver gives the script one result, or one for each of its statements.
     let of_the_script = results.len().saturating_sub(batch.len() - scripts);
     let mut results = results.into_iter().skip(of_the_script);

@@ -29,10 +29,14 @@ SELECT count(*) FROM {outbox_held};
 SELECT count(*) FROM {outbox_held} WHERE state = 'dead';
 
 -- name: last_failure_of_each_destination
--- By lane too, because each lane finds out for itself that a destination works again.
-SELECT o.awaits AS destination, {aggregate_hash} % (SELECT count(*) FROM {outbox_lanes}) AS lane,
-    max(o.changed_at) AS failed_at
-FROM {outbox_held} o WHERE o.awaits IS NOT NULL GROUP BY 1, 2;
+-- By relay too, because each finds out for itself that a destination works again. It does so with one
+-- event for all of its lanes.
+SELECT f.destination, max(f.failed_at) AS failed_at
+FROM (SELECT o.awaits AS destination, {aggregate_hash} % (SELECT count(*) FROM {outbox_lanes}) AS lane,
+          max(o.changed_at) AS failed_at
+      FROM {outbox_held} o WHERE o.awaits IS NOT NULL GROUP BY 1, 2) f
+JOIN {outbox_lanes} l ON l.lane = f.lane
+GROUP BY f.destination, l.owner;
 
 -- name: oldest_failure_of_due_heads
 -- A head that has met nothing but rejections will get through or die, so the drain must wait for

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use outbox_core::store::{
-    Failures, Fetch, Hold, LeaseRequest, Room, RowKey, Setback, Until, Wake, Write,
+    Failures, Fetch, FetchKind, Hold, LeaseRequest, Room, RowKey, Setback, Until, Wake, Write,
 };
 use outbox_core::{Message, Store};
 use outbox_testkit::conformance::store::StoreFixture;
@@ -33,7 +33,11 @@ async fn a_relay_sends_the_pinned_statements(db: &Database) {
 
     recorder.call("A quick fetch, while nothing is held");
     let in_memory = rows.iter().map(|row| row.row).collect();
-    store.fetch(&lease, &Fetch { in_memory, thorough: false, ..fetch }).await.unwrap();
+    let quick = Fetch { in_memory, kind: FetchKind::Quick, ..fetch };
+    store.fetch(&lease, &quick).await.unwrap();
+
+    recorder.call("A poll, which differs from that only on Postgres");
+    store.fetch(&lease, &Fetch { kind: FetchKind::Poll, ..quick }).await.unwrap();
     let key =
         |index: usize| RowKey { row: rows[index].row, event: rows[index].envelope.id.clone() };
 

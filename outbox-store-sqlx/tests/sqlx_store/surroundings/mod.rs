@@ -1,5 +1,6 @@
 //! The relay's store among servers, settings and people that it cannot trust.
 
+mod polling;
 mod refusals;
 mod rewrites;
 mod sequence;

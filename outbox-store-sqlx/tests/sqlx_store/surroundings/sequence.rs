@@ -1,5 +1,6 @@
 //! Row ids that are given out a second time.
 
+use outbox_core::store::FetchKind;
 use std::time::Duration;
 
 use outbox_core::store::{StepError, Write};
@@ -180,7 +181,7 @@ async fn ids_in_memory_that_new_events_have_taken_are_neither_skipped_nor_settle
     let step = Write { settle: keys(&in_flight), ..Write::default() };
     assert_eq!(db.store.write(&old, &step).await, Err(StepError::Fenced));
     let in_memory = [in_flight[0].row].into_iter().collect();
-    let fetch = Fetch { in_memory, room: ROOM, thorough: false };
+    let fetch = Fetch { in_memory, room: ROOM, kind: FetchKind::Quick };
     assert_eq!(db.store.fetch(&old, &fetch).await, Err(StepError::Fenced));
     db.store.write(&lease(&db.store).await, &step).await.unwrap();
     assert_eq!(states(db).await, "b1:pending b2:pending");

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use outbox_core::store::{Batch, Fetch, Room, Until};
+use outbox_core::store::{Batch, Fetch, FetchKind, Room, Until};
 use outbox_core::{Message, Store};
 
 use super::StoreFixture;
@@ -73,17 +73,21 @@ pub async fn a_fetch_that_is_not_thorough_finds_new_events_and_passes_no_held_on
     fixture: &impl StoreFixture,
 ) {
     let mut relay = Relay::having(fixture, "a1").await;
-    let fetch = async |relay: &mut Relay<'_, _>| {
-        let fetch = Fetch { thorough: false, ..relay.asking_for(ROOM) };
+    let fetch = async |relay: &mut Relay<'_, _>, kind| {
+        let fetch = Fetch { kind, ..relay.asking_for(ROOM) };
         let batch = fixture.store().fetch(&relay.acquired.lease, &fetch).await.unwrap();
         relay.remember(&batch);
         ids(&batch.rows)
     };
     fixture.enqueue(events("b1")).await;
-    assert_eq!(fetch(&mut relay).await, "b1");
+    assert_eq!(fetch(&mut relay, FetchKind::Quick).await, "b1");
+    fixture.enqueue(events("c1")).await;
+    assert_eq!(fetch(&mut relay, FetchKind::Poll).await, "c1");
     relay.hold("a1", setback(Until::OperatorActs)).await;
     fixture.enqueue(events("a2 b2")).await;
-    assert_eq!(fetch(&mut relay).await, "b2");
+    assert_eq!(fetch(&mut relay, FetchKind::Quick).await, "b2");
+    fixture.enqueue(events("a3 c2")).await;
+    assert_eq!(fetch(&mut relay, FetchKind::Poll).await, "c2");
 }
 
 pub async fn events_of_very_different_sizes_come_whole_and_in_order(fixture: &impl StoreFixture) {

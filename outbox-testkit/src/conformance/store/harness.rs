@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use outbox_core::store::{
-    Acquired, Batch, Failures, Fetch, Fetched, Hold, LeaseGrant, LeaseRequest, Room, RowId, RowKey,
-    Setback, StepError, Until, Wake, Write, Written,
+    Acquired, Batch, Failures, Fetch, FetchKind, Fetched, Hold, LeaseGrant, LeaseRequest, Room,
+    RowId, RowKey, Setback, StepError, Until, Wake, Write, Written,
 };
 use outbox_core::{Message, Store};
 
@@ -122,7 +122,11 @@ impl<'a, F: StoreFixture> Relay<'a, F> {
 
     /// A thorough fetch that skips what the relay has.
     pub fn asking_for(&self, room: Room) -> Fetch {
-        Fetch { in_memory: self.memory.values().copied().collect(), room, thorough: true }
+        Fetch {
+            in_memory: self.memory.values().copied().collect(),
+            room,
+            kind: FetchKind::Thorough,
+        }
     }
 
     pub fn remember(&mut self, batch: &Batch) {

@@ -1,6 +1,7 @@
 //! When a pipeline looks, settles and renews.
 
 use super::*;
+use outbox_core::store::FetchKind;
 
 #[test]
 fn an_idle_pipeline_looks_ever_less_often_down_to_its_idle_poll() {
@@ -97,12 +98,63 @@ fn a_backlog_refills_the_window_once_there_is_room_for_a_batch() {
 fn a_busy_relay_fetches_thoroughly_only_now_and_then() {
     let mut bench = Bench::new(Config::default());
     bench.verdict = Some(Outcome::Acked);
-    for _ in 0..50 {
+    for _ in 0..120 {
         bench.enqueue(["a"]);
         bench.run(MS);
     }
-    let thorough = bench.times_of(|step| matches!(step, Step::Fetch(fetch) if fetch.thorough));
-    assert_eq!((thorough, bench.sent.len()), (vec![NOW, 20 * MS, 40 * MS], 50));
+    let thorough = bench
+        .times_of(|step| matches!(step, Step::Fetch(fetch) if fetch.kind == FetchKind::Thorough));
+    assert_eq!((thorough, bench.sent.len()), (vec![NOW, 50 * MS, 100 * MS], 120));
+}
+
+#[test]
+fn a_relay_polls_only_while_events_come_steadily() {
+    let polls = |step: &Step| matches!(step, Step::Fetch(fetch) if fetch.kind == FetchKind::Poll);
+    for (gap, are_polls) in [(10 * MS, true), (20 * MS, false)] {
+        let mut bench = Bench::new(Config::default());
+        bench.verdict = Some(Outcome::Acked);
+        while bench.now < SECOND {
+            bench.enqueue(["a"]);
+            bench.run(gap);
+        }
+        bench.run(SECOND);
+        let times = bench.times_of(polls);
+        assert_eq!(!times.is_empty(), are_polls, "{gap:?}");
+        assert!(times.iter().all(|time| (50 * MS..1150 * MS).contains(time)), "{times:?}");
+    }
+}
+
+#[test]
+fn a_backlog_is_settled_in_unbroken_ranges_and_the_rest_a_moment_later() {
+    let mut bench = Bench::new(rows(64));
+    bench.enqueue(0..20);
+    bench.run(NOW);
+    // The first event, and then the thirteenth, have no answer.
+    let thirteenth = bench.in_flight.remove(12);
+    let first = bench.in_flight.remove(0);
+    bench.answer(16, Outcome::Acked);
+    bench.run(MS);
+    assert_eq!(bench.store.unsettled(), 20);
+    bench.in_flight.insert(0, first);
+    bench.answer(3, Outcome::Acked);
+    bench.in_flight.insert(0, thirteenth);
+    bench.run(NOW);
+    assert_eq!(bench.store.unsettled(), 8);
+    bench.run(50 * MS);
+    assert_eq!(bench.store.unsettled(), 1);
+}
+
+#[test]
+fn half_of_the_window_is_settled_at_once_however_scattered() {
+    let mut bench = Bench::new(rows(64));
+    bench.enqueue(0..40);
+    bench.run(NOW);
+    let _first = bench.in_flight.remove(0);
+    for (acknowledged, unsettled) in [(30, 40), (2, 8)] {
+        bench.answer(acknowledged, Outcome::Acked);
+        bench.run(NOW);
+        assert_eq!(bench.store.unsettled(), unsettled);
+    }
 }
 
 #[test]

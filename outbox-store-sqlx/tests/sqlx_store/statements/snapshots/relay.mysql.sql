@@ -41,6 +41,12 @@ SELECT o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event
 SELECT paused AS is_paused, (SELECT count(*) FROM `shop`.`outbox_lanes` WHERE lane IN (N) AND fence = N AND CAST(CRC32(CONCAT(@@hostname, ':', @@port, ':', @@server_id)) AS SIGNED) = N) AS lanes_owned, NULL AS sequence, N AS is_disordered FROM `shop`.`outbox_settings`;
 SELECT id, event_id FROM `shop`.`outbox` WHERE id = N;
 
+-- A poll, which differs from that only on Postgres
+
+SELECT o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event_type, o.content_type, o.correlation_id, o.causation_id, o.destination, o.message_key, o.schema_version, o.aggregate_version, CASE WHEN o.deliver_at IS NULL OR CAST(UNIX_TIMESTAMP(o.deliver_at) * N AS SIGNED) > N THEN CAST(UNIX_TIMESTAMP(o.created_at) * N AS SIGNED) END, CASE WHEN o.size_bytes <= N THEN o.headers END, CASE WHEN o.size_bytes <= N THEN o.payload END, CASE WHEN o.size_bytes <= N THEN o.payload_bytes END, CASE WHEN o.deliver_at IS NOT NULL AND CAST(UNIX_TIMESTAMP(o.deliver_at) * N AS SIGNED) > TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS fate FROM `shop`.`outbox` o FORCE INDEX (PRIMARY) WHERE N = N AND N = N AND NOT (o.id IN (N)) AND N = N ORDER BY o.id LIMIT N;
+SELECT paused AS is_paused, (SELECT count(*) FROM `shop`.`outbox_lanes` WHERE lane IN (N) AND fence = N AND CAST(CRC32(CONCAT(@@hostname, ':', @@port, ':', @@server_id)) AS SIGNED) = N) AS lanes_owned, NULL AS sequence, N AS is_disordered FROM `shop`.`outbox_settings`;
+SELECT id, event_id FROM `shop`.`outbox` WHERE id = N;
+
 -- Settling, holding and waking
 
 SELECT (SELECT retention_seconds FROM `shop`.`outbox_settings`) AS retention_seconds FROM (SELECT DISTINCT wanted FROM JSON_TABLE('[N]', '$[*]' COLUMNS (wanted INT PATH '$')) t) j STRAIGHT_JOIN `shop`.`outbox_lanes` l FORCE INDEX (PRIMARY) WHERE l.lane = j.wanted AND lane IN (N) AND fence = N AND CAST(CRC32(CONCAT(@@hostname, ':', @@port, ':', @@server_id)) AS SIGNED) = N FOR UPDATE;

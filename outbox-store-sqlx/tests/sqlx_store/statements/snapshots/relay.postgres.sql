@@ -43,8 +43,15 @@ SELECT o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event
 SELECT paused AS is_paused, (SELECT count(*) FROM "shop"."outbox_lanes" WHERE lane IN (N) AND fence = N AND (date_part('epoch', pg_postmaster_start_time()) * N)::bigint = N) AS lanes_owned, (SELECT last_value - (NOT is_called)::int FROM "shop"."outbox_id_seq") AS sequence, (s.cache_size <> N OR s.increment < N OR s.cycle_option)::int AS is_disordered FROM "shop"."outbox_settings", pg_sequence_parameters('"shop"."outbox_id_seq"'::regclass) s;
 SELECT id, event_id FROM "shop"."outbox" WHERE id = N;
 
+-- A poll, which differs from that only on Postgres
+
+PREPARE "outbox N" (bigint, bigint[], integer, integer, bigint, bigint[]) AS SELECT p.*, s.*, n.id AS newest_id, n.event_id AS newest_event_id, g.id AS settling_id, g.event_id AS settling_event_id FROM (SELECT o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event_type, o.content_type, o.correlation_id, o.causation_id, o.destination, o.message_key, o.schema_version, o.aggregate_version, CASE WHEN o.created_at IS NOT NULL THEN (least(greatest(date_part('epoch', o.created_at), -Ne12::float8), Ne12::float8) * N)::bigint END, CASE WHEN o.size_bytes <= $N THEN o.headers::text END, CASE WHEN o.size_bytes <= $N THEN o.payload::text END, CASE WHEN o.size_bytes <= $N THEN o.payload_bytes END, CASE WHEN o.deliver_at > statement_timestamp() THEN N ELSE N END AS fate FROM "shop"."outbox" o WHERE o.id >= $N AND N = N AND NOT o.id = ANY($N) AND N = N ORDER BY o.id LIMIT $N) p LEFT JOIN (SELECT paused AS is_paused, (SELECT count(*) FROM "shop"."outbox_lanes" WHERE lane IN (N) AND fence = N AND (date_part('epoch', pg_postmaster_start_time()) * N)::bigint = N) AS lanes_owned, (SELECT last_value - (NOT is_called)::int FROM "shop"."outbox_id_seq") AS sequence, (s.cache_size <> N OR s.increment < N OR s.cycle_option)::int AS is_disordered FROM "shop"."outbox_settings", pg_sequence_parameters('"shop"."outbox_id_seq"'::regclass) s) s ON true LEFT JOIN (SELECT id, event_id FROM "shop"."outbox" WHERE id = $N) n ON true LEFT JOIN (SELECT o.id, o.event_id FROM "shop"."outbox" o WHERE o.id = ANY($N) ORDER BY o.id DESC LIMIT N) g ON true ORDER BY p.id;
+EXECUTE "outbox N" (-N, '{N}', N, N, N, '{}');
+ROLLBACK TO SAVEPOINT outbox_prepared;
+
 -- Settling, holding and waking
 
+DEALLOCATE "outbox N"; COMMIT;
 SELECT (SELECT retention_seconds FROM "shop"."outbox_settings") AS retention_seconds FROM "shop"."outbox_lanes" WHERE lane IN (N) AND fence = N AND (date_part('epoch', pg_postmaster_start_time()) * N)::bigint = N ORDER BY lane FOR UPDATE;
 UPDATE "shop"."outbox_lanes" SET expires_at = (date_part('epoch', statement_timestamp()) * N)::bigint + N WHERE lane IN (N) AND fence = N AND (date_part('epoch', pg_postmaster_start_time()) * N)::bigint = N;
 SELECT id, event_id FROM "shop"."outbox" WHERE id = N;

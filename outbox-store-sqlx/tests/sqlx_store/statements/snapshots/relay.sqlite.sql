@@ -42,6 +42,12 @@ SELECT o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event
 SELECT paused AS is_paused, (SELECT count(*) FROM "shop_outbox_lanes" WHERE lane IN (N) AND fence = N AND N = N) AS lanes_owned, NULL AS sequence, N AS is_disordered FROM "shop_outbox_settings";
 SELECT id, event_id FROM "shop_outbox" WHERE id = N;
 
+-- A poll, which differs from that only on Postgres
+
+SELECT o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event_type, o.content_type, o.correlation_id, o.causation_id, o.destination, o.message_key, o.schema_version, o.aggregate_version, CASE WHEN o.deliver_at IS NULL OR (CAST(round((julianday(o.deliver_at, 'auto') - N.N) * N) AS INTEGER) * N) IS NOT NULL THEN (CAST(round((julianday(o.created_at, 'auto') - N.N) * N) AS INTEGER) * N) END, CASE WHEN o.size_bytes <= N THEN o.headers END, CASE WHEN o.size_bytes <= N THEN o.payload END, CASE WHEN o.size_bytes <= N THEN o.payload_bytes END, CASE WHEN o.deliver_at IS NOT NULL AND (CAST(round((julianday(o.deliver_at, 'auto') - N.N) * N) AS INTEGER) * N) > (CAST(round((julianday('now') - N.N) * N) AS INTEGER) * N) THEN N ELSE N END AS fate FROM "shop_outbox" o WHERE N = N AND N = N AND NOT (o.id IN (N)) AND N = N ORDER BY o.id LIMIT N;
+SELECT paused AS is_paused, (SELECT count(*) FROM "shop_outbox_lanes" WHERE lane IN (N) AND fence = N AND N = N) AS lanes_owned, NULL AS sequence, N AS is_disordered FROM "shop_outbox_settings";
+SELECT id, event_id FROM "shop_outbox" WHERE id = N;
+
 -- Settling, holding and waking
 
 SELECT (SELECT retention_seconds FROM "shop_outbox_settings") AS retention_seconds FROM "shop_outbox_lanes" WHERE lane IN (N) AND fence = N AND N = N ORDER BY lane;

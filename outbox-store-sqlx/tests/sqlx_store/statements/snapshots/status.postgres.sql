@@ -17,7 +17,7 @@ SELECT paused, coalesce((SELECT N FROM "shop"."outbox" o WHERE coalesce(CASE WHE
 SELECT (date_part('epoch', statement_timestamp()) * N)::bigint;
 SELECT count(*) FROM "shop"."outbox_held";
 SELECT count(*) FROM "shop"."outbox_held" WHERE state = 'dead';
-SELECT o.awaits AS destination, (hashtext(o.aggregate_id) & N) % (SELECT count(*) FROM "shop"."outbox_lanes") AS lane, max(o.changed_at) AS failed_at FROM "shop"."outbox_held" o WHERE o.awaits IS NOT NULL GROUP BY N, N;
+SELECT f.destination, max(f.failed_at) AS failed_at FROM (SELECT o.awaits AS destination, (hashtext(o.aggregate_id) & N) % (SELECT count(*) FROM "shop"."outbox_lanes") AS lane, max(o.changed_at) AS failed_at FROM "shop"."outbox_held" o WHERE o.awaits IS NOT NULL GROUP BY N, N) f JOIN "shop"."outbox_lanes" l ON l.lane = f.lane GROUP BY f.destination, l.owner;
 SELECT min(CASE WHEN attempts > rejections THEN coalesce(changed_at, N) ELSE N END) FROM "shop"."outbox_held" WHERE due_at IS NOT NULL;
 SELECT (SELECT f.id FROM "shop"."outbox_held" f WHERE f.aggregate_type = o.aggregate_type AND f.aggregate_id = o.aggregate_id ORDER BY f.id + N LIMIT N) AS id FROM (SELECT DISTINCT aggregate_type, aggregate_id FROM (SELECT aggregate_type, aggregate_id FROM (SELECT state, aggregate_type, aggregate_id FROM "shop"."outbox_held" ORDER BY id LIMIT N) p WHERE state = 'waiting') r) o WHERE CASE WHEN NOT ((SELECT N FROM "shop"."outbox_held" h WHERE h.aggregate_type = o.aggregate_type AND h.aggregate_id = o.aggregate_id AND h.state <> 'waiting' ORDER BY h.state LIMIT N) IS NOT NULL) THEN (SELECT f.id FROM "shop"."outbox_held" f WHERE f.aggregate_type = o.aggregate_type AND f.aggregate_id = o.aggregate_id ORDER BY f.id + N LIMIT N) END IS NOT NULL LIMIT N;
 SELECT count(*) FROM "shop"."outbox";
