@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 
 use outbox_core::limits::{MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES};
-use outbox_core::store::{Failures, Fetched, RowKey};
+use outbox_core::store::{Failures, Fetched};
 use outbox_core::{Envelope, InvalidEvent, Payload, Timestamp};
 
-use crate::Error;
-use crate::database::rows::Rows;
 use crate::driver::{Row, Value};
-use crate::tables::moves::Found;
 
 /// Larger rows are never read into memory. JSON may spell a header's byte with six.
 pub(super) const MOST_BYTES: usize = MAX_PAYLOAD_BYTES + 6 * MAX_HEADER_BYTES;
@@ -47,11 +44,6 @@ pub(super) fn decode(row: &mut Row, held: bool) -> Fetched {
     let too_large = (size > MOST_BYTES).then(|| InvalidEvent::too_large(size));
     let defect = too_large.or(columns.defect).or_else(|| envelope.validate().err());
     Fetched { row, envelope, defect, size, failures, held }
-}
-
-/// Reads the `id` and `event_id` of a row, if one was found.
-pub(super) fn row_key(rows: Vec<Row>) -> Result<Option<RowKey>, Error> {
-    Ok(rows.optional()?.map(|Found { id, event_id }| RowKey { row: id, event: event_id.into() }))
 }
 
 struct Columns<'a> {

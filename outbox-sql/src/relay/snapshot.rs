@@ -3,7 +3,6 @@
 use outbox_core::scan::{LookAhead, Lookout, Start, Survey, WriterId};
 use outbox_core::store::{Fetch, FetchKind, Room, RowId, RowKey};
 
-use super::decode::row_key;
 use super::floor;
 use super::lease::Lease;
 use super::pending::{Limits, Pending};
@@ -15,6 +14,7 @@ use crate::database::session::{Timeouts, snapshot_taking};
 use crate::database::sql_file::sql;
 use crate::driver::Row;
 use crate::tables::Sequence;
+use crate::tables::moves::Found;
 
 /// What a fetch asks, decided from the lease's memory before it starts.
 pub(super) struct Plan {
@@ -162,3 +162,9 @@ impl RelayStore<'_> {
         )
     }
 }
+
+/// Reads the `id` and `event_id` of a row, if one was found.
+pub(super) fn row_key(rows: Vec<Row>) -> Result<Option<RowKey>, Error> {
+    Ok(rows.optional()?.map(|Found { id, event_id }| RowKey { row: id, event: event_id.into() }))
+}
+

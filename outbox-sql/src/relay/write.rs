@@ -6,11 +6,11 @@ use outbox_core::IdSet;
 use outbox_core::scan::Leaving;
 use outbox_core::store::{Died, Hold, RowId, Setback, StepError, Until, Wake, Write, Written};
 
-use super::decode::row_key;
 use super::lanes::Locked;
 use super::lease::{Lanes, Lease};
 use super::poll;
 use super::refused::{Attempt, Search, is_refusal};
+use super::snapshot::row_key;
 use super::store::{FETCH, RelayStore, WRITE};
 use crate::Error;
 use crate::database::rows::Rows;

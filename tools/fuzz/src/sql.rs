@@ -36,7 +36,7 @@ pub const ROW: Parser = Parser {
             let mut row = vec![Value::Null; decode::EVENT_WIDTH];
             row[2..6].clone_from_slice(&[id, "order", "42", "paid"].map(text));
             row[13..16].clone_from_slice(&[Value::Int(0), text(headers), text(payload)]);
-            decode::decode(Row { values: row, ..Row::default() }, false)
+            decode::decode(&mut Row { values: row, ..Row::default() }, false)
         };
         let fetched = decode(id, headers, payload);
         if let Some(event) = accepted(fetched.defect.map_or(Ok(fetched.envelope), Err)) {
