@@ -92,7 +92,8 @@ impl IdSet {
 impl FromIterator<RowId> for IdSet {
     fn from_iter<I: IntoIterator<Item = RowId>>(ids: I) -> Self {
         let mut ids = Vec::from_iter(ids);
-        ids.sort_unstable();
+        // They come in a few ascending stretches, which this sort only has to merge.
+        ids.sort();
         Self::from_sorted(ids.into_iter().map(|id| (id, id)))
     }
 }

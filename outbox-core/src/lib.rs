@@ -10,6 +10,7 @@ mod broker;
 mod commit_listener;
 mod envelope;
 mod finding;
+mod hash;
 mod id_set;
 pub mod inbox;
 pub mod limits;

@@ -116,7 +116,7 @@ pub(crate) async fn run<S: Store + 'static, B: Broker + 'static>(
             // only to be told to wait, over and over.
             Some(first) = unconstrained(publishes.next()) => {
                 let rest = std::iter::from_fn(|| unconstrained(publishes.next()).now_or_never().flatten());
-                driver.answered(std::iter::once(first).chain(rest));
+                driver.answered(std::iter::once(first).chain(rest).collect());
             }
             Some(joined) = driver.steps.join_next() => match joined {
                 Ok(step) => driver.stepped(step),
@@ -202,13 +202,17 @@ impl<S: Store + 'static, B: Broker + 'static> Driver<S, B> {
         taken
     }
 
-    fn answered(&mut self, answers: impl IntoIterator<Item = (Ticket, Option<Outcome>)>) {
-        let (now, time) = (Instant::now().into_std(), SystemTime::now().into());
+    fn answered(&mut self, answers: Vec<(Ticket, Option<Outcome>)>) {
+        let (now, metrics) = (Instant::now().into_std(), &self.shared.metrics);
+        // These messages have left the CPU's cache. A loop that does nothing else lets it wait for
+        // many of them at once.
+        let acked = answers.iter().filter(|(_, outcome)| *outcome == Some(Outcome::Acked));
+        let acked = acked.flat_map(|(ticket, _)| self.pipeline.in_flight(*ticket));
+        let created = Vec::from_iter(acked.map(|message| message.envelope.created_at));
+        metrics.count_published(&created, SystemTime::now().into());
         for (ticket, outcome) in answers {
             self.spans.close(ticket, outcome.as_ref());
-            if let Some(outcome) = &outcome {
-                self.shared.metrics.count(self.pipeline.in_flight(ticket), outcome, time);
-            }
+            outcome.iter().for_each(|outcome| metrics.count_if_failed(outcome));
             self.pipeline.handle_outcome(ticket, outcome, now);
         }
     }

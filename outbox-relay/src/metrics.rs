@@ -1,4 +1,4 @@
-use outbox_core::{Outcome, Outgoing, Timestamp};
+use outbox_core::{Outcome, Timestamp};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -74,22 +74,20 @@ impl Metrics {
         );
     }
 
-    /// Counts the outcome of one send, of one message or of a run.
-    pub fn count<'a>(
-        &self,
-        messages: impl Iterator<Item = &'a Outgoing>,
-        outcome: &Outcome,
-        now: Timestamp,
-    ) {
+    /// Counts events that were `created` at these times, and acknowledged `now`.
+    pub fn count_published(&self, created: &[Timestamp], now: Timestamp) {
+        for created in created {
+            // The only place where our clock meets the database's. Nothing is decided by it.
+            let waited = now.as_micros() - created.as_micros();
+            self.latency.observe(waited.max(0) as f64 / 1e6);
+        }
+        self.published.inc_by(created.len() as u64);
+    }
+
+    /// Counts the outcome of one send, of one message or of a run, if it is a failure.
+    pub fn count_if_failed(&self, outcome: &Outcome) {
         if let Some(class) = failure_class(outcome) {
             self.failures.get_or_create(&[("class", class)]).inc();
-            return;
-        }
-        for message in messages {
-            // The only place where our clock meets the database's. Nothing is decided by it.
-            let waited = now.as_micros() - message.envelope.created_at.as_micros();
-            self.latency.observe(waited.max(0) as f64 / 1e6);
-            self.published.inc();
         }
     }
 }

@@ -112,11 +112,14 @@ impl Database for diesel::pg::Pg {
         const INT8: u32 = 20;
         const INT2: u32 = 21;
         const INT4: u32 = 23;
+        const JSONB: u32 = 3802;
         let bytes = raw.as_bytes();
         Ok(match raw.get_oid().get() {
             INT8 => Value::Int(i64::from_be_bytes(bytes.try_into()?)),
             INT4 => Value::Int(i32::from_be_bytes(bytes.try_into()?).into()),
             INT2 => Value::Int(i16::from_be_bytes(bytes.try_into()?).into()),
+            // Its text comes after the number of its format.
+            JSONB => Value::Bytes(bytes.get(1..).unwrap_or_default().to_vec()),
             _ => Value::Bytes(bytes.to_vec()),
         })
     }

@@ -1,10 +1,11 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasherDefault, DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::flight::Load;
+use crate::hash::hash;
 use crate::run::Ticket;
 use crate::store::{Failures, Hold, Setback};
 use crate::{InvalidEvent, Outgoing};
@@ -102,9 +103,7 @@ impl Window {
     /// Queues a row, and returns its ticket if it is first in line.
     pub fn push(&mut self, row: Row) -> Option<Ticket> {
         let event = &row.message.envelope;
-        let mut hasher = DefaultHasher::new();
-        (self.seed, &event.aggregate_type, &event.aggregate_id).hash(&mut hasher);
-        let ticket = Ticket(hasher.finish());
+        let ticket = Ticket(hash(hash(self.seed, &event.aggregate_type), &event.aggregate_id));
         self.bytes += row.size;
         match self.queues.entry(ticket) {
             Entry::Occupied(queue) => {

@@ -6,7 +6,6 @@
 mod crowd;
 mod floor;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use self::crowd::Crowd;
@@ -14,6 +13,7 @@ pub use self::crowd::LookAhead;
 use self::floor::Floor;
 pub use self::floor::{Sighting, Start, Survey, WriterId};
 use crate::IdSet;
+use crate::hash::hash;
 use crate::store::{Fetched, RowId, RowKey, StepError, Write};
 
 /// What one lease remembers of the pending table.
@@ -150,7 +150,7 @@ impl Scan {
         if !is_in_order {
             self.events.retain(|(id, _)| !ids.contains(*id));
         }
-        self.events.extend(rows.iter().map(|row| (row.row, hash(&row.envelope.id))));
+        self.events.extend(rows.iter().map(|row| (row.row, hash(0, &row.envelope.id))));
         if !is_in_order {
             self.events.sort();
         }
@@ -183,7 +183,7 @@ impl Scan {
 
     fn is_same(&self, key: &RowKey) -> bool {
         let index = self.events.binary_search_by_key(&key.row, |(id, _)| *id);
-        index.is_ok_and(|index| self.events[index].1 == hash(&key.event))
+        index.is_ok_and(|index| self.events[index].1 == hash(0, &key.event))
     }
 }
 
@@ -196,10 +196,4 @@ pub fn count_within(bytes: usize, sizes: impl Iterator<Item = usize>) -> usize {
         fits
     });
     fitting.count()
-}
-
-fn hash(event_id: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    event_id.hash(&mut hasher);
-    hasher.finish()
 }

@@ -11,6 +11,9 @@ use crate::driver::{Row, Value};
 /// Larger rows are never read into memory. JSON may spell a header's byte with six.
 pub(super) const MOST_BYTES: usize = MAX_PAYLOAD_BYTES + 6 * MAX_HEADER_BYTES;
 
+/// The start of the year 2000.
+const POSTGRES_EPOCH: i64 = 946_684_800_000_000;
+
 /// How many columns the fragment `event` in `fetch.sql` has.
 pub(super) const EVENT_WIDTH: usize = 17;
 
@@ -86,6 +89,12 @@ impl Columns<'_> {
     }
 
     fn time(&mut self) -> Timestamp {
+        if let [Value::Bytes(bytes), ..] = self.values.as_slice()
+            && let Ok(bytes) = bytes.as_slice().try_into()
+        {
+            self.values.next();
+            return Timestamp::from_micros(i64::from_be_bytes(bytes).saturating_add(POSTGRES_EPOCH));
+        }
         Timestamp::from_micros(self.int("created_at").unwrap_or_else(|| {
             self.fault("created_at or deliver_at is not a time");
             0

@@ -130,18 +130,13 @@ SELECT {event} FROM {by_id({outbox_held})} WHERE {has_one_of_the_ids} AND o.stat
 o.id, o.size_bytes, o.event_id, o.aggregate_type, o.aggregate_id, o.event_type, o.content_type,
 o.correlation_id, o.causation_id, o.destination, o.message_key, o.schema_version, o.aggregate_version,
 {created_at},
-CASE WHEN o.size_bytes <= {largest} THEN {as_text(o.headers)} END,
-CASE WHEN o.size_bytes <= {largest} THEN {as_text(o.payload)} END,
+CASE WHEN o.size_bytes <= {largest} THEN o.headers END,
+CASE WHEN o.size_bytes <= {largest} THEN o.payload END,
 CASE WHEN o.size_bytes <= {largest} THEN o.payload_bytes END
 
--- name: as_text (postgres)
-{argument}::text
-
--- name: as_text
-{argument}
-
 -- name: created_at (postgres)
-{micros(o.created_at)}
+-- Eight bytes, with the microseconds since 2000. Working out a number would be a tenth of a fetch.
+timestamptz_send(o.created_at)
 
 -- name: created_at (mysql)
 -- Null if deliver_at is no time, since reading that as "now" would send the event too early. A lenient
