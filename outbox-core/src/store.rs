@@ -152,6 +152,8 @@ pub struct Write {
     pub settle: Vec<RowKey>,
     /// Aggregates to hold.
     pub hold: Vec<Hold>,
+    /// The size of their events. Plain SQL can write one far over the limit, which is slow to move.
+    pub held_bytes: usize,
     /// Heads to make due because their destination may be usable again.
     pub wake: Vec<Wake>,
 }

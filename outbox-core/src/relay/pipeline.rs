@@ -398,7 +398,9 @@ impl Pipeline {
         let mut leaving = Vec::from_iter(write.settle.iter().map(|key| key.row));
         let mut notices = Vec::new();
         if self.can_hold() {
+            let before = self.publisher.bytes();
             write.hold = self.publisher.take_holds(&mut leaving, &mut notices);
+            write.held_bytes = before - self.publisher.bytes();
         }
         if self.phase == Phase::Running {
             let heads = self.free().0.min(self.config.window_rows.div_ceil(4));

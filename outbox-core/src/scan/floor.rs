@@ -22,6 +22,10 @@ const START: RowId = RowId::MIN / 2;
 /// that the sequence was set back, even if it has caught up again since the last fetch.
 const MARGIN: RowId = 256;
 
+/// How far a crash can set the sequence back from where it was at the last survey. What the server
+/// logged before that is on disk by now, but for its last page.
+const MOST_LOST_IN_A_CRASH: RowId = 1024;
+
 /// Names a writer's transaction.
 pub type WriterId = i64;
 
@@ -72,6 +76,7 @@ pub(super) struct Floor {
     accounted: RowId,
     highest_seen: RowId,
     sequence_seen: RowId,
+    sequence_surveyed: RowId,
     /// Open transactions, and the lowest id that each can have.
     watched: BTreeMap<WriterId, RowId>,
     survey_at: Duration,
@@ -85,6 +90,7 @@ impl Floor {
             accounted: 0,
             highest_seen: 0,
             sequence_seen: 0,
+            sequence_surveyed: 0,
             watched: BTreeMap::new(),
             survey_at: now,
             sweep_at: now + SWEEP_EVERY,
@@ -132,7 +138,33 @@ impl Floor {
                 self.watched.entry(writer).or_insert(self.accounted.saturating_add(1));
             }
             self.highest_seen = self.highest_seen.max(highest.unwrap_or_default());
-            self.accounted = self.highest_seen.min(sequence);
+            // Or each fetch would walk all the rows of a large insert, for as long as it is open.
+            let handed_out = self.sequence_surveyed.saturating_sub(MOST_LOST_IN_A_CRASH);
+            self.accounted = self.highest_seen.max(handed_out).min(sequence);
+            self.sequence_surveyed = sequence;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_open_insert_is_passed_until_it_ends() {
+        let mut floor = Floor::new(Duration::ZERO);
+        let survey = Some(Survey { highest: None, writers: vec![7] });
+        let open = Sighting { sequence: 1_000_000, ended: Vec::new(), survey };
+        let starts = [(); 3].map(|()| {
+            floor.advance(None, open.clone());
+            floor.start(Duration::ZERO).from
+        });
+        assert_eq!(starts, [-255, -255, 998_721]);
+        assert_eq!(floor.start(Duration::ZERO).watched, [(7, -255)]);
+
+        let ended = Sighting { ended: vec![7], survey: None, ..open };
+        assert_eq!(floor.check(Some(1), &ended), Ok(()));
+        floor.advance(Some(4096), ended);
+        assert_eq!(floor.start(Duration::ZERO).from, 4097 - MARGIN);
     }
 }

@@ -11,6 +11,9 @@ use crate::driver::{Row, Value};
 /// Larger rows are never read into memory. JSON may spell a header's byte with six.
 pub(super) const MOST_BYTES: usize = MAX_PAYLOAD_BYTES + 6 * MAX_HEADER_BYTES;
 
+/// Headers within the limit are shorter than this as JSON, however they are spelled.
+const MOST_HEADER_JSON: usize = 16 * MAX_HEADER_BYTES;
+
 /// The start of the year 2000.
 const POSTGRES_EPOCH: i64 = 946_684_800_000_000;
 
@@ -93,7 +96,9 @@ impl Columns<'_> {
             && let Ok(bytes) = bytes.as_slice().try_into()
         {
             self.values.next();
-            return Timestamp::from_micros(i64::from_be_bytes(bytes).saturating_add(POSTGRES_EPOCH));
+            return Timestamp::from_micros(
+                i64::from_be_bytes(bytes).saturating_add(POSTGRES_EPOCH),
+            );
         }
         Timestamp::from_micros(self.int("created_at").unwrap_or_else(|| {
             self.fault("created_at or deliver_at is not a time");
@@ -103,6 +108,11 @@ impl Columns<'_> {
 
     fn headers(&mut self) -> Vec<(String, String)> {
         let Some(json) = self.bytes() else { return Vec::new() };
+        // Parsed, millions of short names would take twenty times their size.
+        if json.len() > MOST_HEADER_JSON {
+            self.fault(&format!("the headers are far over the limit of {MAX_HEADER_BYTES} bytes"));
+            return Vec::new();
+        }
         // A null value is how `json_build_object` leaves a header out.
         type Headers = Option<BTreeMap<String, Option<String>>>;
         let headers = serde_json::from_slice::<Headers>(&json).unwrap_or_else(|_| {

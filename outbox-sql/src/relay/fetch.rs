@@ -11,6 +11,7 @@ use super::misplaced::Misplaced;
 use super::pending::Pending;
 use super::poll::Polled;
 use super::store::{FETCH, RelayStore};
+use crate::database::session::Timeouts;
 use crate::database::sql_file::sql;
 use crate::tables::{HeldTable, Sequence};
 
@@ -51,7 +52,7 @@ impl RelayStore<'_> {
             let candidates = self.candidates(lease, fetch, &plan);
             let aggregates = sql!(self.tables, FETCH.candidates_aggregates, candidates);
             let _turn = lease.turn_to_write.lock().await;
-            let mut session = self.lock_lanes(&lease.lanes, []).await?.0.session;
+            let mut session = self.lock_lanes(&lease.lanes, Timeouts::RELAY, []).await?.0.session;
             HeldTable::of(self.database).promote_stranded(&mut session, &aggregates).await?;
             session.commit().await?;
             return look_again;

@@ -9,7 +9,7 @@ use super::poll;
 use super::store::RelayStore;
 use crate::Error;
 use crate::database::rows::{Rows, row};
-use crate::database::session::Session;
+use crate::database::session::{Session, Timeouts};
 use crate::database::sql_file::{SqlFile, sql};
 use crate::dialect::{list, span_micros};
 use crate::driver::Row;
@@ -46,13 +46,15 @@ impl RelayStore<'_> {
     pub(super) async fn lock_lanes<const N: usize>(
         &self,
         lanes: &Lanes,
+        timeouts: Timeouts,
         then: [String; N],
     ) -> Result<(Locked, [Vec<Row>; N]), StepError> {
         let lock =
             sql!(self.tables, SQL.lock, lanes = list(&lanes.numbers), is_ours = lanes.is_ours);
         let mut then = then.into_iter();
         let first = [lock, then.next().unwrap_or_default(), then.next().unwrap_or_default()];
-        let (session, [retentions, results @ ..]) = self.database.begin_for_relay(first).await?;
+        let (session, [retentions, results @ ..]) =
+            Session::begin_within(&*self.database.pool, timeouts, first).await?;
         let retentions: Vec<i64> = retentions.all()?;
         if retentions.len() < lanes.numbers.len() {
             session.commit().await?;

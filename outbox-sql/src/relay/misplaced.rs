@@ -8,6 +8,7 @@ use super::store::{RelayStore, WRITE};
 use crate::Error;
 use crate::database::names::Tables;
 use crate::database::session::Session;
+use crate::database::session::Timeouts;
 use crate::database::sql_file::sql;
 use crate::dialect::list;
 use crate::tables::HeldTable;
@@ -35,14 +36,14 @@ impl RelayStore<'_> {
             return Ok(());
         }
         let _turn = lease.turn_to_write.lock().await;
-        let (locked, []) = self.lock_lanes(&lease.lanes, []).await?;
+        let (locked, []) = self.lock_lanes(&lease.lanes, Timeouts::RELAY, []).await?;
         let moved = match self.try_to_place(locked.session, &rows, Attempt::First).await {
             Err(error) if is_refusal(&error) => {
                 // The next fetch finds the rest again.
                 rows.not_yet.truncate(MOST_REFUSED);
                 rows.now_due.truncate(MOST_REFUSED);
                 batch.more = true;
-                let (locked, []) = self.lock_lanes(&lease.lanes, []).await?;
+                let (locked, []) = self.lock_lanes(&lease.lanes, Timeouts::RELAY, []).await?;
                 let moved = self.try_to_place(locked.session, &rows, Attempt::Searching).await;
                 moved.map_err(|error| self.cannot_hold(&rows.behind_head, error))?
             }

@@ -167,4 +167,3 @@ impl RelayStore<'_> {
 pub(super) fn row_key(rows: Vec<Row>) -> Result<Option<RowKey>, Error> {
     Ok(rows.optional()?.map(|Found { id, event_id }| RowKey { row: id, event: event_id.into() }))
 }
-

@@ -14,7 +14,7 @@ use super::snapshot::row_key;
 use super::store::{FETCH, RelayStore, WRITE};
 use crate::Error;
 use crate::database::rows::Rows;
-use crate::database::session::Session;
+use crate::database::session::{Session, Timeouts};
 use crate::database::sql_file::sql;
 use crate::dialect::{list, span_micros};
 use crate::driver::Param;
@@ -56,7 +56,8 @@ impl RelayStore<'_> {
         let find = newest.map(|id| sql!(self.tables, FETCH.event_in_row, id)).unwrap_or_default();
         let mut poller = lease.poller.lock().await;
         poll::close(poller.take()).await;
-        let (locked, [_, found]) = self.lock_lanes(&lease.lanes, [renew, find]).await?;
+        let timeouts = Timeouts::RELAY.for_copying(write.held_bytes);
+        let (locked, [_, found]) = self.lock_lanes(&lease.lanes, timeouts, [renew, find]).await?;
         drop(poller);
         if newest.is_some() {
             lease.memory().scan.check(row_key(found)?)?;

@@ -45,7 +45,11 @@ async fn a_row_that_cannot_be_sent_is_defective_alone(db: &Database) {
     ];
     cases.extend(match db.store.dialect() {
         Dialect::Postgres => {
-            vec![("payload_bytes", "repeat('x', 40000000)::bytea", "the limit is 33554432")]
+            let many = "(SELECT json_object_agg(n, '') FROM generate_series(1, 200000) n)";
+            vec![
+                ("payload_bytes", "repeat('x', 40000000)::bytea", "the limit is 33554432"),
+                ("headers", many, "far over the limit"),
+            ]
         }
         Dialect::MySql => vec![("headers", "'{'", "headers is not a JSON object")],
         Dialect::Sqlite => vec![
@@ -69,6 +73,15 @@ async fn a_row_that_cannot_be_sent_is_defective_alone(db: &Database) {
         let defect = row.defect.as_ref().map(ToString::to_string).unwrap_or_default();
         assert!(defect.contains(cause), "{values}: {defect}");
     }
+}
+
+on!(sqlite: an_event_too_large_even_to_set_aside_is_refused);
+async fn an_event_too_large_even_to_set_aside_is_refused(db: &Database) {
+    let insert = "INSERT INTO @outbox (aggregate_id, event_type, payload_bytes) \
+                  VALUES ('1', 'small', x''), ('2', 'large', zeroblob(67108865))";
+    let refusal = db.try_sql(insert).await.err().unwrap().to_string();
+    assert!(refusal.contains("over 64 MiB"), "{refusal}");
+    assert_eq!(db.pending().await, []);
 }
 
 on!(postgres: an_infinite_time_fails_no_fetch);

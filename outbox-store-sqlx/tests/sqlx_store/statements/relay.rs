@@ -49,6 +49,7 @@ async fn a_relay_sends_the_pinned_statements(db: &Database) {
         settle: vec![key(0)],
         hold: vec![Hold { rows: vec![rows[1].row, rows[2].row], setback }],
         wake: vec![Wake { destination: "orders".into(), heads: 1 }],
+        ..Write::default()
     };
     store.write(&lease, &write).await.unwrap();
 

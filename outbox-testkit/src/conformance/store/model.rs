@@ -124,7 +124,7 @@ async fn play<'a, F: StoreFixture>(
             // All of them, because heads that were held in one step have waited equally long.
             let wake =
                 Vec::from_iter(wake.map(|name| Wake { destination: name.into(), heads: 99 }));
-            named = relay.write(Write { settle, hold, wake, renew: None }).await.unawaited;
+            named = relay.write(Write { settle, hold, wake, ..Write::default() }).await.unawaited;
         }
     }
     let mut lines = Lines::new();

@@ -68,7 +68,8 @@ impl Step {
 
     /// An empty one for a fetch.
     fn write(&self) -> &Write {
-        static NOTHING: Write = Write { renew: None, settle: vec![], hold: vec![], wake: vec![] };
+        static NOTHING: Write =
+            Write { renew: None, settle: vec![], hold: vec![], held_bytes: 0, wake: vec![] };
         if let Self::Write(write) = self { write } else { &NOTHING }
     }
 }

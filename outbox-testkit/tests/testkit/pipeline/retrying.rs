@@ -10,6 +10,16 @@ use outbox_testkit::EventState::{Dead, Published};
 use super::*;
 
 #[test]
+fn a_write_says_how_many_bytes_it_holds() {
+    let mut bench = Bench::new(Config::default());
+    bench.write([event("a", 700), event("a", 50), event("b", 9)]);
+    bench.run(NOW);
+    bench.answer(1, rejected(true));
+    bench.run(NOW);
+    assert_eq!(bench.steps.iter().map(|(_, step)| step.write().held_bytes).sum::<usize>(), 750);
+}
+
+#[test]
 fn a_rejected_event_backs_off_with_jitter_and_dies_at_the_limit_of_its_type() {
     let policy =
         RetryPolicy { max_attempts: 5, first_delay: 10 * MS, max_delay: 40 * MS, skip_dead: false };
