@@ -1,5 +1,6 @@
 //! The `outbox` binary: the standalone relay, and an operator's commands.
 
+mod allocator;
 mod broker;
 mod commands;
 mod database;
@@ -17,11 +18,6 @@ use clap::Parser;
 
 use crate::commands::Command;
 use crate::logging::Logging;
-
-/// An event's memory is taken on one thread and freed on another, which costs the system's
-/// allocator a third of the relay's time. This one serves librdkafka too.
-#[global_allocator]
-static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 const USAGE: u8 = 2;
 /// What a shell reports for a program that SIGPIPE ended.
@@ -69,9 +65,9 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
-    // A second worker drains about a tenth faster, but takes a fifth more memory.
+    // One worker can read the next batch while the other publishes. A third would have no work.
     let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(command.run());
     // A client that is blocked on a frozen server must not hold up the exit.
     runtime.shutdown_background();

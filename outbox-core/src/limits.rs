@@ -18,8 +18,3 @@ pub const MAX_PAYLOAD_BYTES: usize = 32 * 1024 * 1024;
 pub fn transfer_time(bytes: usize) -> Duration {
     Duration::from_micros((bytes as u64).saturating_mul(10))
 }
-
-/// How long the slowest database that is waited for takes to copy `bytes`, at 10 MB a second.
-pub fn copy_time(bytes: usize) -> Duration {
-    Duration::from_micros(bytes as u64 / 10)
-}

@@ -137,7 +137,8 @@ pub enum FetchKind {
     /// Another fetch follows soon, so it may leave scheduled events that are due.
     Quick,
     /// Likewise, and events come so steadily that the next step follows within milliseconds. The
-    /// store may keep a connection until then. If it finds no event, it need not check the lease.
+    /// store may keep a connection until a step of another kind, which comes within 200 ms. If it
+    /// finds no event, it need not check the lease.
     Poll,
 }
 

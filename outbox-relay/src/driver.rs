@@ -7,7 +7,6 @@ use std::time::SystemTime;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use outbox_core::limits::copy_time;
 use outbox_core::relay::{Command, Pipeline};
 use outbox_core::run::{Answers, Run, Ticket};
 use outbox_core::store::{Batch, Fetch, RowKey, StepError, Write, Written};
@@ -160,8 +159,7 @@ impl<S: Store + 'static, B: Broker + 'static> Driver<S, B> {
         let (shared, lease) = (self.shared.clone(), self.lease.clone());
         self.start(async move {
             let (settled, held, started) = (write.settle.len(), write.hold.len(), Instant::now());
-            let limit = deadline::STEP + copy_time(write.held_bytes);
-            let result = deadline::store(limit, shared.store.write(&lease, &write)).await;
+            let result = deadline::store(deadline::STEP, shared.store.write(&lease, &write)).await;
             if result.is_ok() && settled + held > 0 {
                 debug!(settled, held, took = ?started.elapsed(), "step");
             }

@@ -1,6 +1,6 @@
 //! One librdkafka producer, and the topics it knows.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -35,7 +35,8 @@ type Lookup = Attempt<Arc<Route>, Outcome>;
 
 pub(super) struct Connection {
     producer: Arc<Client>,
-    topics: Mutex<HashMap<String, Lookup>>,
+    /// It is searched for each record, and comparing a few names costs less than hashing one.
+    topics: Mutex<BTreeMap<String, Lookup>>,
     topic_list: TopicList,
     lookups: Semaphore,
     /// Creating is slow, and a topic that exists must not queue behind it.

@@ -3,7 +3,7 @@
 //! Each producer learns of added partitions at its own time. If each went by its own count, a key
 //! would go back and forth between two partitions until all had learned.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{PoisonError, RwLock};
 
 use murmur2::{KAFKA_SEED, murmur2};
@@ -11,7 +11,7 @@ use rdkafka::producer::Partitioner;
 
 /// For each topic, the most partitions that any producer has seen.
 #[derive(Default)]
-pub(super) struct Partitions(RwLock<HashMap<String, i32>>);
+pub(super) struct Partitions(RwLock<BTreeMap<String, i32>>);
 
 impl Partitions {
     pub(super) fn count(&self, topic: &str) -> i32 {

@@ -57,6 +57,30 @@ async fn one_event_may_take_longer_to_read_than_any_fixed_deadline() {
 }
 
 #[tokio::test]
+async fn a_huge_row_may_take_longer_to_move_than_any_fixed_deadline() {
+    // A write holds the first, and a fetch schedules the second.
+    let moves = [("outbox_held", "NULL"), ("outbox_scheduled", "now() + interval '1 day'")];
+    join_all(moves.map(async |(table, deliver_at)| {
+        let database = Database::migrated(Engine::Postgres).await;
+        let script = format!(
+            "CREATE FUNCTION @outbox_slowly() RETURNS trigger LANGUAGE plpgsql \
+             AS 'BEGIN PERFORM pg_sleep(16); RETURN NEW; END'; \
+             CREATE TRIGGER slowly BEFORE INSERT ON @{table} FOR EACH ROW EXECUTE FUNCTION @outbox_slowly(); \
+             INSERT INTO @outbox (aggregate_id, event_type, deliver_at, payload_bytes) \
+             VALUES ('huge', 'paid', {deliver_at}, repeat('x', 200000000)::bytea)"
+        );
+        database.sql(&script).await;
+        database.enqueue(events(1, 100)).await;
+        let arguments = ["relay", "--broker", "stdout:", "--lease", "1m"];
+        let relay = database.command(&arguments).stdout(Stdio::null()).start();
+        database.reaches(1, "published").await;
+        assert_eq!(database.sql(&format!("SELECT id FROM @{table}")).await.len(), 1);
+        assert!(!relay.stderr().contains("starting over"), "{}", relay.stderr());
+    }))
+    .await;
+}
+
+#[tokio::test]
 async fn a_distant_database_is_served_although_each_write_outlasts_the_lease() {
     let database = Database::migrated(Engine::Postgres).await;
     database.enqueue(events(50, 100)).await;

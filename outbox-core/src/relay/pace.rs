@@ -1,4 +1,4 @@
-//! When to fetch, and how much.
+//! When to fetch and settle, and how much to fetch.
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,12 @@ const FOR_EACH_ROW: Duration = Duration::from_micros(200);
 const MOST_ROWS_COUNTED: usize = 40;
 /// Between two thorough fetches, those of a busy relay look only for new events.
 const THOROUGH_EVERY: Duration = Duration::from_millis(50);
+/// How long acknowledged events may wait to be settled together.
+const SETTLE_DELAY: Duration = Duration::from_millis(50);
+/// Either step interrupts the polls, which are costly to start again. So during polls both come less
+/// often, and the write first, which brings the thorough fetch forward.
+const THOROUGH_EVERY_DURING_POLLS: Duration = Duration::from_millis(120);
+const SETTLE_DELAY_DURING_POLLS: Duration = Duration::from_millis(100);
 
 /// The size of the first fetch, which even a slow link carries in time.
 const FIRST_BYTES: usize = 256 << 10;
@@ -71,12 +77,22 @@ impl Pace {
         (self.bytes / BYTES_OF_A_ROW, self.bytes)
     }
 
+    pub fn settle_delay(&self) -> Duration {
+        if self.may_poll { SETTLE_DELAY_DURING_POLLS } else { SETTLE_DELAY }
+    }
+
+    /// Notes that a write has ended the polls, so that this is a good time for a thorough fetch.
+    pub fn interrupt_polls(&mut self, now: Instant) {
+        self.thorough_at = now;
+    }
+
     /// Notes that a fetch starts, and tells its kind.
     pub fn start_fetch(&mut self, expects_more: bool, now: Instant) -> FetchKind {
         self.last_fetch = now;
         self.nudged = false;
         if expects_more || now >= self.thorough_at {
-            self.thorough_at = now + THOROUGH_EVERY;
+            let every = if self.may_poll { THOROUGH_EVERY_DURING_POLLS } else { THOROUGH_EVERY };
+            self.thorough_at = now + every;
             self.finds = [0, self.finds[0]];
             return FetchKind::Thorough;
         }

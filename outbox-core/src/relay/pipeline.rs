@@ -7,12 +7,13 @@ use super::publisher::Publisher;
 use super::unsettled::Unsettled;
 use super::{Command, Config, Notice};
 use crate::run::Ticket;
-use crate::store::{Batch, Died, Fetch, Room, RowKey, StepError, Write, Written};
+use crate::store::{Batch, Died, Fetch, FetchKind, Room, RowKey, StepError, Write, Written};
 use crate::wire::Wire;
 use crate::{IdSet, Outcome, Outgoing};
 
-/// How long acknowledged events may wait to be settled together.
-const SETTLE_DELAY: Duration = Duration::from_millis(50);
+/// A store may keep a connection from one poll to the next, until a step of another kind. If none
+/// has come after this long, an empty write does it.
+const LONGEST_AFTER_A_POLL: Duration = Duration::from_millis(50);
 /// The pause between a publish with no verdict and the probe that decides what follows.
 const PROBE_DELAY: Duration = Duration::from_millis(100);
 /// How often a crowded window is searched for hot aggregates.
@@ -57,7 +58,7 @@ pub struct Pipeline {
     pace: Pace,
     lease: LeaseClock,
     unsettled: Unsettled,
-    is_fetching: bool,
+    fetching: Option<FetchKind>,
     writing: Option<Writing>,
     /// The last fetch left events behind.
     backlog: bool,
@@ -68,6 +69,8 @@ pub struct Pipeline {
     /// The heads that the last write woke have had their chance to be fetched.
     may_wake: bool,
     settle_at: Option<Instant>,
+    /// Set while the last step was a poll.
+    end_polls_at: Option<Instant>,
     probe_at: Option<Instant>,
     hot_check_at: Instant,
     /// The aggregates whose publishes failed before the probe under way began.
@@ -91,13 +94,14 @@ impl Pipeline {
             lease: LeaseClock::new(config.lease, asked_at),
             unsettled: Unsettled::new(config.window_rows),
             config,
-            is_fetching: false,
+            fetching: None,
             writing: None,
             backlog: true,
             has_work_aside: false,
             heads_are_due: false,
             may_wake: true,
             settle_at: None,
+            end_polls_at: None,
             probe_at: None,
             hot_check_at: asked_at,
             probing: None,
@@ -153,7 +157,7 @@ impl Pipeline {
             Phase::Running => self.poll_running(now),
             Phase::Stopping(deadline) => self.poll_stopping(deadline, now),
             // A write is never cut short, or its events would be sent again.
-            _ if self.writing.is_some() || self.is_fetching => Command::Wait(None),
+            _ if self.writing.is_some() || self.fetching.is_some() => Command::Wait(None),
             Phase::Recovering => self.start_write(now),
             Phase::Failed => Command::Finish,
         }
@@ -200,13 +204,13 @@ impl Pipeline {
         if self.writing.is_some() {
             return Command::Wait(None);
         }
-        if now < deadline && (self.is_fetching || !self.is_all_answered()) {
+        if now < deadline && (self.fetching.is_some() || !self.is_all_answered()) {
             return match self.next_write(now) {
                 Some(at) if at <= now => self.start_write(now),
                 write_at => Command::Wait(Some(write_at.map_or(deadline, |at| at.min(deadline)))),
             };
         }
-        if self.publisher.acked.is_empty() && !self.can_hold() {
+        if self.publisher.acked.is_empty() && !self.can_hold() && self.end_polls_at.is_none() {
             return Command::Finish;
         }
         self.start_write(now)
@@ -214,7 +218,8 @@ impl Pipeline {
 
     /// Takes the result of a [`Command::Fetch`].
     pub fn handle_fetch(&mut self, result: Result<Batch, StepError>, now: Instant) {
-        self.is_fetching = false;
+        let was_a_poll = self.fetching.take() == Some(FetchKind::Poll);
+        self.end_polls_at = was_a_poll.then(|| now + LONGEST_AFTER_A_POLL);
         let Ok(batch) = result else { return self.phase = Phase::Failed };
         self.pace.end_fetch(&batch, self.config.window_bytes, now);
         self.backlog = batch.more;
@@ -265,7 +270,7 @@ impl Pipeline {
     pub fn handle_outcome(&mut self, ticket: Ticket, outcome: Option<Outcome>, now: Instant) {
         self.publisher.handle_outcome(ticket, outcome, now);
         if !self.publisher.acked.is_empty() {
-            self.settle_at.get_or_insert_with(|| now + SETTLE_DELAY);
+            self.settle_at.get_or_insert_with(|| now + self.pace.settle_delay());
         }
         if !self.publisher.unanswered.is_empty() {
             self.probe_at.get_or_insert_with(|| now + PROBE_DELAY);
@@ -332,7 +337,7 @@ impl Pipeline {
     }
 
     fn can_hold(&self) -> bool {
-        self.publisher.has_holds() && !self.is_fetching
+        self.publisher.has_holds() && self.fetching.is_none()
     }
 
     fn can_wake(&self) -> bool {
@@ -343,7 +348,7 @@ impl Pipeline {
     fn next_fetch(&self, now: Instant) -> Option<Instant> {
         let is_holding =
             self.publisher.has_holds() || self.writing.as_ref().is_some_and(|write| write.holds);
-        if self.is_fetching || is_holding || self.is_full() {
+        if self.fetching.is_some() || is_holding || self.is_full() {
             return None;
         }
         Some(match (self.backlog || self.heads_are_due, self.has_room_for_a_batch()) {
@@ -366,7 +371,7 @@ impl Pipeline {
         };
         let expects_more = std::mem::take(&mut self.heads_are_due) || self.has_work_aside;
         let kind = self.pace.start_fetch(expects_more, now);
-        self.is_fetching = true;
+        self.fetching = Some(kind);
         Command::Fetch(Fetch { in_memory: self.unsettled.ids().clone(), room, kind })
     }
 
@@ -381,7 +386,8 @@ impl Pipeline {
             return Some(now);
         }
         let wake_at = publisher.destinations.next_wake().filter(|_| is_running);
-        [self.settle_at, wake_at, Some(self.lease.renew_at)].into_iter().flatten().min()
+        let times = [self.settle_at, self.end_polls_at, wake_at, Some(self.lease.renew_at)];
+        times.into_iter().flatten().min()
     }
 
     fn start_write(&mut self, now: Instant) -> Command {
@@ -394,7 +400,10 @@ impl Pipeline {
             false => std::mem::take(&mut self.publisher.acked),
         };
         self.publisher.held_run_finished = false;
-        self.settle_at = (!self.publisher.acked.is_empty()).then(|| now + SETTLE_DELAY);
+        if self.end_polls_at.take().is_some() {
+            self.pace.interrupt_polls(now);
+        }
+        self.settle_at = (!self.publisher.acked.is_empty()).then(|| now + self.pace.settle_delay());
         let mut leaving = Vec::from_iter(write.settle.iter().map(|key| key.row));
         let mut notices = Vec::new();
         if self.can_hold() {

@@ -251,10 +251,12 @@ impl Publisher {
 
     fn acknowledged(&mut self, ticket: Ticket, rows: usize) {
         for _ in 0..rows {
-            let Some((row, more)) = self.window.pop(ticket) else { return };
+            let Some((mut row, more)) = self.window.pop(ticket) else { return };
             let id = row.message.row;
-            let event = Arc::try_unwrap(row.message)
-                .map_or_else(|shared| shared.envelope.id.clone(), |message| message.envelope.id);
+            let event = match Arc::get_mut(&mut row.message) {
+                Some(message) => std::mem::take(&mut message.envelope.id),
+                None => row.message.envelope.id.clone(),
+            };
             self.acked.push(RowKey { row: id, event });
             self.has_acked_held |= row.held;
             if !more {

@@ -80,7 +80,8 @@ impl RelayStore<'_> {
             memory.usual_size = pending.mean_size().unwrap_or(memory.usual_size);
         }
         more |= !now_due.is_empty();
-        let mut misplaced = Misplaced { now_due, ..Misplaced::default() };
+        let bytes = due.iter().take(fitting).map(|event| event.size_bytes).sum();
+        let mut misplaced = Misplaced { now_due, bytes, ..Misplaced::default() };
         let mut batch = Batch { rows: pending.sort_out(&mut misplaced), more, ..Batch::default() };
         let saw_held_rows = !snapshot.due_heads.is_empty() || !misplaced.behind_head.is_empty();
         self.put_in_place(lease, misplaced, &mut batch).await?;

@@ -17,16 +17,15 @@ ORDER BY o.id LIMIT {limit}
 o.id <= {up_to} AND o.aggregate_id NOT IN ({hot})
 
 -- name: fate
--- What to do with the row. The second test is made once, and spares each row its lookup while nothing
--- is held.
+-- Why the row is not to be published, if it is not. The second test is made once, and spares each row
+-- its lookup while nothing is held.
 CASE WHEN {is_for_later} THEN {not_yet}
      WHEN (SELECT 1 FROM {outbox_held} h {using_index(held_heads)} WHERE h.state <> 'waiting'
-           ORDER BY h.aggregate_type, h.aggregate_id, h.state LIMIT 1) IS NULL THEN {publish}
-     WHEN {aggregate_has_head} THEN {behind_head}
-     ELSE {publish} END
+           ORDER BY h.aggregate_type, h.aggregate_id, h.state LIMIT 1) IS NULL THEN NULL
+     WHEN {aggregate_has_head} THEN {behind_head} END
 
 -- name: fate_with_nothing_held
-CASE WHEN {is_for_later} THEN {not_yet} ELSE {publish} END
+CASE WHEN {is_for_later} THEN {not_yet} END
 
 -- name: is_for_later (postgres)
 o.deliver_at > statement_timestamp()

@@ -2,13 +2,13 @@
 
 use outbox_core::store::{Batch, StepError};
 
+use super::copying::with_time_to_copy;
 use super::lease::Lease;
 use super::refused::{Attempt, MOST_REFUSED, Search, is_refusal};
 use super::store::{RelayStore, WRITE};
 use crate::Error;
 use crate::database::names::Tables;
-use crate::database::session::Session;
-use crate::database::session::Timeouts;
+use crate::database::session::{Session, Timeouts};
 use crate::database::sql_file::sql;
 use crate::dialect::list;
 use crate::tables::HeldTable;
@@ -23,27 +23,40 @@ pub(super) struct Misplaced {
     pub not_yet: Vec<i64>,
     /// Scheduled rows whose time has come.
     pub now_due: Vec<i64>,
+    /// The size of them all.
+    pub bytes: usize,
 }
 
 impl RelayStore<'_> {
     pub(super) async fn put_in_place(
         &self,
         lease: &Lease,
-        mut rows: Misplaced,
+        rows: Misplaced,
         batch: &mut Batch,
     ) -> Result<(), StepError> {
         if rows.behind_head.is_empty() && rows.not_yet.is_empty() && rows.now_due.is_empty() {
             return Ok(());
         }
+        with_time_to_copy(rows.bytes, |timeouts| self.place_within(lease, rows, batch, timeouts))
+            .await
+    }
+
+    async fn place_within(
+        &self,
+        lease: &Lease,
+        mut rows: Misplaced,
+        batch: &mut Batch,
+        timeouts: Timeouts,
+    ) -> Result<(), StepError> {
         let _turn = lease.turn_to_write.lock().await;
-        let (locked, []) = self.lock_lanes(&lease.lanes, Timeouts::RELAY, []).await?;
+        let (locked, []) = self.lock_lanes(&lease.lanes, timeouts, []).await?;
         let moved = match self.try_to_place(locked.session, &rows, Attempt::First).await {
             Err(error) if is_refusal(&error) => {
                 // The next fetch finds the rest again.
                 rows.not_yet.truncate(MOST_REFUSED);
                 rows.now_due.truncate(MOST_REFUSED);
                 batch.more = true;
-                let (locked, []) = self.lock_lanes(&lease.lanes, Timeouts::RELAY, []).await?;
+                let (locked, []) = self.lock_lanes(&lease.lanes, timeouts, []).await?;
                 let moved = self.try_to_place(locked.session, &rows, Attempt::Searching).await;
                 moved.map_err(|error| self.cannot_hold(&rows.behind_head, error))?
             }

@@ -1,5 +1,6 @@
 //! The relay's store: leases, and the steps that fetch, settle and hold events.
 
+mod copying;
 mod decode;
 mod fetch;
 mod floor;

@@ -19,8 +19,8 @@ use crate::database::sql_file::sql;
 use crate::dialect::list;
 use crate::driver::Row;
 
-/// What the query itself decides about each row, in the snapshot that returns it.
-const PUBLISH: i64 = 0;
+/// What the query itself decides about each row, in the snapshot that returns it. One that is
+/// to be published has a null, which costs least to send.
 const BEHIND_HEAD: i64 = 1;
 const NOT_YET: i64 = 2;
 
@@ -74,7 +74,7 @@ impl Pending {
             self.rows.reserve(self.limits.rows);
         }
         let event = decode(row, false);
-        if let Some(fate) = row.int(EVENT_WIDTH).filter(|fate| *fate != PUBLISH) {
+        if let Some(fate) = row.int(EVENT_WIDTH) {
             self.misplaced.insert(event.row, fate);
         }
         self.bytes = self.bytes.saturating_add(event.size);
@@ -121,6 +121,7 @@ impl Pending {
                 Some(_) => misplaced.not_yet.push(row.row),
                 None => return true,
             }
+            misplaced.bytes = misplaced.bytes.saturating_add(row.size);
             false
         });
         self.rows
@@ -134,10 +135,10 @@ impl RelayStore<'_> {
         largest: &dyn Display,
         is_quick: bool,
     ) -> String {
-        let (tables, publish, not_yet) = (self.tables, PUBLISH, NOT_YET);
+        let (tables, not_yet) = (self.tables, NOT_YET);
         let fate = match is_quick {
-            true => sql!(tables, FETCH.fate_with_nothing_held, publish, not_yet),
-            false => sql!(tables, FETCH.fate, publish, not_yet, behind_head = BEHIND_HEAD),
+            true => sql!(tables, FETCH.fate_with_nothing_held, not_yet),
+            false => sql!(tables, FETCH.fate, not_yet, behind_head = BEHIND_HEAD),
         };
         sql!(tables, FETCH.pending_events, candidates, fate, largest)
     }

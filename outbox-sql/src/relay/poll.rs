@@ -55,7 +55,7 @@ impl RelayStore<'_> {
         let mut poller = match poller {
             Some(poller) => poller,
             None => {
-                let (pool, tables) = (&*self.database.pool, self.tables.undelivered());
+                let (pool, tables) = (&*self.database.pool, [self.tables.pending.as_str()]);
                 Prepared::new(pool, &tables, PARAMETERS, &self.poll_query(lease)).await?
             }
         };

@@ -6,6 +6,7 @@ use outbox_core::IdSet;
 use outbox_core::scan::Leaving;
 use outbox_core::store::{Died, Hold, RowId, Setback, StepError, Until, Wake, Write, Written};
 
+use super::copying::with_time_to_copy;
 use super::lanes::Locked;
 use super::lease::{Lanes, Lease};
 use super::poll;
@@ -26,14 +27,24 @@ const SETBACKS_IN_A_STATEMENT: usize = 64;
 
 impl RelayStore<'_> {
     pub(crate) async fn write(&self, lease: &Lease, write: &Write) -> Result<Written, StepError> {
+        with_time_to_copy(write.held_bytes, |timeouts| self.write_within(lease, write, timeouts))
+            .await
+    }
+
+    async fn write_within(
+        &self,
+        lease: &Lease,
+        write: &Write,
+        timeouts: Timeouts,
+    ) -> Result<Written, StepError> {
         let held = Vec::from_iter(write.hold.iter().flat_map(|hold| &hold.rows).copied());
         let Leaving { newest, settling } = lease.memory().scan.begin_write(write);
         let _turn = lease.turn_to_write.lock().await;
-        let locked = self.begin_write(lease, write, newest).await?;
+        let locked = self.begin_write(lease, write, newest, timeouts).await?;
         let written = match self.try_to_write(locked, lease, write, &settling, Attempt::First).await
         {
             Err(error) if is_refusal(&error) => {
-                let locked = self.begin_write(lease, write, newest).await?;
+                let locked = self.begin_write(lease, write, newest, timeouts).await?;
                 let written =
                     self.try_to_write(locked, lease, write, &settling, Attempt::Searching);
                 written.await.map_err(|error| self.cannot_hold(&held, error))?
@@ -51,12 +62,12 @@ impl RelayStore<'_> {
         lease: &Lease,
         write: &Write,
         newest: Option<RowId>,
+        timeouts: Timeouts,
     ) -> Result<Locked, StepError> {
         let renew = write.renew.map(|ttl| self.renewal(&lease.lanes, ttl)).unwrap_or_default();
         let find = newest.map(|id| sql!(self.tables, FETCH.event_in_row, id)).unwrap_or_default();
         let mut poller = lease.poller.lock().await;
         poll::close(poller.take()).await;
-        let timeouts = Timeouts::RELAY.for_copying(write.held_bytes);
         let (locked, [_, found]) = self.lock_lanes(&lease.lanes, timeouts, [renew, find]).await?;
         drop(poller);
         if newest.is_some() {

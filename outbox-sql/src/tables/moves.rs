@@ -55,13 +55,6 @@ row! {
     }
 }
 
-row! {
-    struct Counts {
-        inserted: u64,
-        deleted: u64,
-    }
-}
-
 impl<'a> Selection<'a> {
     pub fn by_id(tables: &'a Tables, table: &'a str, ids: &[i64]) -> Self {
         let rows = sql!(tables, SQL.rows_by_id, table, ids = list(ids));
@@ -133,15 +126,9 @@ impl<'a> Selection<'a> {
                 (sql!(tables, SQL.to_history_as_discarded), vec![reason])
             }
         };
-        let Counts { inserted, deleted } = if tables.dialect == Dialect::Postgres {
-            let params = [target_params, params.clone(), params].concat();
-            session.query(sql!(tables, SQL.move_rows, rows, target), params).await?.one()?
-        } else {
-            let copy = sql!(tables, SQL.copy, rows, target);
-            let inserted = session.execute(copy, [target_params, params.clone()].concat()).await?;
-            let deleted = if inserted == 0 { 0 } else { session.execute(delete(), params).await? };
-            Counts { inserted, deleted }
-        };
+        let copy = sql!(tables, SQL.copy, rows, target);
+        let inserted = session.execute(copy, [target_params, params.clone()].concat()).await?;
+        let deleted = if inserted == 0 { 0 } else { session.execute(delete(), params).await? };
         if inserted == deleted { Ok(deleted) } else { Err(not_moved(table)) }
     }
 }

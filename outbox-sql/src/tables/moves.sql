@@ -1,14 +1,10 @@
 -- Moving rows from one of the outbox's tables to another, keeping their ids.
 -- {rows} is one of the rows_… fragments, and {target} one of the to_… fragments.
 
--- name: move_rows (postgres)
--- Both parts see one snapshot. Finding the rows twice is cheaper than passing them from one to the
--- other. The two counts differ if a trigger has swallowed a row.
-WITH inserted AS ({copy} RETURNING 1), deleted AS ({delete} RETURNING 1)
-SELECT (SELECT count(*) FROM inserted) AS inserted, (SELECT count(*) FROM deleted) AS deleted;
-
 -- name: copy
 -- Followed by delete. Both meet the same rows: they are committed, and ours while we hold the lock.
+-- Their counts differ if a trigger has swallowed a row. On Postgres, one statement with RETURNING would
+-- save a round trip, but cost a seventh more.
 INSERT INTO {target} FROM {rows};
 
 -- name: delete

@@ -76,22 +76,20 @@ impl Debezium {
             message.envelope.key = Some(self.key.wrap(json));
         }
         let event = &mut message.envelope;
-        let placed = self.placed.iter().map(|(name, field)| (name.as_str(), *field));
-        let mut headers: Vec<_> = std::iter::once(("id", Field::Id))
-            .chain(placed)
-            .map(|(name, field)| (name.to_owned(), field.of(event).to_owned()))
-            .collect();
+        let mut headers = vec![("id".to_owned(), event.id.as_str().to_owned())];
+        for (name, field) in &self.placed {
+            headers.push((name.clone(), field.of(event).to_owned()));
+        }
         // Consumers read the last header of a name, so a writer's own `id` would hide the event's.
         event.headers.retain(|(name, _)| headers.iter().all(|(ours, _)| ours != name));
         headers.append(&mut event.headers);
         event.headers = headers;
-        event.payload = self.body(std::mem::take(&mut event.payload));
+        if self.tombstones || self.value.json {
+            event.payload = self.body(std::mem::take(&mut event.payload));
+        }
     }
 
     fn body(&self, payload: Payload) -> Payload {
-        if !self.tombstones && !self.value.json {
-            return payload;
-        }
         let is_text = self.value.column != Column::Bytes;
         let text = match &payload {
             Payload::None => None,

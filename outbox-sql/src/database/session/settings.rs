@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use outbox_core::limits::{copy_time, transfer_time};
+use outbox_core::limits::transfer_time;
 
 /// How long the server lets one statement wait for a lock, and run in all, in seconds.
 ///
@@ -30,9 +30,8 @@ impl Timeouts {
         Self { statement: self.statement + seconds, idle: self.idle + seconds, ..self }
     }
 
-    /// For a write that moves this much from one table to another.
-    pub fn for_copying(self, bytes: usize) -> Self {
-        Self { statement: self.statement + copy_time(bytes).as_secs() as u32, ..self }
+    pub fn with_longer_statements(self, seconds: u32) -> Self {
+        Self { statement: self.statement.saturating_add(seconds), ..self }
     }
 }
 

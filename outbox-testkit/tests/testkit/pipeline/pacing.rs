@@ -120,8 +120,45 @@ fn a_relay_polls_only_while_events_come_steadily() {
         bench.run(SECOND);
         let times = bench.times_of(polls);
         assert_eq!(!times.is_empty(), are_polls, "{gap:?}");
-        assert!(times.iter().all(|time| (50 * MS..1150 * MS).contains(time)), "{times:?}");
+        assert!(times.iter().all(|time| (50 * MS..1300 * MS).contains(time)), "{times:?}");
     }
+}
+
+/// A relay that has settled all, and is about to poll.
+fn about_to_poll() -> (Bench, Step) {
+    let mut bench = Bench::new(Config { window_bytes: 20, ..Config::default() });
+    bench.verdict = Some(Outcome::Acked);
+    while bench.now < 140 * MS {
+        bench.enqueue(["a"]);
+        bench.run(5 * MS);
+    }
+    while bench.store.unsettled() > 0 {
+        bench.run(MS);
+    }
+    let polls = |step: &Step| matches!(step, Step::Fetch(fetch) if fetch.kind == FetchKind::Poll);
+    let poll = bench.run_until(SECOND, polls).unwrap();
+    bench.steps.clear();
+    (bench, poll)
+}
+
+#[test]
+fn a_write_ends_the_polls_when_no_fetch_can_follow() {
+    let (mut bench, poll) = about_to_poll();
+    bench.verdict = None;
+    bench.write([event("fills the window", 20)]);
+    let polled_at = bench.now;
+    bench.step(poll);
+    bench.run(SECOND);
+    assert_eq!(bench.times_of(Step::writes), [polled_at + 50 * MS]);
+}
+
+#[test]
+fn a_write_ends_the_polls_before_the_pipeline_finishes() {
+    let (mut bench, poll) = about_to_poll();
+    bench.step(poll);
+    bench.pipeline.stop(bench.instant() + SECOND);
+    bench.run(NOW);
+    assert_eq!((bench.times_of(Step::writes), bench.released), (vec![bench.now], Some(bench.now)));
 }
 
 #[test]
