@@ -41,7 +41,7 @@ services:
     <<: *outbox
     command: [relay, --provision, --listen, ":9470"]
     ports:
-      - 127.0.0.1:9470:9470 # /metrics and /healthz
+      - 127.0.0.1:9470:9470 # /metrics, /healthz and /readyz
     restart: unless-stopped
     # Longer than the relay's own ten seconds, so that it can settle what it has sent.
     stop_grace_period: 15s

@@ -40,6 +40,34 @@ tests:
           - exp_labels: { job: shop, severity: critical }
             exp_annotations: { summary: "No relay can reach the broker." }
 
+  - name: one relay that stays locked out is reported, but not a password that was late for a moment
+    interval: 30s
+    input_series:
+      - { series: 'outbox_locked_out{job="shop",instance="a",server="database"}', values: 0 0 1 0x30 }
+      - { series: 'outbox_locked_out{job="shop",instance="b",server="broker"}', values: 0x10 1 1 0 1x20 }
+    alert_rule_test:
+      - { alertname: OutboxRelayLockedOut, eval_time: 2m }
+      - { alertname: OutboxRelayLockedOut, eval_time: 3m }
+      - alertname: OutboxRelayLockedOut
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { job: shop, instance: b, server: broker, severity: critical }
+            exp_annotations: { summary: "The broker turns away the relay b." }
+
+  - name: a backlog is large only if it is pending, and lasts
+    interval: 1m
+    input_series:
+      - { series: 'outbox_backlog_events{job="shop",state="pending"}', values: 900000x3 0x2 250000x10 }
+      - { series: 'outbox_backlog_events{job="shop",state="scheduled"}', values: 5000000x20 }
+    alert_rule_test:
+      - { alertname: OutboxBacklogLarge, eval_time: 3m }
+      - { alertname: OutboxBacklogLarge, eval_time: 6m }
+      - alertname: OutboxBacklogLarge
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: warning }
+            exp_annotations: { summary: "250k events are pending." }
+
   - name: a lane given up in a broker outage is not a second alert
     interval: 1m
     input_series:

@@ -27,6 +27,14 @@ groups:
         annotations:
           summary: No relay can reach the broker.
 
+      # For each relay, because the others may only have connections from before a password changed.
+      - alert: OutboxRelayLockedOut
+        expr: max_over_time(outbox_locked_out[1m]) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The {{ $labels.server }} turns away the relay {{ $labels.instance }}.
+
       - alert: OutboxLaneUnowned
         expr: |
           min by (namespace, job) (outbox_lanes_unowned) > 0
@@ -44,6 +52,13 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: An event has waited for {{ $value | humanizeDuration }}.
+
+      - alert: OutboxBacklogLarge
+        expr: max by (namespace, job) (outbox_backlog_events{state="pending"}) > 100000
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanize }} events are pending."
 
       - alert: OutboxDeadEvents
         expr: max by (namespace, job) (outbox_backlog_events{state="dead"}) > 0

@@ -29,7 +29,8 @@ pub trait Adapter: Broker + Sized + 'static {
     /// Sets an option to a file's text, which is read now and again for each connection.
     fn set_from_file(self, key: &str, path: &Path) -> Result<Self, BrokerError>;
 
-    /// Makes it create what is missing for the destinations that the template can give.
+    /// Makes it create what is missing for the destinations that the template can give. It is
+    /// called for the destination's template, and again for each route's.
     fn provision(self, destinations: &Template) -> Result<Self, BrokerError>;
 
     /// Checks that these destinations exist and keep what they acknowledge. It changes nothing.

@@ -35,7 +35,7 @@ impl Kafka {
     /// The cluster at `kafka://host:port[,host:port…]`. Does no I/O.
     pub fn from_url(url: &str) -> Result<Self, BrokerError> {
         let settings = Settings::new(url::servers(url)?);
-        Ok(Self(Publisher::new(Setup { settings, provision: None })))
+        Ok(Self(Publisher::new(Setup { settings, provision: Vec::new() })))
     }
 
     /// The cluster that an existing configuration names in `bootstrap.servers`. Its other options
@@ -58,7 +58,7 @@ impl Kafka {
                 return Err(BrokerError::Misconfigured(why));
             }
         }
-        let setup = Setup { settings: Settings::new(servers.into()), provision: None };
+        let setup = Setup { settings: Settings::new(servers.into()), provision: Vec::new() };
         let kafka = Self(Publisher::new(setup));
         options.into_iter().try_fold(kafka, |kafka, (key, value)| kafka.set(key, value))
     }
@@ -81,10 +81,12 @@ impl Kafka {
 
     /// Creates a missing topic on first use, if it starts with the template's prefix. It gets the
     /// server's default number of partitions, and at least three replicas if the cluster has that
-    /// many servers.
+    /// many servers. Call it again for each route's template.
     #[must_use]
     pub fn provision(self, destinations: &Template) -> Self {
-        Self(Publisher::new(Setup { provision: Some(destinations.clone()), ..self.into_setup() }))
+        let mut setup = self.into_setup();
+        setup.provision.push(destinations.clone());
+        Self(Publisher::new(setup))
     }
 
     /// A member of the consumer group `group`, which shares the partitions of `topics` with the

@@ -72,11 +72,11 @@ impl Nats {
     }
 
     fn new(settings: Settings) -> Self {
-        Self::with_plan(settings, None)
+        Self::with_plans(settings, Vec::new())
     }
 
-    fn with_plan(settings: Settings, plan: Option<StreamPlan>) -> Self {
-        Self { publisher: Arc::new(Publisher::new(settings, plan)) }
+    fn with_plans(settings: Settings, plans: Vec<StreamPlan>) -> Self {
+        Self { publisher: Arc::new(Publisher::new(settings, plans)) }
     }
 
     /// Sets an option, such as `token`, `credentials_file` or `tls_ca_file`. An unknown one is
@@ -97,15 +97,16 @@ impl Nats {
     ) -> Result<Self, BrokerError> {
         let mut settings = self.publisher.connector.settings.clone();
         change(&mut settings)?;
-        Ok(Self::with_plan(settings, self.publisher.plan.clone()))
+        Ok(Self::with_plans(settings, self.publisher.plans.clone()))
     }
 
     /// Creates a stream on disk for the template's subjects when a message finds none. The
     /// template must start with fixed text and a dot: `shop.{event_type}` gets the stream `SHOP`,
-    /// which stores `shop.>`.
+    /// which stores `shop.>`. Call it again for each route's template.
     pub fn provision(self, template: &Template) -> Result<Self, BrokerError> {
-        let plan = StreamPlan::covering(template)?;
-        Ok(Self::with_plan(self.publisher.connector.settings.clone(), Some(plan)))
+        let mut plans = self.publisher.plans.clone();
+        plans.push(StreamPlan::covering(template)?);
+        Ok(Self::with_plans(self.publisher.connector.settings.clone(), plans))
     }
 
     /// A member of `group` that reads `subject`, which may have wildcards but must lie within one

@@ -37,7 +37,13 @@ impl StreamPlan {
         Ok(Self { name, subjects: format!("{fixed}{wildcard}") })
     }
 
-    pub fn covers(&self, subject: &str) -> bool {
+    /// The plan for `subject`. Streams cannot overlap, so making a narrower one first would rule
+    /// out the wider one for good.
+    pub fn widest<'a>(plans: &'a [Self], subject: &str) -> Option<&'a Self> {
+        plans.iter().filter(|plan| plan.covers(subject)).min_by_key(|plan| plan.name.len())
+    }
+
+    fn covers(&self, subject: &str) -> bool {
         match self.subjects.strip_suffix(".>") {
             Some(fixed) => subject.strip_prefix(fixed).is_some_and(|rest| rest.starts_with('.')),
             None => subject == self.subjects,

@@ -58,8 +58,8 @@ type Headers = fn(&Outgoing) -> Result<HeaderMap, String>;
 
 pub(crate) struct Publisher {
     pub connector: Connector,
-    /// The stream to create when a message finds none.
-    pub plan: Option<StreamPlan>,
+    /// The streams to create when a message finds none.
+    pub plans: Vec<StreamPlan>,
     pub missing: MissingStreams,
     pub batch_limits: BatchLimits,
     /// A permit for each batch that may be under way.
@@ -69,10 +69,10 @@ pub(crate) struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(settings: Settings, plan: Option<StreamPlan>) -> Self {
+    pub fn new(settings: Settings, plans: Vec<StreamPlan>) -> Self {
         Self {
             connector: Connector::new(settings),
-            plan,
+            plans,
             missing: MissingStreams::default(),
             batch_limits: BatchLimits::default(),
             batch_slots: Arc::new(Semaphore::new(Batch::MAX_UNDER_WAY)),
@@ -210,8 +210,7 @@ impl Publisher {
 
     async fn provide_stream(&self, message: &Outgoing) -> Result<Outcome, Inconclusive> {
         let subject = &message.destination;
-        let plan =
-            self.plan.as_ref().filter(|plan| plan.covers(subject)).ok_or(Inconclusive::NoStream)?;
+        let plan = StreamPlan::widest(&self.plans, subject).ok_or(Inconclusive::NoStream)?;
         match self.created.get(&plan.name, plan.create(&self.connector)).await {
             Ok(()) => self.send(message, wire::headers).await,
             Err(error) => Ok(Outcome::Unusable(format!(

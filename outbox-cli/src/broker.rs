@@ -1,7 +1,9 @@
 //! From `--broker` and its options to an adapter.
 
 mod any;
+mod routes;
 
+use std::iter::once;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -10,8 +12,10 @@ use outbox_broker_common::Adapter;
 use outbox_broker_kafka::Kafka;
 use outbox_broker_nats::Nats;
 use outbox_core::Template;
+use outbox_core::relay::Config;
 
 pub use self::any::AnyBroker;
+use self::routes::Routes;
 use crate::settings::values;
 use crate::stdout_sink::StdoutSink;
 
@@ -27,7 +31,7 @@ const ADAPTERS: &[Registration] = &[
 struct Registration {
     url_prefixes: &'static [&'static str],
     url_help: &'static str,
-    open: fn(&BrokerSettings, &str, Option<&Template>) -> Result<AnyBroker>,
+    open: fn(&BrokerSettings, &str, &[Template]) -> Result<AnyBroker>,
 }
 
 const fn register<A: Adapter>() -> Registration {
@@ -60,12 +64,27 @@ pub struct Routing {
     #[arg(long, env = "OUTBOX_DESTINATION", value_name = "TEMPLATE")]
     #[arg(default_value = "outbox.event.{aggregate_type}")]
     pub destination: Template,
+    #[command(flatten)]
+    routes: Routes,
+}
+
+impl Routing {
+    /// The default configuration, but for where events go.
+    pub fn config(&self) -> Result<Config> {
+        let (destination, routes) = (self.destination.clone(), self.routes.by_type()?);
+        Ok(Config { destination, routes, ..Config::default() })
+    }
+
+    /// The destination's template, and each route's.
+    pub fn templates(&self) -> Vec<Template> {
+        once(&self.destination).chain(self.routes.templates()).cloned().collect()
+    }
 }
 
 impl BrokerSettings {
     /// The broker that the URL names. It connects when it is first used, and creates what the
     /// destinations of `provision` need.
-    pub fn open(&self, provision: Option<&Template>) -> Result<AnyBroker> {
+    pub fn open(&self, provision: &[Template]) -> Result<AnyBroker> {
         let url = self.url()?;
         match ADAPTERS.iter().find(|adapter| has_scheme(&url, adapter.url_prefixes)) {
             Some(adapter) => (adapter.open)(self, &url, provision),
@@ -79,7 +98,7 @@ impl BrokerSettings {
 
     /// Like [`open`](Self::open), for a caller that needs an `A` itself. `None` if the URL names
     /// another kind of broker.
-    pub fn open_as<A: Adapter>(&self, provision: Option<&Template>) -> Result<Option<A>> {
+    pub fn open_as<A: Adapter>(&self, provision: &[Template]) -> Result<Option<A>> {
         let url = self.url()?;
         has_scheme(&url, A::URL_PREFIXES).then(|| self.set_up(&url, provision)).transpose()
     }
@@ -91,7 +110,7 @@ impl BrokerSettings {
         Ok(format!("{}:{rest}", scheme.to_ascii_lowercase()))
     }
 
-    fn set_up<A: Adapter>(&self, url: &str, provision: Option<&Template>) -> Result<A> {
+    fn set_up<A: Adapter>(&self, url: &str, provision: &[Template]) -> Result<A> {
         let mut broker = A::from_url(url)?;
         for (key, value) in &self.broker_option {
             broker = broker.set(key, value)?;
@@ -99,7 +118,7 @@ impl BrokerSettings {
         for (key, file) in &self.broker_option_file {
             broker = broker.set_from_file(key, Path::new(file))?;
         }
-        if let Some(destinations) = provision {
+        for destinations in provision {
             broker = broker.provision(destinations)?;
         }
         Ok(broker)

@@ -42,6 +42,13 @@ impl Health {
         progress.is_some_and(|at| at.elapsed() < STALLED_AFTER)
     }
 
+    /// Whether the relay can deliver: it is alive, the broker and the database answered when last
+    /// asked, the schema is usable, and nothing [blocks](Self::blocked_by) it. That is true of a
+    /// standby too. It suits a readiness probe.
+    pub fn ready(&self) -> bool {
+        self.alive() && self.broker_up() && self.database_up() && self.blocked_by().is_none()
+    }
+
     /// What has stopped delivery within the last few seconds and needs a person, such as a revoked
     /// grant or an id sequence that was set back. The relay keeps trying.
     pub fn blocked_by(&self) -> Option<StoreError> {

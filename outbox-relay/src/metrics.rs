@@ -19,6 +19,7 @@ pub(crate) struct Metrics {
     pub lanes: Gauge,
     pub broker_up: Gauge,
     pub database_up: Gauge,
+    locked_out: Family<[(&'static str, &'static str); 1], Gauge>,
 }
 
 impl Default for Metrics {
@@ -33,6 +34,7 @@ impl Default for Metrics {
             lanes: Gauge::default(),
             broker_up: Gauge::default(),
             database_up: Gauge::default(),
+            locked_out: Family::default(),
         }
     }
 }
@@ -53,6 +55,7 @@ impl Metrics {
             lanes,
             broker_up,
             database_up,
+            locked_out,
         } = self.clone();
         let registry = registry.sub_registry_with_prefix("outbox");
         registry.register("published", "Events that the broker acknowledged", published);
@@ -72,6 +75,15 @@ impl Metrics {
             "Whether the database answered the last heartbeat",
             database_up,
         );
+        registry.register(
+            "locked_out",
+            "Whether a server turns this relay away, for a cause that needs a person",
+            locked_out,
+        );
+    }
+
+    pub fn set_locked_out(&self, server: &'static str, is_locked_out: bool) {
+        self.locked_out.get_or_create(&[("server", server)]).set(is_locked_out.into());
     }
 
     /// Counts events that were `created` at these times, and acknowledged `now`.

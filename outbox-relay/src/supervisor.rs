@@ -8,7 +8,7 @@ use std::time::Duration;
 use outbox_core::StoreError::Misconfigured;
 use outbox_core::relay::Pipeline;
 use outbox_core::store::{Acquired, LeaseRequest, StepError};
-use outbox_core::{Broker, Store};
+use outbox_core::{Broker, BrokerError, Store};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -241,6 +241,9 @@ async fn watch_broker<S, B: Broker>(shared: &Shared<S, B>, is_up: watch::Sender<
         };
         let answer = if is_acknowledging() { Ok(()) } else { answer };
         published = shared.metrics.published.get();
+        shared
+            .metrics
+            .set_locked_out("broker", matches!(answer, Err(BrokerError::Misconfigured(_))));
         let answered = link.note(answer, &shared.repeats).is_some();
         is_up.send_if_modified(|was_up| std::mem::replace(was_up, answered) != answered);
         sleep(heartbeat(shared)).await;
@@ -251,6 +254,7 @@ async fn watch_broker<S, B: Broker>(shared: &Shared<S, B>, is_up: watch::Sender<
 async fn tick<S, B>(shared: &Shared<S, B>, health: &Health) -> Instant {
     loop {
         health.set_progress(Some(shared.busy_since().unwrap_or_else(Instant::now)));
+        shared.metrics.set_locked_out("database", health.blocked_by().is_some());
         shared.repeats.summarise();
         sleep(HEARTBEAT).await;
     }

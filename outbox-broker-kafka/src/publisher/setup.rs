@@ -6,15 +6,15 @@ use crate::settings::Settings;
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
     pub(crate) settings: Settings,
-    pub(crate) provision: Option<Template>,
+    pub(crate) provision: Vec<Template>,
 }
 
 impl Setup {
     /// Whether to create the topic if it is missing.
     pub(super) fn provisions(&self, topic: &str) -> bool {
-        let Some(template) = &self.provision else { return false };
-        topic
-            .strip_prefix(template.prefix())
-            .is_some_and(|rest| rest.is_empty() || !template.is_fixed())
+        self.provision.iter().any(|template| {
+            let rest = topic.strip_prefix(template.prefix());
+            rest.is_some_and(|rest| rest.is_empty() || !template.is_fixed())
+        })
     }
 }

@@ -3,7 +3,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use outbox_core::relay::Config;
 use outbox_core::{Finding, Severity};
 use outbox_sql::{Checkup, SqlStore};
 use outbox_url::{DatabaseUrl, TlsMode};
@@ -51,7 +50,7 @@ impl Args {
         let Self { transaction_age, marker_retention, .. } = self;
         let store = self.database.outbox_store()?;
         let named = self.broker.broker.is_some() || self.broker.broker_file.is_some();
-        let broker = named.then(|| self.broker.open(None)).transpose()?;
+        let broker = named.then(|| self.broker.open(&[])).transpose()?;
         let mut checkup = Checkup::default();
         checkup.transaction_age = transaction_age;
         checkup.marker_retention = marker_retention;
@@ -73,7 +72,7 @@ impl Args {
     }
 
     async fn check_broker(&self, broker: &AnyBroker, store: &SqlStore) -> Result<Vec<Finding>> {
-        let config = Config { destination: self.routing.destination.clone(), ..Config::default() };
+        let config = self.routing.config()?;
         // If the tables cannot be read, another finding says why, and the login is still checked.
         let destinations = promptly(store.destinations(&config)).await.unwrap_or_default();
         let answer = timeout(BROKER_DEADLINE, broker.diagnose(&destinations)).await.ok();

@@ -42,6 +42,13 @@ pub fn pair(text: &str) -> Result<(String, String)> {
     Ok((key.trim().into(), value.trim().into()))
 }
 
+/// Reads the event type that a route or a policy is for. A pattern would silently match nothing.
+pub fn event_type(text: &str) -> Result<String> {
+    ensure!(!text.is_empty(), "it names no event type");
+    ensure!(!text.contains('*'), "an event type is matched exactly, so name each one without `*`");
+    Ok(text.into())
+}
+
 /// The URL that `--NAME` gives, or that is in the file `--NAME-file`.
 pub fn url(name: &str, url: Option<&str>, file: Option<&Path>) -> Result<String> {
     match (url, file) {

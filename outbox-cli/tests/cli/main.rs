@@ -12,6 +12,7 @@ mod moving;
 mod operating;
 mod parked;
 mod refusing;
+mod routing;
 mod settings;
 mod slow_links;
 mod support;

@@ -2,6 +2,7 @@ mod relays;
 mod shop;
 mod story;
 
+use std::slice::from_ref;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -56,17 +57,17 @@ impl Args {
         }
         let settings = BrokerSettings { broker: Some(url), broker_option, ..Default::default() };
         let destination: Template = name.parse()?;
-        let left = if let Some(broker) = settings.open_as::<Kafka>(Some(&destination))? {
+        let left = if let Some(broker) = settings.open_as::<Kafka>(from_ref(&destination))? {
             let subscriber = broker.subscribe(&name, [&name])?;
             let stage = Stage { broker, subscriber, label: "Kafka", drops_resends: false };
             perform(database, &name, stage).await?;
             format!("topic {name}")
-        } else if let Some(broker) = settings.open_as::<Amqp>(Some(&destination))? {
+        } else if let Some(broker) = settings.open_as::<Amqp>(from_ref(&destination))? {
             let subscriber = broker.subscribe(&name).bind(&name);
             let stage = Stage { broker, subscriber, label: "RabbitMQ", drops_resends: false };
             perform(database, &name, stage).await?;
             format!("exchange and queue {name}")
-        } else if let Some(broker) = settings.open_as::<Nats>(Some(&destination))? {
+        } else if let Some(broker) = settings.open_as::<Nats>(from_ref(&destination))? {
             let subscriber = broker.subscribe(&name, &name)?;
             let stage = Stage { broker, subscriber, label: "JetStream", drops_resends: true };
             perform(database, &name, stage).await?;

@@ -1,4 +1,5 @@
-//! `--listen`: `/metrics` and `/healthz`. Both answer from memory, whatever the servers are doing.
+//! `--listen`: `/metrics`, `/healthz` and `/readyz`. All answer from memory, whatever the servers
+//! are doing.
 
 use std::sync::Arc;
 
@@ -31,11 +32,13 @@ pub async fn start(
     store.metrics(&mut registry);
     let relay = builder.metrics(&mut registry).start().await?;
     let (registry, health) = (Arc::new(registry), relay.health());
+    let readiness = relay.health();
     let routes = Router::new()
         .route("/metrics", get(async move || metrics(&registry)))
         .route("/healthz", get(async move || healthz(&health)))
-        .fallback(async || (StatusCode::NOT_FOUND, "try /metrics or /healthz\n"));
-    info!("serving /metrics and /healthz on http://{}", listener.local_addr()?);
+        .route("/readyz", get(async move || readyz(&readiness)))
+        .fallback(async || (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"));
+    info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(relay)
 }
@@ -53,4 +56,18 @@ fn healthz(health: &Health) -> (StatusCode, &'static str) {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the relay's loop has stalled or ended\n"),
     }
+}
+
+/// The page has no login, so the server's own words are only in the log.
+fn readyz(health: &Health) -> (StatusCode, &'static str) {
+    let problem = if health.ready() {
+        return (StatusCode::OK, "ok\n");
+    } else if !health.alive() {
+        return healthz(health);
+    } else if !health.broker_up() {
+        "the relay cannot use its broker; see its log\n"
+    } else {
+        "the relay cannot use its database; see its log\n"
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, problem)
 }

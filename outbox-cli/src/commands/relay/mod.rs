@@ -1,5 +1,6 @@
 mod drain;
 mod endpoints;
+mod retries;
 mod tuning;
 mod wire;
 
@@ -43,7 +44,7 @@ pub struct Args {
     /// How to learn of new events
     #[arg(long, env = "OUTBOX_CAPTURE", value_name = "MODE", default_value = "poll")]
     capture: CaptureMode,
-    /// Serve /metrics and /healthz at HOST:PORT; :PORT is every interface
+    /// Serve /metrics, /healthz and /readyz at HOST:PORT; :PORT is every interface
     #[arg(long, env = "OUTBOX_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
     /// The longest that stopping may take, after SIGTERM or SIGINT
@@ -68,8 +69,8 @@ impl Args {
     /// Relays until a signal, the end of the drain, or a failure that waiting cannot mend.
     pub async fn run(self) -> Result<ExitCode> {
         let store = self.database.outbox_store()?;
-        let broker =
-            self.broker.open(self.provision.then_some(&self.tuning.routing.destination))?;
+        let provisioned = if self.provision { self.tuning.routing.templates() } else { Vec::new() };
+        let broker = self.broker.open(&provisioned)?;
         let mut signals = Signals::listen()?;
         let relay = tokio::select! {
             relay = self.start(store.clone(), broker.clone()) => relay?,
@@ -99,7 +100,7 @@ impl Args {
     async fn start(&self, store: SqlStore, broker: AnyBroker) -> Result<Relay> {
         // The library would wait for the database. Here a wrong address is the likelier cause.
         promptly(store.check()).await?;
-        let builder = Relay::builder(store.clone(), broker).config(self.tuning.config());
+        let builder = Relay::builder(store.clone(), broker).config(self.tuning.config()?);
         let builder = builder.name(&self.tuning.name).wire(self.wire.wire()?);
         match &self.listen {
             Some(address) => endpoints::start(address, builder, &store).await,

@@ -4,8 +4,9 @@ mod browser;
 mod dashboard;
 mod doctor;
 mod metrics;
+mod readiness;
 mod rules;
-mod web;
+pub mod web;
 
 use crate::support::Database;
 

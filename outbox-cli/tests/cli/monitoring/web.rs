@@ -47,4 +47,16 @@ impl Served {
     pub async fn get(&self, path: &str) -> Response<String> {
         get(&self.url(path)).await
     }
+
+    /// Waits until the page at `path` has this text, and returns its status.
+    pub async fn shows(&self, path: &str, text: &str) -> u16 {
+        let mut status = 0;
+        eventually(&format!("{path} shows {text:?}"), async || {
+            let page = self.get(path).await;
+            status = page.status().as_u16();
+            page.body().contains(text)
+        })
+        .await;
+        status
+    }
 }
