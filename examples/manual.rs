@@ -15,6 +15,7 @@ pages! {
     Nats: "docs/brokers/nats.md",
     Rabbitmq: "docs/brokers/rabbitmq.md",
     Consuming: "docs/consuming.md",
+    Credentials: "docs/credentials.md",
     Diesel: "docs/diesel.md",
     GettingStarted: "docs/getting-started.md",
     LogCapture: "docs/log-capture.md",

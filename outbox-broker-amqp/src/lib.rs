@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub use lapin;
 use outbox_broker_common::Adapter;
-use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Template};
+use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Secret, Template};
 
 use crate::publish::Publisher;
 use crate::settings::Settings;
@@ -66,6 +66,12 @@ impl Amqp {
         Ok(Self::new(self.publisher.settings))
     }
 
+    /// Takes `username` or `password` from a function, which is called for each new connection.
+    pub fn set_from(mut self, key: &str, secret: Secret) -> Result<Self, BrokerError> {
+        self.publisher.settings.set_from(key, secret)?;
+        Ok(Self::new(self.publisher.settings))
+    }
+
     /// Creates the exchange whenever it is missing, as a durable topic exchange. Queues belong to
     /// their consumers: see [`AmqpSubscriber::bind`].
     #[must_use]
@@ -76,7 +82,7 @@ impl Amqp {
 
     /// A subscriber to `queue`, on a connection of its own that the first `receive` opens.
     pub fn subscribe(&self, queue: impl Into<String>) -> AmqpSubscriber {
-        AmqpSubscriber::new(self.publisher.settings.clone(), queue.into())
+        AmqpSubscriber::new(self.publisher.settings.for_subscriber(), queue.into())
     }
 
     /// Checks the exchange and, given the option `management_url`, the queues that are bound to it.
@@ -113,6 +119,10 @@ impl Adapter for Amqp {
 
     fn set_from_file(self, key: &str, path: &Path) -> Result<Self, BrokerError> {
         Amqp::set_from_file(self, key, path)
+    }
+
+    fn set_from(self, key: &str, secret: Secret) -> Result<Self, BrokerError> {
+        Amqp::set_from(self, key, secret)
     }
 
     fn provision(self, _: &Template) -> Result<Self, BrokerError> {

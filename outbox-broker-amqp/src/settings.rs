@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use lapin::types::ShortString;
 use lapin::uri::{AMQPScheme, AMQPUri};
 use outbox_broker_common::Options;
-use outbox_core::BrokerError;
+use outbox_core::{BrokerError, Secret};
 use url::Url;
 
 const OPTIONS: &str = "exchange, accept_unroutable, username, password, auth_mechanism, \
@@ -115,7 +115,24 @@ impl Settings {
         self.apply(key, &value)
     }
 
-    /// These settings, with what their files hold now. It blocks.
+    pub fn set_from(&mut self, key: &str, secret: Secret) -> Result<(), BrokerError> {
+        if !matches!(key, "username" | "password") {
+            return Err(BrokerError::Misconfigured(format!(
+                "the RabbitMQ option {key:?} is not username or password; give its value directly"
+            )));
+        }
+        self.options.set_from(key, secret);
+        // A connection of the user's own refuses either.
+        self.apply(key, "")
+    }
+
+    pub fn for_subscriber(&self) -> Self {
+        let mut settings = self.clone();
+        settings.options.for_subscriber();
+        settings
+    }
+
+    /// These settings, with what their files and functions give now. It blocks.
     pub fn reread(&self) -> Result<Self, BrokerError> {
         let mut current = self.clone();
         for (key, value) in self.options.read()? {
@@ -125,7 +142,7 @@ impl Settings {
     }
 
     pub fn connect_timeout(&self) -> Duration {
-        self.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT)
+        self.options.longest_read() + self.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT)
     }
 
     /// How messages name the server.

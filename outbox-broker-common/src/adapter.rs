@@ -2,7 +2,7 @@ use std::future::{pending, ready};
 use std::path::Path;
 use std::time::Duration;
 
-use outbox_core::{Broker, BrokerError, Finding, Template};
+use outbox_core::{Broker, BrokerError, Finding, Secret, Template};
 
 /// The [`Finding::check`] for whether a broker keeps what it has acknowledged.
 pub const DURABILITY: &str = "broker durability";
@@ -28,6 +28,13 @@ pub trait Adapter: Broker + Sized + 'static {
 
     /// Sets an option to a file's text, which is read now and again for each connection.
     fn set_from_file(self, key: &str, path: &Path) -> Result<Self, BrokerError>;
+
+    /// Sets an option to what `secret` gives for each connection.
+    ///
+    /// The default suits a broker with no login: it refuses.
+    fn set_from(self, key: &str, _secret: Secret) -> Result<Self, BrokerError> {
+        Err(BrokerError::Misconfigured(format!("this broker cannot take {key:?} from a command")))
+    }
 
     /// Makes it create what is missing for the destinations that the template can give. It is
     /// called for the destination's template, and again for each route's.

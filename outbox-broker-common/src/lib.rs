@@ -3,7 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Offer a broker in the `outbox` command | [`Adapter`] |
-//! | Keep options, and read secrets from files | [`Options`] |
+//! | Keep options, and read secrets from files and functions | [`Options`] |
 //! | Share one connection, and replace it when it fails | [`Reconnector`] |
 //! | Share any other slow request among its callers | [`Attempt`] |
 

@@ -1,29 +1,41 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
 
-use outbox_core::BrokerError;
+use outbox_core::{BrokerError, Secret};
+use tokio::runtime::Handle;
 
-/// A user's options by name, each given as text or as a file. The last value for a name wins.
-/// Which names and values are valid is for the adapter to check.
+/// A user's options by name, each given as text, a file or a function. The last value for a name
+/// wins. Which names and values are valid is for the adapter to check.
 ///
 /// `Debug` shows only the names, because any value may be a secret.
 #[derive(Clone)]
 pub struct Options {
     broker: &'static str,
     values: BTreeMap<String, Value>,
+    /// What a function's failure counts as.
+    function_failure: fn(String) -> BrokerError,
 }
 
 #[derive(Clone)]
 enum Value {
     Text(String),
     File(PathBuf),
+    Function(Secret),
 }
 
 impl Options {
     /// No options yet. Errors call the broker by this name.
     pub fn new(broker: &'static str) -> Self {
-        Self { broker, values: BTreeMap::new() }
+        Self { broker, values: BTreeMap::new(), function_failure: BrokerError::Misconfigured }
+    }
+
+    /// Makes a function's failure count as an outage. A relay keeps trying after any error, but a
+    /// consumer would end because its source of tokens was down for a moment.
+    pub fn for_subscriber(&mut self) {
+        self.function_failure = BrokerError::Unavailable;
     }
 
     /// Sets an option to this text.
@@ -39,26 +51,45 @@ impl Options {
         Ok(value)
     }
 
+    /// Sets an option to whatever `secret` gives when it is [read](Self::read).
+    pub fn set_from(&mut self, name: &str, secret: Secret) {
+        self.values.insert(name.into(), Value::Function(secret));
+    }
+
     /// The value of an option that was given as text.
     pub fn text(&self, name: &str) -> Option<&str> {
         match self.values.get(name)? {
             Value::Text(text) => Some(text),
-            Value::File(_) => None,
+            Value::File(_) | Value::Function(_) => None,
         }
     }
 
-    /// Every option with its present value, for a new connection. It reads the files, and so
-    /// blocks.
+    /// Every option with its present value, for a new connection. It blocks, so call it on a thread
+    /// that may, and that has entered the runtime.
     pub fn read(&self) -> Result<BTreeMap<&str, String>, BrokerError> {
         let mut present = BTreeMap::new();
         for (name, value) in &self.values {
             let text = match value {
                 Value::Text(text) => text.clone(),
                 Value::File(path) => self.read_file(name, path)?,
+                Value::Function(secret) => self.call(name, secret)?,
             };
             present.insert(name.as_str(), text);
         }
         Ok(present)
+    }
+
+    /// The longest that [`read`](Self::read) waits for functions.
+    pub fn longest_read(&self) -> Duration {
+        let functions = self.values.values().filter(|value| matches!(value, Value::Function(_)));
+        functions.map(|_| Secret::DEADLINE).sum()
+    }
+
+    fn call(&self, name: &str, secret: &Secret) -> Result<String, BrokerError> {
+        wait_for(secret.clone()).map_err(|why| {
+            let broker = self.broker;
+            (self.function_failure)(format!("cannot get the {broker} option {name:?}: {why}"))
+        })
     }
 
     /// The file's text, less the byte-order mark and final line breaks that editors add.
@@ -71,6 +102,14 @@ impl Options {
         })?;
         Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
     }
+}
+
+fn wait_for(secret: Secret) -> Result<String, String> {
+    let runtime = Handle::try_current().map_err(|_| "its function needs a tokio runtime")?;
+    let (done, answer) = mpsc::channel();
+    // As a task, so that a panic or the end of the runtime only drops `done`.
+    runtime.spawn(async move { done.send(secret.fetch(tokio::time::sleep).await) });
+    answer.recv().map_err(|_| "its function stopped unexpectedly")?
 }
 
 impl fmt::Debug for Options {

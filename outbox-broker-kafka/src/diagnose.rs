@@ -24,7 +24,8 @@ pub(crate) async fn diagnose(
 ) -> Result<Vec<Finding>, BrokerError> {
     let topics = BTreeSet::from_iter(topics.iter().cloned());
     let mut findings = with_admin(publisher, move |admin| check_topics(admin, &topics)).await?;
-    let config = publisher.setup.settings.config(&[])?;
+    let setup = publisher.setup.clone();
+    let config = run_on_thread(move || setup.settings.config(&[])).await??;
     if config.get(NAME_CHECK).is_some_and(|check| check.eq_ignore_ascii_case("none")) {
         findings.push(Finding::warning(
             "broker",
@@ -114,7 +115,8 @@ fn check_durability(topic: &MetadataTopic, config: &ResourceConfig) -> Vec<Findi
         None => Finding::warning(
             DURABILITY,
             seen("does not show its settings to this user"),
-            "grant DescribeConfigs on it, or check by hand that min.insync.replicas is 2 or more",
+            "grant DescribeConfigs on it and log in without a token, or check by hand that \
+             min.insync.replicas is 2 or more",
         ),
         Some(..2) => Finding::problem(
             DURABILITY,

@@ -1,14 +1,17 @@
 //! Collects a client's connection errors, and checks with a round trip that the cluster answers.
 
-use std::sync::Mutex;
+use std::error::Error;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use outbox_broker_common::lock;
 use outbox_core::BrokerError::{self, Misconfigured, Unavailable};
 use rdkafka::ClientContext;
-use rdkafka::client::Client;
+use rdkafka::client::{Client, OAuthToken};
 use rdkafka::config::RDKafkaLogLevel as Level;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use crate::token::Tokens;
 
 /// Asked about when no real topic is at hand. It need not exist, and is never created. Asking for
 /// no topic would list the whole cluster.
@@ -22,9 +25,12 @@ const WAITS_MS: [u64; 5] = [200, 400, 800, 1600, 3000];
 /// when just the first of a name's addresses has failed.
 const BELIEVE_DOWN_FROM: usize = 2;
 
-/// The errors that a client has reported since its last good round trip.
-#[derive(Default)]
-pub(crate) struct Health(Mutex<Errors>);
+/// The errors that a client has reported since its last good round trip, and the tokens that it
+/// logs in with.
+pub(crate) struct Health {
+    errors: Mutex<Errors>,
+    tokens: Option<Arc<Tokens>>,
+}
 
 #[derive(Default)]
 struct Errors {
@@ -35,6 +41,10 @@ struct Errors {
 }
 
 impl Health {
+    pub(crate) fn new(tokens: Option<Arc<Tokens>>) -> Self {
+        Self { errors: Mutex::default(), tokens }
+    }
+
     /// Blocks until a server answers, for six seconds at most.
     pub(crate) fn round_trip<C: ClientContext>(
         &self,
@@ -48,7 +58,7 @@ impl Health {
                 None => {}
             }
             let answered = client.fetch_metadata(Some(topic), Duration::from_millis(wait)).is_ok();
-            let mut errors = lock(&self.0);
+            let mut errors = lock(&self.errors);
             if answered {
                 *errors = Errors::default();
                 return Ok(());
@@ -67,7 +77,7 @@ impl Health {
 
     /// `what`, followed by the client's latest error if there is one.
     pub(crate) fn explain(&self, what: &str) -> String {
-        match &lock(&self.0).latest {
+        match &lock(&self.errors).latest {
             // A TLS listener closes the connection at a plaintext client's first request, with no
             // error.
             Some(why) if why.contains("Disconnected") && why.contains("APIVERSION_QUERY") => {
@@ -78,13 +88,18 @@ impl Health {
         }
     }
 
+    /// Whether a login or a certificate has been turned down.
+    pub(crate) fn was_refused(&self) -> bool {
+        lock(&self.errors).refusal.is_some()
+    }
+
     /// Whether a connection that was in use has been lost since the last call.
     pub(crate) fn take_hang_up(&self) -> bool {
-        std::mem::take(&mut lock(&self.0).hung_up)
+        std::mem::take(&mut lock(&self.errors).hung_up)
     }
 
     fn record(&self, code: Option<Code>, reason: &str) {
-        let mut errors = lock(&self.0);
+        let mut errors = lock(&self.errors);
         let reason = reason.replace(char::is_control, " ");
         if is_refusal(code, &reason) {
             errors.refusal = Some(reason.clone());
@@ -111,6 +126,12 @@ fn is_refusal(code: Option<Code>, reason: &str) -> bool {
 }
 
 impl ClientContext for Health {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        Ok(self.tokens.as_ref().ok_or("there is no sasl.oauthbearer.token")?.current())
+    }
+
     fn log(&self, level: Level, facility: &str, message: &str) {
         match (facility, level) {
             // A plain disconnect is logged, but not reported as an error.
@@ -125,7 +146,7 @@ impl ClientContext for Health {
 
     fn error(&self, error: KafkaError, reason: &str) {
         match error.rdkafka_error_code() {
-            Some(Code::AllBrokersDown) => lock(&self.0).all_down = true,
+            Some(Code::AllBrokersDown) => lock(&self.errors).all_down = true,
             code => self.record(code, reason),
         }
     }

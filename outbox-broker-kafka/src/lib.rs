@@ -8,6 +8,7 @@ mod publisher;
 mod settings;
 mod subscriber;
 mod threads;
+mod token;
 mod url;
 mod wire;
 
@@ -18,7 +19,7 @@ use std::time::Duration;
 
 use outbox_broker_common::Adapter;
 use outbox_core::run::Run;
-use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Template};
+use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Secret, Template};
 pub use rdkafka::ClientConfig;
 
 use crate::publisher::{Publisher, Setup};
@@ -79,6 +80,16 @@ impl Kafka {
         Ok(Self(Publisher::new(setup)))
     }
 
+    /// Sets an option to what a function gives, which is called whenever a client is built.
+    ///
+    /// The option `sasl.oauthbearer.token` is the token for `sasl.mechanism=OAUTHBEARER`. Its
+    /// function or file is also asked again before the token expires.
+    pub fn set_from(self, key: &str, secret: Secret) -> Result<Self, BrokerError> {
+        let mut setup = self.into_setup();
+        setup.settings.set_from(key, secret)?;
+        Ok(Self(Publisher::new(setup)))
+    }
+
     /// Creates a missing topic on first use, if it starts with the template's prefix. It gets the
     /// server's default number of partitions, and at least three replicas if the cluster has that
     /// many servers. Call it again for each route's template.
@@ -97,7 +108,7 @@ impl Kafka {
         topics: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<KafkaSubscriber, BrokerError> {
         let topics = topics.into_iter().map(|topic| topic.as_ref().to_owned()).collect();
-        KafkaSubscriber::new(self.0.setup.settings.clone(), group, topics)
+        KafkaSubscriber::new(self.0.setup.settings.for_subscriber(), group, topics)
     }
 
     /// Checks that each of `topics` exists, and how it is replicated. It changes nothing.
@@ -148,7 +159,12 @@ impl Adapter for Kafka {
         Kafka::set_from_file(self, key, path)
     }
 
+    fn set_from(self, key: &str, secret: Secret) -> Result<Self, BrokerError> {
+        Kafka::set_from(self, key, secret)
+    }
+
     fn provision(self, destinations: &Template) -> Result<Self, BrokerError> {
+        self.0.setup.settings.check_can_provision()?;
         Ok(Kafka::provision(self, destinations))
     }
 

@@ -4,9 +4,16 @@
 use std::thread;
 
 use outbox_core::BrokerError::{self, Unavailable};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<(), BrokerError> {
+    // A function that gives a secret runs on the caller's runtime.
+    let runtime = Handle::try_current().ok();
+    let work = move || {
+        let _entered = runtime.as_ref().map(Handle::enter);
+        work();
+    };
     match thread::Builder::new().name("outbox-kafka".into()).spawn(work) {
         Ok(_) => Ok(()),
         Err(error) => Err(Unavailable(format!("cannot start a thread for Kafka: {error}"))),

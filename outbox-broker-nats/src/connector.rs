@@ -51,7 +51,8 @@ impl Connector {
 }
 
 async fn open(settings: Settings, after_silence: bool) -> Result<Session, BrokerError> {
-    let opened = timeout(CONNECT_TIMEOUT, connect(&settings, after_silence)).await;
+    let limit = settings.longest_read() + CONNECT_TIMEOUT;
+    let opened = timeout(limit, connect(&settings, after_silence)).await;
     opened.map_err(|_| Unavailable(format!("{settings} does not answer; check that it is up")))?
 }
 

@@ -29,7 +29,7 @@ use std::time::Duration;
 pub use async_nats;
 use outbox_broker_common::Adapter;
 use outbox_core::run::Run;
-use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Template};
+use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing, Secret, Template};
 
 use crate::provision::StreamPlan;
 use crate::publisher::Publisher;
@@ -91,6 +91,11 @@ impl Nats {
         self.change(|settings| settings.set_from_file(key, path.as_ref()))
     }
 
+    /// Takes one of the same options from a function, which is called for each new connection.
+    pub fn set_from(self, key: &str, secret: Secret) -> Result<Self, BrokerError> {
+        self.change(|settings| settings.set_from(key, secret))
+    }
+
     fn change(
         self,
         change: impl FnOnce(&mut Settings) -> Result<(), BrokerError>,
@@ -112,7 +117,7 @@ impl Nats {
     /// A member of `group` that reads `subject`, which may have wildcards but must lie within one
     /// stream. One member of a group reads at a time, and a new group starts at the oldest message.
     pub fn subscribe(&self, group: &str, subject: &str) -> Result<NatsSubscriber, BrokerError> {
-        NatsSubscriber::new(self.publisher.connector.settings.clone(), group, subject)
+        NatsSubscriber::new(self.publisher.connector.settings.for_subscriber(), group, subject)
     }
 
     /// Checks that a stream stores each of `subjects`, and how durably. It changes nothing.
@@ -157,6 +162,10 @@ impl Adapter for Nats {
 
     fn set_from_file(self, key: &str, path: &Path) -> Result<Self, BrokerError> {
         Nats::set_from_file(self, key, path)
+    }
+
+    fn set_from(self, key: &str, secret: Secret) -> Result<Self, BrokerError> {
+        Nats::set_from(self, key, secret)
     }
 
     fn provision(self, destinations: &Template) -> Result<Self, BrokerError> {

@@ -3,16 +3,18 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_nats::{Client, ConnectOptions, ServerAddr};
 use outbox_broker_common::Options;
 use outbox_core::BrokerError::{self, Misconfigured};
+use outbox_core::Secret;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::subject;
 
-/// The options that may come from a file.
+/// The options that may come from a file or a function.
 const SECRETS: [&str; 5] = ["user", "password", "token", "nkey", "credentials"];
 const FILES: [&str; 4] = ["credentials_file", "tls_ca_file", "tls_cert_file", "tls_key_file"];
 const OTHERS: [&str; 4] = ["tls_server_name", "tls_first", "name", "inbox_prefix"];
@@ -105,13 +107,33 @@ impl Settings {
     }
 
     pub fn set_from_file(&mut self, key: &str, path: &Path) -> Result<(), BrokerError> {
+        self.options.set_from_file(self.secret(key)?, path).map(drop)
+    }
+
+    pub fn set_from(&mut self, key: &str, secret: Secret) -> Result<(), BrokerError> {
+        self.options.set_from(self.secret(key)?, secret);
+        Ok(())
+    }
+
+    pub fn for_subscriber(&self) -> Self {
+        let mut settings = self.clone();
+        settings.options.for_subscriber();
+        settings
+    }
+
+    /// The longest that [`apply`](Self::apply) waits for functions.
+    pub fn longest_read(&self) -> Duration {
+        self.options.longest_read()
+    }
+
+    fn secret(&self, key: &str) -> Result<&'static str, BrokerError> {
         let key = self.known(key)?;
         if !SECRETS.contains(&key) {
             return Err(Misconfigured(format!(
                 "the NATS option {key} is not a secret; give its value directly"
             )));
         }
-        self.options.set_from_file(key, path).map(drop)
+        Ok(key)
     }
 
     fn keys(&self) -> Vec<&'static str> {

@@ -7,7 +7,7 @@ use outbox_core::StoreError;
 use outbox_url::handshake::Tunnel;
 use outbox_url::{Host, PostgresUrl};
 use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 /// What the server calls us in `pg_stat_replication`, and matches standby names against.
 pub(crate) const APPLICATION_NAME: &str = "outbox_capture";
@@ -31,6 +31,9 @@ impl Connection {
         slot: &str,
         publication: &str,
     ) -> Result<Self, StoreError> {
+        let url = &url.present(sleep).await.map_err(|error| {
+            StoreError::Misconfigured(format!("log capture cannot connect: {error}"))
+        })?;
         let mut failures = Vec::new();
         for host in &url.hosts {
             let attempt = timeout(url.connect_timeout, Self::open_at(url, host, slot, publication));

@@ -17,7 +17,8 @@ mod stream;
 use std::time::Duration;
 
 use outbox_core::{CommitListener, StoreError};
-use outbox_url::{DatabaseUrl, PostgresUrl};
+pub use outbox_url::DatabaseUrl;
+use outbox_url::PostgresUrl;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
@@ -44,13 +45,21 @@ impl Capture {
         table: &str,
         listener: impl CommitListener,
     ) -> Result<Self, StoreError> {
-        let url = match url.parse::<DatabaseUrl>() {
-            Ok(DatabaseUrl::Postgres(url)) => url,
-            Ok(_) => {
-                let why = "log capture cannot use this database: only Postgres has a log to follow";
-                return Err(StoreError::Misconfigured(why.into()));
-            }
-            Err(error) => return Err(StoreError::Misconfigured(error.to_string())),
+        let url = url.parse::<DatabaseUrl>();
+        let url = url.map_err(|error| StoreError::Misconfigured(error.to_string()))?;
+        Self::from_url(url, table, listener).await
+    }
+
+    /// Like [`start`](Self::start), for a URL that has been read already. That is also how to give
+    /// it a [password that changes](DatabaseUrl::password_from).
+    pub async fn from_url(
+        url: DatabaseUrl,
+        table: &str,
+        listener: impl CommitListener,
+    ) -> Result<Self, StoreError> {
+        let DatabaseUrl::Postgres(url) = url else {
+            let why = "log capture cannot use this database: only Postgres has a log to follow";
+            return Err(StoreError::Misconfigured(why.into()));
         };
         let requirements = Requirements::new(table, &url);
         let checked =

@@ -1,6 +1,7 @@
 //! From `--broker` and its options to an adapter.
 
 mod any;
+mod renewed;
 mod routes;
 
 use std::iter::once;
@@ -15,7 +16,9 @@ use outbox_core::Template;
 use outbox_core::relay::Config;
 
 pub use self::any::AnyBroker;
+use self::renewed::Renewed;
 use self::routes::Routes;
+use crate::secrets::SecretCommand;
 use crate::settings::values;
 use crate::stdout_sink::StdoutSink;
 
@@ -38,16 +41,19 @@ const fn register<A: Adapter>() -> Registration {
     Registration {
         url_prefixes: A::URL_PREFIXES,
         url_help: A::URL_HELP,
-        open: |settings, url, provision| settings.set_up::<A>(url, provision).map(AnyBroker::new),
+        open: |settings, url, provision| match settings.broker_file {
+            Some(_) => Renewed::<A>::open(settings, url, provision).map(AnyBroker::new),
+            None => settings.set_up::<A>(url, provision).map(AnyBroker::new),
+        },
     }
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct BrokerSettings {
     #[arg(long, env = "OUTBOX_BROKER", value_name = "URL")]
     #[arg(help = one_of(ADAPTERS.iter().map(|adapter| adapter.url_help)))]
     pub broker: Option<String>,
-    /// A file that holds the broker's URL
+    /// A file that holds the broker's URL, which is read again whenever that stops working
     #[arg(long, env = "OUTBOX_BROKER_FILE", value_name = "FILE", conflicts_with = "broker")]
     pub broker_file: Option<PathBuf>,
     /// An option for the broker's client; repeat it for more
@@ -56,6 +62,10 @@ pub struct BrokerSettings {
     /// An option whose value is in a file, which is read again for each connection
     #[arg(long, env = "OUTBOX_BROKER_OPTION_FILE", value_name = "KEY=FILE", value_parser = values::pair)]
     pub broker_option_file: Vec<(String, String)>,
+    /// An option whose value a command prints, which is run again for each connection
+    #[arg(long, env = "OUTBOX_BROKER_OPTION_COMMAND", value_name = "KEY=COMMAND")]
+    #[arg(value_parser = SecretCommand::for_option)]
+    pub broker_option_command: Vec<(String, SecretCommand)>,
 }
 
 #[derive(clap::Args)]
@@ -117,6 +127,9 @@ impl BrokerSettings {
         }
         for (key, file) in &self.broker_option_file {
             broker = broker.set_from_file(key, Path::new(file))?;
+        }
+        for (key, command) in &self.broker_option_command {
+            broker = broker.set_from(key, command.secret())?;
         }
         for destinations in provision {
             broker = broker.provision(destinations)?;

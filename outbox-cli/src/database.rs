@@ -10,6 +10,7 @@ use outbox_url::DatabaseUrl;
 use sqlx::sqlite::SqliteJournalMode;
 use sqlx::{ConnectOptions, Connection};
 
+use crate::secrets::{self, DatabasePassword};
 use crate::settings::values;
 
 /// Longer than the database's own limits on a statement and on a wait for the migration lock.
@@ -20,9 +21,11 @@ pub struct Server {
     /// postgres://USER:PASSWORD@HOST/NAME, mysql://… or sqlite://FILE
     #[arg(long, env = "OUTBOX_DATABASE", value_name = "URL")]
     database: Option<String>,
-    /// A file that holds the database's URL
+    /// A file that holds the database's URL, which is read again for each connection
     #[arg(long, env = "OUTBOX_DATABASE_FILE", value_name = "FILE", conflicts_with = "database")]
     database_file: Option<PathBuf>,
+    #[command(flatten)]
+    password: DatabasePassword,
 }
 
 #[derive(clap::Args)]
@@ -49,13 +52,20 @@ impl InboxTable {
 }
 
 impl Server {
-    pub fn url(&self) -> Result<String> {
-        values::url("database", self.database.as_deref(), self.database_file.as_deref())
+    /// The URL, which each new connection renews from its files and its command.
+    pub fn url(&self) -> Result<DatabaseUrl> {
+        let text =
+            values::url("database", self.database.as_deref(), self.database_file.as_deref())?;
+        let mut url: DatabaseUrl = text.parse()?;
+        if let Some(file) = self.database_file.clone() {
+            url = url.renewed_from(secrets::database_url_in(file));
+        }
+        self.password.apply(url)
     }
 
     /// A pool that connects when it is first used.
     pub fn pool(&self) -> Result<AnyPool> {
-        open_existing(self.url()?.parse()?)
+        open_existing(self.url()?)
     }
 }
 
@@ -70,7 +80,7 @@ fn open_existing(url: DatabaseUrl) -> Result<AnyPool> {
 }
 
 impl Database {
-    pub fn url(&self) -> Result<String> {
+    pub fn url(&self) -> Result<DatabaseUrl> {
         self.server.url()
     }
 
@@ -85,7 +95,7 @@ impl Database {
 
     /// Printing SQL needs no URL. Whatever connects reports a bad one.
     pub fn outbox(&self) -> Result<Outbox> {
-        Ok(match self.url().ok().and_then(|url| url.parse().ok()) {
+        Ok(match self.url().ok() {
             Some(DatabaseUrl::Postgres(url)) => Outbox::in_table(&url.qualify(&self.table))?,
             _ => Outbox::in_table(&self.table)?,
         })
@@ -93,10 +103,13 @@ impl Database {
 
     /// For a command that uses only the outbox's tables. Their names carry the URL's schema, so
     /// the sessions need none, which a pooler could not pass on.
-    pub fn outbox_store(&self) -> Result<SqlStore> {
-        let mut url = self.url()?.parse()?;
+    ///
+    /// Postgres shows the sessions as `application_name`, unless the URL names them.
+    pub fn outbox_store(&self, application_name: &str) -> Result<SqlStore> {
+        let mut url = self.url()?;
         if let DatabaseUrl::Postgres(url) = &mut url {
             url.schema = None;
+            url.application_name.get_or_insert_with(|| application_name.into());
         }
         Ok(self.outbox()?.store(open_existing(url)?))
     }
@@ -107,8 +120,8 @@ impl Database {
 }
 
 /// Opens a pool, first creating a missing SQLite file. An existing file keeps its journal mode.
-pub async fn open_or_create(url: &str) -> Result<AnyPool> {
-    let pool = AnyPool::open(url)?;
+pub async fn open_or_create(url: DatabaseUrl) -> Result<AnyPool> {
+    let pool = AnyPool::from_url(url)?;
     if let SqlxPool::Sqlite(pool) = pool.sqlx()
         && let options = pool.connect_options()
         && !options.get_filename().exists()

@@ -6,6 +6,7 @@ mod commands;
 mod database;
 mod listen;
 mod logging;
+mod secrets;
 mod settings;
 mod signals;
 mod stdout_sink;

@@ -14,8 +14,9 @@ use crate::server;
 /// A pool for whichever database a URL names, for [`Outbox::store`](crate::Outbox::store).
 ///
 /// Give the store the `AnyPool` itself. It then tries each of the URL's hosts for each new
-/// connection, and reports the server's own cause of a failure. Its [`sqlx`](Self::sqlx) pool can do
-/// neither: that connects only to the first host.
+/// connection, takes a password that changes, and reports the server's own cause of a failure. Its
+/// [`sqlx`](Self::sqlx) pool can do none of that: it connects to the first host, with the URL's own
+/// password.
 #[derive(Clone)]
 pub struct AnyPool {
     sqlx: SqlxPool,
@@ -51,7 +52,8 @@ impl AnyPool {
         Self::from_url(url.map_err(|error| Error::InvalidSetting(error.to_string()))?)
     }
 
-    /// Like [`open`](Self::open), for a URL that has been read already.
+    /// Like [`open`](Self::open), for a URL that has been read already. That is also how to give
+    /// it a [password that changes](DatabaseUrl::password_from).
     #[inline]
     pub fn from_url(url: DatabaseUrl) -> Result<Self, Error> {
         match url {

@@ -10,6 +10,7 @@ mod mysql;
 mod parameters;
 mod pgpass;
 mod postgres;
+mod renewal;
 mod sqlite;
 mod syntax;
 mod tls;
@@ -17,6 +18,7 @@ mod tls;
 pub use host::Host;
 pub use mysql::MySqlUrl;
 pub use postgres::PostgresUrl;
+pub use renewal::RenewalError;
 pub use sqlite::SqliteUrl;
 pub use tls::{Identity, Tls, TlsMode};
 

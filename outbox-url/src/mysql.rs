@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::host::{self, Host};
+use super::renewal::Renewal;
 use super::tls::{self, Tls, TlsMode};
 use super::{Result, refuse, syntax};
 
@@ -55,6 +56,7 @@ pub struct MySqlUrl {
     pub connect_timeout: Duration,
     /// sqlx's `statement-cache-capacity`.
     pub statement_cache: Option<usize>,
+    pub(crate) renewal: Renewal,
 }
 
 impl MySqlUrl {
@@ -84,6 +86,7 @@ impl MySqlUrl {
             tls,
             connect_timeout: parameters.connect_timeout()?,
             statement_cache: parameters.number("statementcachecapacity")?,
+            renewal: Renewal::default(),
         };
         parameters.allow("enabledtlsprotocols", &["tlsv1.2", "tlsv1.2,tlsv1.3"])?;
         parameters.finish(HARMLESS)?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::host::{self, Host};
 use super::parameters::Parameters;
+use super::renewal::Renewal;
 use super::tls::{self, Tls, TlsMode};
 use super::{Result, pgpass, refuse, syntax};
 
@@ -89,9 +90,10 @@ pub struct PostgresUrl {
     /// Whether `channel_binding=require` is why the certificate is verified.
     pub verifies_for_channel_binding: bool,
     options: Vec<String>,
-    password: Option<String>,
+    pub(crate) password: Option<String>,
     password_file: Option<PathBuf>,
     tls: Tls,
+    pub(crate) renewal: Renewal,
 }
 
 impl PostgresUrl {
@@ -137,6 +139,7 @@ impl PostgresUrl {
             password: parameters.text("password"),
             password_file: parameters.text("passfile").map(Into::into),
             tls,
+            renewal: Renewal::default(),
         };
         parameters.allow("gssencmode", &["disable", "prefer"])?;
         parameters.allow("sslcertmode", &["allow"])?;

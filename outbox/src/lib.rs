@@ -33,7 +33,7 @@
 pub mod ports;
 pub mod sql;
 
-pub use outbox_core::{Event, EventId, IntoMessage, InvalidEvent, Message, Payload};
+pub use outbox_core::{Event, EventId, IntoMessage, InvalidEvent, Message, Payload, Secret};
 pub use outbox_sql::driver::{DbError, DbErrorKind};
 pub use outbox_sql::inbox::{Inbox, Key};
 pub use outbox_sql::{Dialect, Error, Outbox, SqlStore};
@@ -42,7 +42,7 @@ pub use sql::inbox;
 
 #[cfg(any(feature = "sqlx-mysql", feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
 #[doc(inline)]
-pub use outbox_store_sqlx::{AnyPool, Backend as SqlxBackend, SqlxPool};
+pub use outbox_store_sqlx::{AnyPool, Backend as SqlxBackend, DatabaseUrl, SqlxPool};
 
 #[cfg(any(
     feature = "diesel-mysql",

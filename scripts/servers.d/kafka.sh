@@ -22,6 +22,8 @@ kafka_install() {
 kafka_start() {
   local port=${ports[0]} tls_port=${ports[1]} sasl_port=${ports[2]} controller_port=${ports[3]}
   local clients=PLAINTEXT://127.0.0.1:$port,SSL://127.0.0.1:$tls_port,SASL_SSL://127.0.0.1:$sasl_port
+  local token_port=${ports[4]}
+  clients+=,TOKEN://127.0.0.1:$token_port
   local security=org.apache.kafka.common.security secret=outbox-secret
   local java=("${kafka_java[@]}")
 
@@ -34,7 +36,7 @@ controller.quorum.voters=1@127.0.0.1:$controller_port
 controller.listener.names=CONTROLLER
 listeners=$clients,CONTROLLER://127.0.0.1:$controller_port
 advertised.listeners=$clients
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,TOKEN:SASL_SSL,CONTROLLER:PLAINTEXT
 inter.broker.listener.name=PLAINTEXT
 
 auto.create.topics.enable=false
@@ -59,6 +61,11 @@ sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
 listener.name.sasl_ssl.plain.sasl.jaas.config=$security.plain.PlainLoginModule required user_outbox="$secret";
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=$security.scram.ScramLoginModule required;
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=$security.scram.ScramLoginModule required;
+
+# It takes any unsigned JWT that has not expired, and ends a session when its token does.
+listener.name.token.sasl.enabled.mechanisms=OAUTHBEARER
+listener.name.token.oauthbearer.sasl.jaas.config=$security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="server";
+listener.name.token.oauthbearer.connections.max.reauth.ms=3600000
 END
 
   "${java[@]}" -XX:TieredStopAtLevel=1 kafka.tools.StorageTool format -c server.properties \
@@ -71,5 +78,6 @@ END
   publish TEST_KAFKA_URL "kafka://127.0.0.1:$port"
   publish TEST_KAFKA_TLS_URL "kafka://127.0.0.1:$tls_port"
   publish TEST_KAFKA_SASL_URL "kafka://127.0.0.1:$sasl_port"
+  publish TEST_KAFKA_TOKEN_URL "kafka://127.0.0.1:$token_port"
   publish TEST_KAFKA_CLASSPATH "$kafka_jars/*"
 }

@@ -1,10 +1,12 @@
 //! One librdkafka producer's state, and what it calls back: for its log, for a record's partition,
 //! and with delivery reports.
 
+use std::error::Error;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use rdkafka::ClientContext;
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
@@ -39,12 +41,12 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub(super) fn new(role: Role, lingers: bool, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(role: Role, lingers: bool, shared: Arc<Shared>, health: Health) -> Self {
         Self {
             role,
             lingers,
             shared,
-            health: Health::default(),
+            health,
             reports: Reports::default(),
             queueing_run: Mutex::default(),
             retired: AtomicBool::new(false),
@@ -63,6 +65,12 @@ impl Context {
 }
 
 impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        self.health.generate_oauth_token(config)
+    }
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.health.log(level, facility, message);
     }

@@ -130,7 +130,7 @@ impl Producer {
         let open = |_: Option<&Connection>| {
             let (setup, shared) = (Arc::clone(setup), Arc::clone(&self.shared));
             let open = move || {
-                let context = Context::new(role, linger_ms > 0, shared);
+                let context = Context::new(role, linger_ms > 0, shared, setup.settings.health());
                 Connection::open(&config(&setup, role, linger_ms)?, context)
             };
             async { run_on_thread(open).await? }

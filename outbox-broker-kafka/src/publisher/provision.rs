@@ -17,6 +17,7 @@ const MIN_IN_SYNC: usize = 2;
 
 /// Blocks until the cluster has answered.
 pub(super) fn create(topic: &str, settings: &Settings, runtime: Handle) -> Result<(), Outcome> {
+    settings.check_can_provision().map_err(|error| Unusable(error.to_string()))?;
     let admin = Admin::new(settings, runtime).map_err(|error| Unknown(error.to_string()))?;
     let advice = match create_replicated(&admin, topic) {
         Ok(None) => return Ok(()),

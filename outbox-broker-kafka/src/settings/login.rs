@@ -3,13 +3,24 @@
 use outbox_core::BrokerError::{self, Misconfigured};
 use rdkafka::ClientConfig;
 
+use crate::token;
+
 const WITH_PASSWORD: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
-pub(super) fn check(config: &ClientConfig) -> Result<(), BrokerError> {
+pub(super) fn check(config: &ClientConfig, has_token: bool) -> Result<(), BrokerError> {
     // Without the matching protocol librdkafka ignores these options, and connects in the clear.
     let protocol = config.get("security.protocol").unwrap_or_default().to_ascii_lowercase();
     if !protocol.contains("ssl") {
         refuse_any(config, "ssl.", "set security.protocol to SSL or SASL_SSL")?;
+    }
+    let takes_token =
+        protocol.contains("sasl") && config.get("sasl.mechanism") == Some("OAUTHBEARER");
+    if has_token && (!takes_token || makes_tokens(config)) {
+        return Err(Misconfigured(format!(
+            "the Kafka option {:?} has no effect; set security.protocol to SASL_SSL and \
+             sasl.mechanism to OAUTHBEARER, with no other source of tokens",
+            token::OPTION
+        )));
     }
     if !protocol.contains("sasl") {
         return refuse_any(config, "sasl.", "set security.protocol to SASL_SSL");
@@ -21,13 +32,15 @@ pub(super) fn check(config: &ClientConfig) -> Result<(), BrokerError> {
             return refuse_any(config, "sasl.oauthbearer.", &advice);
         }
         Some("GSSAPI") if has_kerberos() => return Ok(()),
+        Some("OAUTHBEARER") if has_token || makes_tokens(config) => return Ok(()),
         // With no source of tokens, the client would wait for one for ever.
-        Some("OAUTHBEARER") if makes_tokens(config) => return Ok(()),
+        Some("OAUTHBEARER") => "is OAUTHBEARER, but there is no sasl.oauthbearer.token",
         Some(_) => "names a mechanism that this client cannot use",
         None => "is needed for SASL",
     };
     Err(Misconfigured(format!(
-        "the Kafka option \"sasl.mechanism\" {problem}; set it to one of {}",
+        "the Kafka option \"sasl.mechanism\" {problem}; set it to one of {}, or to OAUTHBEARER \
+         with a token",
         WITH_PASSWORD.join(", ")
     )))
 }

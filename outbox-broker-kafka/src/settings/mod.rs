@@ -5,14 +5,17 @@ mod rules;
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use outbox_broker_common::Options;
-use outbox_core::BrokerError;
+use outbox_core::{BrokerError, Secret};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
 pub(crate) use self::rules::{SERVERS, canonical};
-use self::rules::{check, pinned};
+use self::rules::{check, check_secret, pinned};
+use crate::health::Health;
+use crate::token::{self, Tokens};
 
 /// Defaults of every client. They notice a dead connection within seconds.
 const COMMON: &[(&str, &str)] = &[
@@ -30,24 +33,68 @@ const MAX_RECONNECT_BACKOFF_MS: u64 = 1_000;
 pub(crate) struct Settings {
     servers: String,
     options: Options,
+    tokens: Option<Arc<Tokens>>,
 }
 
 impl Settings {
     pub(crate) fn new(servers: String) -> Self {
-        Self { servers, options: Options::new("Kafka") }
+        Self { servers, options: Options::new("Kafka"), tokens: None }
     }
 
     pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), BrokerError> {
-        self.options.set(check(key, value)?, value);
+        let name = check(key, value)?;
+        self.change(name, |options| options.set(name, value));
         Ok(())
     }
 
     pub(crate) fn set_from_file(&mut self, key: &str, path: &Path) -> Result<(), BrokerError> {
-        let value = self.options.set_from_file(canonical(key), path)?;
+        let name = canonical(key);
+        let value = self.change(name, |options| options.set_from_file(name, path))?;
         check(key, &value).map(drop)
     }
 
-    /// The configuration of a new client, with files read afresh. Options override `defaults`.
+    pub(crate) fn set_from(&mut self, key: &str, secret: Secret) -> Result<(), BrokerError> {
+        let name = check_secret(key)?;
+        self.change(name, |options| options.set_from(name, secret));
+        Ok(())
+    }
+
+    /// The token is kept apart, because it is read again while a client lives.
+    fn change<T>(&mut self, name: &str, set: impl FnOnce(&mut Options) -> T) -> T {
+        if name != token::OPTION {
+            return set(&mut self.options);
+        }
+        let mut source = Options::new("Kafka");
+        let outcome = set(&mut source);
+        self.tokens = Some(Tokens::new(source));
+        outcome
+    }
+
+    pub(crate) fn for_subscriber(&self) -> Self {
+        let mut settings = self.clone();
+        settings.options.for_subscriber();
+        settings.tokens = self.tokens.as_deref().map(Tokens::for_subscriber);
+        settings
+    }
+
+    /// rdkafka's admin client has no way to take a token.
+    pub(crate) fn can_administer(&self) -> bool {
+        self.tokens.is_none()
+    }
+
+    pub(crate) fn check_can_provision(&self) -> Result<(), BrokerError> {
+        let why =
+            "Kafka topics cannot be provisioned with an OAUTHBEARER token; create them by hand";
+        self.can_administer().then_some(()).ok_or_else(|| BrokerError::Misconfigured(why.into()))
+    }
+
+    /// What a new client's context needs: it also hands out the tokens.
+    pub(crate) fn health(&self) -> Health {
+        Health::new(self.tokens.clone())
+    }
+
+    /// The configuration of a new client, with files and functions asked afresh, and so it blocks.
+    /// Options override `defaults`.
     pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig, BrokerError> {
         // Stops OpenSSL from freeing its state at exit, under client threads that still use it.
         openssl_sys::init();
@@ -60,7 +107,10 @@ impl Settings {
         }
         let backoff = number(&config, "reconnect.backoff.ms").unwrap_or_default();
         set_default(&mut config, "reconnect.backoff.max.ms", backoff.max(MAX_RECONNECT_BACKOFF_MS));
-        login::check(&config)?;
+        login::check(&config, self.tokens.is_some())?;
+        if let Some(tokens) = &self.tokens {
+            tokens.renew()?;
+        }
         config.set(SERVERS, &self.servers).set_log_level(RDKafkaLogLevel::Debug);
         Ok(config)
     }

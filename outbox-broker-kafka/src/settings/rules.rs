@@ -4,6 +4,8 @@ use outbox_core::BrokerError::{self, Misconfigured};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
+use crate::token;
+
 pub(crate) const SERVERS: &str = "bootstrap.servers";
 
 const TRUE: &[&str] = &["true", "t", "1"];
@@ -50,6 +52,15 @@ const ALIASES: &[(&str, &str)] = &[
     ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
 ];
 
+const SECRETS: &[&str] = &[
+    "sasl.username",
+    "sasl.password",
+    token::OPTION,
+    "ssl.certificate.pem",
+    "ssl.key.pem",
+    "ssl.key.password",
+];
+
 /// A record must linger for well under the 9 seconds of silence after which it is given up.
 const MAX_LINGER_MS: f64 = 5_000.0;
 
@@ -68,6 +79,9 @@ pub(crate) fn canonical(key: &str) -> &str {
 /// The option's canonical name, if librdkafka knows it and the value is valid and safe.
 pub(super) fn check<'a>(key: &'a str, value: &str) -> Result<&'a str, BrokerError> {
     let name = canonical(key);
+    if name == token::OPTION {
+        return Ok(name);
+    }
     if let Some(why) = reason_to_refuse(name, value.trim()) {
         return Err(Misconfigured(format!("the Kafka option {key:?} is refused: {why}")));
     }
@@ -86,6 +100,15 @@ pub(super) fn check<'a>(key: &'a str, value: &str) -> Result<&'a str, BrokerErro
         "the Kafka option {key:?} is invalid: {}; see librdkafka's CONFIGURATION.md",
         why.trim()
     )))
+}
+
+/// The option's canonical name, if it may come from a function, whose value is not known yet.
+pub(super) fn check_secret(key: &str) -> Result<&str, BrokerError> {
+    let name = canonical(key);
+    SECRETS.contains(&name).then_some(name).ok_or_else(|| {
+        let secrets = SECRETS.join(", ");
+        Misconfigured(format!("the Kafka option {key:?} is not one of {secrets}; give it directly"))
+    })
 }
 
 /// librdkafka drops whatever follows a number's digits, as in `45s`, and takes `010` for octal.

@@ -1,9 +1,12 @@
 //! What a member's client calls back, on the member's thread: for rebalances, and with its log.
 
+use std::error::Error;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use outbox_broker_common::lock;
 use outbox_core::BrokerError::Unavailable;
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -18,6 +21,8 @@ pub(super) struct Context {
     pub(super) health: Health,
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) verifier: Verifier,
+    /// The group has let this client in, so its login was good at the time.
+    pub(super) has_joined: AtomicBool,
 }
 
 impl Context {
@@ -94,6 +99,12 @@ fn recreated_topic(line: &str) -> Option<&str> {
 }
 
 impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        self.health.generate_oauth_token(config)
+    }
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         if let Some(topic) = recreated_topic(message) {
             // The next member verifies the position, and so starts at the new topic's first record.
@@ -125,6 +136,7 @@ impl ConsumerContext for Context {
         }
         match rebalance {
             Rebalance::Assign(partitions) => {
+                self.has_joined.store(true, Relaxed);
                 if let Err(error) = self.assign(consumer, partitions) {
                     let why = format!("cannot read the group's position from Kafka: {error}");
                     self.mailbox.fail(Unavailable(why));

@@ -6,6 +6,7 @@
 //! so only a partition that has delivered a record is ever paused or resumed.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use outbox_broker_common::lock;
@@ -19,7 +20,7 @@ use super::context::Context;
 use super::mailbox::Mailbox;
 use super::position::{Fingerprint, Verifier};
 use super::subscription::Subscription;
-use crate::health::{Health, cannot_build, denied};
+use crate::health::{cannot_build, denied};
 use crate::wire;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -38,7 +39,12 @@ impl Member {
         mailbox: Arc<Mailbox>,
     ) -> Result<Self, BrokerError> {
         let config = subscription.config()?;
-        let context = Context { health: Health::default(), mailbox, verifier: Verifier::default() };
+        let context = Context {
+            health: subscription.settings.health(),
+            mailbox,
+            verifier: Verifier::default(),
+            has_joined: AtomicBool::new(false),
+        };
         let consumer: BaseConsumer<_> =
             config.create_with_context(context).map_err(cannot_build)?;
         let topics: Vec<_> = subscription.topics.iter().map(String::as_str).collect();
@@ -97,10 +103,17 @@ impl Member {
     }
 
     fn handle_error(&self, error: &KafkaError) -> Result<(), BrokerError> {
-        let Context { health, mailbox, .. } = &**self.consumer.context();
+        let Context { health, mailbox, has_joined, .. } = &**self.consumer.context();
         let failed = || health.explain(&format!("cannot read from Kafka ({error})"));
         let KafkaError::MessageConsumption(code) = error else { return Err(Unavailable(failed())) };
         match code {
+            // The client would try its old password or certificate for ever. The next member reads
+            // them again, and reports them if they are still wrong.
+            Code::Authentication | Code::SSL | Code::AllBrokersDown
+                if has_joined.load(Relaxed) && health.was_refused() =>
+            {
+                Err(Unavailable(failed()))
+            }
             Code::AllBrokersDown => {
                 health.round_trip(self.consumer.client(), &self.subscription.topics[0])
             }

@@ -12,6 +12,7 @@ mod runs;
 mod security;
 mod sending;
 mod subscribing;
+mod tokens;
 mod topics;
 
 mod broker_conformance {

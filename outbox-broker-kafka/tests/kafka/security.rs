@@ -10,7 +10,7 @@ use crate::options::refusal;
 const PASSWORD: &str = "outbox-secret";
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
-fn pem(name: &str) -> String {
+pub fn pem(name: &str) -> String {
     format!("{}/{name}", setting("TEST_TLS_DIR"))
 }
 
@@ -37,7 +37,7 @@ fn sasl(mechanism: &str, password: &str) -> Kafka {
 }
 
 /// The first error that is not `Unavailable`, which a slow machine may give at any time.
-async fn turned_down<T>(mut call: impl AsyncFnMut() -> Result<T, BrokerError>) -> String {
+pub async fn turned_down<T>(mut call: impl AsyncFnMut() -> Result<T, BrokerError>) -> String {
     let mut result = Ok(());
     eventually("a verdict", async || {
         result = call().await.map(drop);
@@ -151,5 +151,21 @@ async fn a_corrected_password_file_takes_effect_without_a_restart() {
     let kafka = sasl("PLAIN", "unused").set_from_file("sasl.password", &file).unwrap();
     turned_down(async || kafka.probe().await).await;
     std::fs::write(&file, format!("\u{feff}{PASSWORD}\r\n")).unwrap();
+    eventually("a probe to succeed", async || kafka.probe().await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn a_replaced_client_certificate_takes_effect_without_a_restart() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name| directory.path().join(name).display().to_string();
+    let install = |name| {
+        std::fs::copy(pem(&format!("{name}.pem")), path("own.pem")).unwrap();
+        std::fs::copy(pem(&format!("{name}.key")), path("own.key")).unwrap();
+    };
+    install("wrong-ca");
+    let kafka = tls("ca.pem").set("ssl.certificate.location", &path("own.pem")).unwrap();
+    let kafka = kafka.set("ssl.key.location", &path("own.key")).unwrap();
+    turned_down(async || kafka.probe().await).await;
+    install("client");
     eventually("a probe to succeed", async || kafka.probe().await.is_ok()).await;
 }

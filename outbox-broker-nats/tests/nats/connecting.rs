@@ -129,6 +129,18 @@ async fn a_token_comes_from_the_url_or_from_a_file_that_is_read_again() {
 }
 
 #[tokio::test]
+async fn a_function_is_asked_again_for_each_connection() {
+    let server = Server::with_jetstream(r#"authorization { token: "new" }"#).await;
+    let file = server.write("token", "old");
+    let read = outbox_core::Secret::new(move || tokio::fs::read_to_string(file.clone()));
+    let nats = server.nats("").set_from("token", read).unwrap();
+    assert!(misconfigured(verdict(&nats).await).contains("refused the login"));
+    server.write("token", "new");
+    let provisioning = nats.provision(&"orders".parse().unwrap()).unwrap();
+    deliver(&provisioning, &message("orders", 1)).await;
+}
+
+#[tokio::test]
 async fn an_nkey_seed_logs_in() {
     let key = KeyPair::new_user();
     let users = format!("authorization {{ users: [{{ nkey: {} }}] }}", key.public_key());

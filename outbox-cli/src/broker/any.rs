@@ -13,7 +13,7 @@ use outbox_core::{Broker, BrokerError, Finding, Outcome, Outgoing};
 pub struct AnyBroker(Arc<dyn DynAdapter>);
 
 impl AnyBroker {
-    pub fn new(adapter: impl Adapter) -> Self {
+    pub(super) fn new(adapter: impl DynAdapter + 'static) -> Self {
         Self(Arc::new(adapter))
     }
 
@@ -47,10 +47,10 @@ impl Broker for AnyBroker {
     }
 }
 
-type Reply<'a, T> = BoxFuture<'a, Result<T, BrokerError>>;
+pub(super) type Reply<'a, T> = BoxFuture<'a, Result<T, BrokerError>>;
 
 /// [`Adapter`] with its futures boxed, as a trait object needs them.
-trait DynAdapter: Send + Sync {
+pub(super) trait DynAdapter: Send + Sync {
     fn publish<'a>(&'a self, message: &'a Outgoing) -> BoxFuture<'a, Outcome>;
     fn send(&self, run: Run<'_>) -> usize;
     fn probe(&self) -> Reply<'_, ()>;

@@ -48,14 +48,14 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
         let Self { transaction_age, marker_retention, .. } = self;
-        let store = self.database.outbox_store()?;
+        let store = self.database.outbox_store("outbox_doctor")?;
         let named = self.broker.broker.is_some() || self.broker.broker_file.is_some();
         let broker = named.then(|| self.broker.open(&[])).transpose()?;
         let mut checkup = Checkup::default();
         checkup.transaction_age = transaction_age;
         checkup.marker_retention = marker_retention;
         let mut findings = promptly(store.doctor(&checkup)).await?;
-        findings.extend(check_database_link(&self.database.url()?.parse()?));
+        findings.extend(check_database_link(&self.database.url()?));
         findings.extend(match &broker {
             Some(broker) => self.check_broker(broker, &store).await.unwrap_or_else(|error| {
                 let fix = "check --broker and its options, and run the doctor again";

@@ -50,7 +50,7 @@ impl Args {
             return Ok(write!(stdout(), "{}", self.sql(dialect)?)?);
         }
         let (outbox, inbox) = (self.database.outbox()?, self.inbox.inbox()?);
-        let pool = open_or_create(&self.database.url()?).await?;
+        let pool = open_or_create(self.database.url()?).await?;
         // No deadline fits: indexing a large history takes as long as it takes.
         if self.tables != Tables::Inbox {
             report("outbox", outbox.store(pool.clone()).migrate().await?)?;

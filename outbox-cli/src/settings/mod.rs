@@ -117,11 +117,11 @@ fn is_list(setting: &Arg) -> bool {
     matches!(setting.get_action(), ArgAction::Append)
 }
 
-/// What a value decides. `--x` and `--x-file` decide the same thing, and a list of `KEY=VALUE` is
-/// decided key by key: one `--broker-option` must not drop the file's TLS options.
+/// What a value decides. `--x`, `--x-file` and `--x-command` decide the same thing, and a list of
+/// `KEY=VALUE` is decided key by key: one `--broker-option` must not drop the file's TLS options.
 fn subject(setting: &Arg, value: &str) -> (String, String) {
     let key = value.split('=').next().filter(|_| is_list(setting)).unwrap_or_default();
-    (name(setting).trim_end_matches("-file").into(), key.trim().into())
+    (name(setting).trim_end_matches("-file").trim_end_matches("-command").into(), key.trim().into())
 }
 
 fn given(setting: &Arg, flags: &ArgMatches) -> Vec<(String, String)> {

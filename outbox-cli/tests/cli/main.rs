@@ -1,6 +1,7 @@
 //! The real binary, on real servers.
 
 mod capturing;
+mod credentials;
 mod delivering;
 mod demo;
 mod draining;

@@ -169,6 +169,7 @@ const ADVICE: &[(DbErrorKind, &[&str], &str)] = &[
         ],
         "check that it is running at that address",
     ),
+    (DbErrorKind::Login, &["cannot get the present "], "check what supplies it"),
     (
         DbErrorKind::Login,
         &["certificate"],

@@ -5,8 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use outbox_core::silence::unless_silent;
 use outbox_sql::Error;
-use outbox_sql::driver::DbError;
-use outbox_url::Tls;
+use outbox_sql::driver::{DbError, DbErrorKind};
+use outbox_url::{Host, Tls};
 use sqlx_core::rt;
 
 use crate::backend::Backend;
@@ -23,10 +23,10 @@ pub(crate) trait Connector<DB: Backend>: Send + Sync + 'static {
     /// Checks the rest, on a connection that sqlx has made with those options.
     async fn check(&self, connection: &mut DB::Connection) -> Result<(), DbError>;
 
-    /// Makes a connection just as the URL says.
-    async fn connect(&self) -> Result<DB::Connection, DbError>;
+    /// Makes a connection just as the URL says now. It also returns the hosts that the URL names.
+    async fn connect(&self) -> Result<(DB::Connection, Vec<Host>), DbError>;
 
-    /// The longest that `connect` waits for silent servers.
+    /// The longest that `connect` waits for its password and for silent servers.
     fn longest_connect(&self) -> Duration;
 }
 
@@ -45,6 +45,10 @@ pub(super) fn prepare_tls(tls: &Tls) -> Result<(), Error> {
         Some(_) => Err(crate::error::missing_feature("the means to trust one authority", "tls")),
         None => Ok(()),
     }
+}
+
+pub(super) fn no_login(error: impl std::fmt::Display) -> DbError {
+    DbError::new(DbErrorKind::Login, error.to_string())
 }
 
 pub(super) async fn within<T>(

@@ -7,10 +7,14 @@ use outbox_sql::driver::{DbError, Executor};
 use outbox_url::{Host, PostgresUrl, TlsMode};
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, PgConnection, Postgres};
+use sqlx_core::rt;
 
-use super::connector::{Connector, prepare_tls, within};
+use super::connector::{Connector, no_login, prepare_tls, within};
 use crate::error::classify;
 use crate::executor::SqlxExecutor;
+
+/// What the server shows the store's sessions as, unless the URL names them.
+const APPLICATION_NAME: &str = "outbox";
 
 #[async_trait]
 impl Connector<Postgres> for PostgresUrl {
@@ -30,21 +34,24 @@ impl Connector<Postgres> for PostgresUrl {
 
     /// As libpq does, it goes on from a host that is down or is not the primary, but not from one
     /// that refuses the login.
-    async fn connect(&self) -> Result<PgConnection, DbError> {
+    async fn connect(&self) -> Result<(PgConnection, Vec<Host>), DbError> {
+        let mut url = self.present(rt::sleep).await.map_err(no_login)?;
+        url.application_name.get_or_insert_with(|| APPLICATION_NAME.into());
         let mut failures = Vec::new();
-        for host in &self.hosts {
-            match within(self.connect_timeout, connect_to(self, host)).await {
-                Err(error) if error.kind() == Unavailable && self.hosts.len() > 1 => {
+        for host in &url.hosts {
+            prepare_tls(&url.tls(host)).map_err(no_login)?;
+            match within(url.connect_timeout, connect_to(&url, host)).await {
+                Err(error) if error.kind() == Unavailable && url.hosts.len() > 1 => {
                     failures.push(format!("{host}: {}", error.message()));
                 }
-                outcome => return outcome,
+                outcome => return Ok((outcome?, url.hosts.clone())),
             }
         }
         Err(DbError::new(Unavailable, failures.join(", and ")))
     }
 
     fn longest_connect(&self) -> Duration {
-        self.connect_timeout * self.hosts.len() as u32
+        self.longest_renewal() + self.connect_timeout * self.hosts.len() as u32
     }
 }
 

@@ -1,6 +1,6 @@
 //! The store's connections, which a [`Connector`] makes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -8,6 +8,7 @@ use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleErro
 use outbox_core::silence::unless_silent;
 use outbox_sql::Dialect;
 use outbox_sql::driver::{CloseOnDrop, Connection, DbError, DbErrorKind, Pool};
+use outbox_url::Host;
 use sqlx_core::rt;
 
 use super::connector::{Connector, within};
@@ -32,14 +33,14 @@ impl<DB: Backend> Clone for StorePool<DB> {
 impl<DB: Backend> StorePool<DB> {
     pub fn new(connector: Arc<dyn Connector<DB>>) -> Self {
         // The connection that was used last has warm caches, and buffers of the size that is needed.
-        let builder = managed::Pool::builder(Manager(connector))
+        let builder = managed::Pool::builder(Manager { connector, place: Mutex::default() })
             .queue_mode(QueueMode::Lifo)
             .max_size(POOL_SIZE as usize);
         Self(builder.build().expect("only a pool with timeouts can fail to build"))
     }
 
     fn connector(&self) -> &dyn Connector<DB> {
-        &*self.0.manager().0
+        &*self.0.manager().connector
     }
 
     async fn take(self) -> Result<Object<Manager<DB>>, DbError> {
@@ -74,14 +75,34 @@ impl<DB: Backend> Pool for StorePool<DB> {
     }
 }
 
-struct Manager<DB>(Arc<dyn Connector<DB>>);
+struct Manager<DB> {
+    connector: Arc<dyn Connector<DB>>,
+    place: Mutex<Option<Place>>,
+}
+
+/// Where the URL leads, which changes if it is renewed.
+struct Place {
+    hosts: Vec<Host>,
+    since: Instant,
+}
+
+impl<DB> Manager<DB> {
+    fn place(&self) -> MutexGuard<'_, Option<Place>> {
+        self.place.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 impl<DB: Backend> managed::Manager for Manager<DB> {
     type Type = DB::Connection;
     type Error = DbError;
 
     async fn create(&self) -> Result<DB::Connection, DbError> {
-        self.0.connect().await
+        let (connection, hosts) = self.connector.connect().await?;
+        let mut place = self.place();
+        if place.as_ref().is_none_or(|place| place.hosts != hosts) {
+            *place = Some(Place { hosts, since: Instant::now() });
+        }
+        Ok(connection)
     }
 
     async fn recycle(
@@ -91,6 +112,10 @@ impl<DB: Backend> managed::Manager for Manager<DB> {
     ) -> RecycleResult<DbError> {
         if usage.age() > MAX_LIFETIME {
             return Err(RecycleError::message("it is old"));
+        }
+        // The old server may still be up, and a relay would then work on both by turns.
+        if self.place().as_ref().is_some_and(|place| usage.created < place.since) {
+            return Err(RecycleError::message("the database has moved"));
         }
         if usage.last_used() > PING_AFTER {
             let ping = async { sqlx::Connection::ping(connection).await.map_err(classify::<DB>) };

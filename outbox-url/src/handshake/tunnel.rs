@@ -52,8 +52,20 @@ async fn forward(
 ) -> io::Result<()> {
     let admission = admit(listener, &token, &database);
     let (mut driver, startup) = tokio::time::timeout(WAIT_FOR_DRIVER, admission).await??;
-    server.write_all(&startup).await?;
-    server.flush().await?;
+    let sent = async { server.write_all(&startup).await.and(server.flush().await) }.await;
+    // TLS 1.3 turns down a client's certificate only after the handshake. Merely hanging up on the
+    // driver would make that look like an outage.
+    let first = tokio::select! {
+        first = server.read_u8() => first,
+        // The driver says nothing more before it has an answer, so it has given up.
+        _ = driver.read_u8() => return sent,
+    };
+    match first {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            return driver.write_all(&refusal(&error)).await;
+        }
+        first => driver.write_u8(first?).await?,
+    }
     let (mut from_driver, mut to_driver) = driver.split();
     let (mut from_server, mut to_server) = split(server);
     // Waiting for both directions to end would keep a silent server's socket for ever.
@@ -61,6 +73,13 @@ async fn forward(
         ended = copy(&mut from_driver, &mut to_server) => ended.map(drop),
         ended = copy(&mut from_server, &mut to_driver) => ended.map(drop),
     }
+}
+
+/// The message with which Postgres itself would refuse a login.
+fn refusal(cause: &io::Error) -> Vec<u8> {
+    let fields =
+        format!("SFATAL\0C28000\0Mthe server refused the client certificate ({cause})\0\0");
+    [b"E", &(fields.len() as u32 + 4).to_be_bytes()[..], fields.as_bytes()].concat()
 }
 
 /// Returns the driver's socket, and its startup message with the database in place of the token.

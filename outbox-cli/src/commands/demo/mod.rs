@@ -74,7 +74,7 @@ impl Args {
             format!("stream {}", name.to_uppercase())
         } else {
             // A URL that names no broker at all gets the usual error.
-            settings.open(None)?;
+            settings.open(&[])?;
             bail!("the demo cannot read back from this broker; leave out --broker")
         };
         say!("You can delete the demo's {left}.");
@@ -91,7 +91,7 @@ async fn perform(
     let directory = tempfile::tempdir()?;
     let url = database
         .unwrap_or_else(|| format!("sqlite://{}", directory.path().join("shop.db").display()));
-    let shop = Shop::new(open_or_create(&url).await?, name)?;
+    let shop = Shop::new(open_or_create(url.parse()?).await?, name)?;
     promptly(stage.broker.probe()).await?;
     promptly(shop.sql("SELECT 1")).await?;
     let story = async {

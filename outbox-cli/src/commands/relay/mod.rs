@@ -68,7 +68,7 @@ enum CaptureMode {
 impl Args {
     /// Relays until a signal, the end of the drain, or a failure that waiting cannot mend.
     pub async fn run(self) -> Result<ExitCode> {
-        let store = self.database.outbox_store()?;
+        let store = self.database.outbox_store("outbox_relay")?;
         let provisioned = if self.provision { self.tuning.routing.templates() } else { Vec::new() };
         let broker = self.broker.open(&provisioned)?;
         let mut signals = Signals::listen()?;
@@ -114,7 +114,7 @@ impl Args {
             CaptureMode::Poll => None,
             CaptureMode::Log => {
                 let (url, table) = (self.database.url()?, self.database.table());
-                Some(Capture::start(&url, table, relay.nudger()).await?)
+                Some(Capture::from_url(url, table, relay.nudger()).await?)
             }
         };
         pending().await
