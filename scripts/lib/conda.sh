@@ -1,14 +1,16 @@
 # shellcheck shell=bash
-# Programs from conda-forge, for TEST_SERVERS=latest.
+# Programs from conda-forge, for TEST_SERVERS=latest and for checking the chart.
 : "${cache:?}"
 
 micromamba=(micromamba --no-rc --root-prefix "$cache/conda")
+# shellcheck disable=SC2034 # For the callers.
+helm_spec=kubernetes-helm=4.2
 
 # conda_install SPEC: downloads a package and records the versions it needs.
 conda_install() {
   local list=$cache/conda/$1.txt scratch=$cache/conda/scratch-$$
   have micromamba ||
-    die "the current servers (TEST_SERVERS=latest, .ci/run) need micromamba, which Debian 12 lacks." \
+    die "Helm and the current servers (.ci/run, TEST_SERVERS=latest) need micromamba, which Debian 12 lacks." \
       "It is one file: put it on PATH, as 'Micromamba Installation' at https://mamba.readthedocs.io" \
       "describes. A plain scripts/test does not need it."
   [[ ! -f $list ]] || return 0
