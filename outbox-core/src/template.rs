@@ -2,8 +2,8 @@ use std::{fmt, str::FromStr};
 
 use crate::Envelope;
 
-/// A pattern for destinations, with the placeholders `{aggregate_type}`, `{aggregate_id}` and
-/// `{event_type}`. The default is `outbox.event.{aggregate_type}`.
+/// A pattern for destinations, with the placeholders `{aggregate_type}`, `{aggregate_id}`,
+/// `{event_type}` and [`{schema}`](Self::in_schema). The default is `outbox.event.{aggregate_type}`.
 ///
 /// ```
 /// # use outbox_core::{Envelope, Template};
@@ -24,6 +24,7 @@ enum Field {
     AggregateType,
     AggregateId,
     EventType,
+    Schema,
 }
 
 impl Template {
@@ -36,10 +37,28 @@ impl Template {
                 Field::AggregateType => &event.aggregate_type,
                 Field::AggregateId => &event.aggregate_id,
                 Field::EventType => &event.event_type,
+                Field::Schema => "{schema}",
             });
             destination.push_str(text);
         }
         destination
+    }
+
+    /// This template with `{schema}` filled in, for the outbox in that schema.
+    pub fn in_schema(&self, schema: &str) -> Self {
+        let mut filled = Self { prefix: self.prefix.clone(), rest: Vec::new() };
+        for (field, text) in &self.rest {
+            match (field, filled.rest.last_mut()) {
+                (Field::Schema, Some((_, before))) => before.extend([schema, text]),
+                (Field::Schema, None) => filled.prefix.extend([schema, text]),
+                _ => filled.rest.push((*field, text.clone())),
+            }
+        }
+        filled
+    }
+
+    pub(crate) fn has_schema(&self) -> bool {
+        self.rest.iter().any(|(field, _)| *field == Field::Schema)
     }
 
     /// The text before the first placeholder, with which every destination starts.
@@ -82,6 +101,7 @@ impl FromStr for Template {
                 "aggregate_type" => Field::AggregateType,
                 "aggregate_id" => Field::AggregateId,
                 "event_type" => Field::EventType,
+                "schema" => Field::Schema,
                 _ => return Err(invalid(&format!("has the unknown placeholder {name:?}"))),
             };
             Ok((field, literal(text)?))
@@ -96,7 +116,8 @@ pub struct InvalidTemplate(String);
 
 impl fmt::Display for InvalidTemplate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; use text, {{aggregate_type}}, {{aggregate_id}} and {{event_type}}", self.0)
+        let placeholders = "{aggregate_type}, {aggregate_id}, {event_type} and {schema}";
+        write!(f, "{}; use text, {placeholders}", self.0)
     }
 }
 
@@ -116,6 +137,13 @@ mod tests {
         };
         let template: Template = "{aggregate_type}.{aggregate_id}-{ event_type }!".parse().unwrap();
         assert_eq!(template.render(&event), "{event_type}.42-paid!");
+    }
+
+    #[test]
+    fn the_schema_becomes_text_wherever_it_stands() {
+        let template: Template = "a.{schema}.{event_type}.{schema}{schema}!".parse().unwrap();
+        assert_eq!(Ok(template.in_schema("t1")), "a.t1.{event_type}.t1t1!".parse());
+        assert!(template.has_schema() && !template.in_schema("t1").has_schema());
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use outbox_core::relay::{Config, RetryPolicy, Stuck};
 use outbox_core::wire::Wire;
-use outbox_core::{Broker, BrokerError, InvalidTemplate, Store, StoreError};
+use outbox_core::{Broker, BrokerError, InvalidTemplate, Store, StoreError, StoreSet};
 use prometheus_client::registry::Registry;
 
 use crate::metrics::Metrics;
@@ -12,7 +12,8 @@ use crate::repeats::Repeats;
 use crate::shared::{OnDead, Shared};
 use crate::{Error, Relay, deadline};
 
-/// Sets up a [`Relay`]. The defaults suit production.
+/// Sets up a [`Relay`], or the relays of one database in a [`Fleet`](crate::Fleet).
+/// The defaults suit production.
 #[must_use = "a relay does nothing until it is started"]
 pub struct Builder<S, B> {
     store: S,
@@ -27,7 +28,13 @@ pub struct Builder<S, B> {
 impl Relay {
     /// Sets up a relay from `store` to `broker`.
     pub fn builder<S: Store + 'static, B: Broker + 'static>(store: S, broker: B) -> Builder<S, B> {
-        Builder {
+        Builder::new(store, broker)
+    }
+}
+
+impl<S, B> Builder<S, B> {
+    pub(crate) fn new(store: S, broker: B) -> Self {
+        Self {
             store,
             broker,
             config: Config::default(),
@@ -37,9 +44,7 @@ impl Relay {
             on_dead: None,
         }
     }
-}
 
-impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
     /// Applies each field of `config` that is not at its default, and adds its routes and retry
     /// policies. All else stays as earlier calls have set it.
     pub fn config(mut self, config: Config) -> Self {
@@ -109,10 +114,45 @@ impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
     /// Calls `callback` once an event has been recorded as dead or skipped. It must not block. A
     /// crash can lose the call, but not the record.
     pub fn on_dead(mut self, callback: impl Fn(&Stuck) + Send + Sync + 'static) -> Self {
-        self.on_dead = Some(Box::new(callback));
+        self.on_dead = Some(Arc::new(move |_, stuck| callback(stuck)));
         self
     }
 
+    /// Fails on settings that cannot work.
+    pub(crate) fn finish(self) -> Result<Shared<S, B>, Error> {
+        let Self { store, broker, config, wire, name, metrics, on_dead } = self;
+        wire.check().map_err(Error::Config)?;
+        if config.window_rows == 0 || config.window_bytes == 0 {
+            return Err(Error::Config("the window is empty; give it rows and bytes"));
+        }
+        if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&config.lease) {
+            return Err(Error::Config("the lease must last from 100 ms to an hour"));
+        }
+        Ok(Shared {
+            store,
+            broker,
+            config: Arc::new(config),
+            wire,
+            name: format!("{name}-{:012x}", fastrand::u64(..1 << 48)),
+            fleet: None,
+            metrics,
+            on_dead,
+            repeats: Repeats::default(),
+            busy_since: Mutex::default(),
+            bytes_in_memory: AtomicUsize::new(0),
+        })
+    }
+}
+
+impl<S: StoreSet, B> Builder<S, B> {
+    /// Like [`on_dead`](Self::on_dead), and also gives the name of the event's outbox.
+    pub fn on_dead_in(mut self, callback: impl Fn(&str, &Stuck) + Send + Sync + 'static) -> Self {
+        self.on_dead = Some(Arc::new(callback));
+        self
+    }
+}
+
+impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
     /// Adds the relay's metrics to the host's registry.
     pub fn metrics(self, registry: &mut Registry) -> Self {
         self.metrics.register(registry);
@@ -124,14 +164,13 @@ impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
     /// It fails on what waiting cannot mend: a wrong schema, grant, password or certificate. During
     /// an outage of the broker or the database it starts, and waits for them.
     pub async fn start(self) -> Result<Relay, Error> {
-        let Self { store, broker, config, wire, name, metrics, on_dead } = self;
-        wire.check().map_err(Error::Config)?;
-        if config.window_rows == 0 || config.window_bytes == 0 {
-            return Err(Error::Config("the window is empty; give it rows and bytes"));
+        let shared = self.finish()?;
+        if shared.config.in_schema(None).is_err() {
+            return Err(Error::Config(
+                "a destination has {schema}, which a fleet fills in; for one outbox, write its name",
+            ));
         }
-        if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&config.lease) {
-            return Err(Error::Config("the lease must last from 100 ms to an hour"));
-        }
+        let Shared { store, broker, .. } = &shared;
         let checked = async {
             match deadline::store(deadline::LEASE_CALL, store.check()).await {
                 Err(error @ StoreError::Misconfigured(_)) => Err(Error::Store(error)),
@@ -139,26 +178,12 @@ impl<S: Store + 'static, B: Broker + 'static> Builder<S, B> {
             }
         };
         let probed = async {
-            match deadline::probe(&broker, 0).await {
+            match deadline::probe(broker, 0).await {
                 Err(error @ BrokerError::Misconfigured(_)) => Err(Error::Broker(error)),
                 _ => Ok(()),
             }
         };
         let (is_checked, ()) = tokio::try_join!(checked, probed)?;
-        let name = format!("{name}-{:012x}", fastrand::u64(..1 << 48));
-        let config = Arc::new(config);
-        let shared = Shared {
-            store,
-            broker,
-            config,
-            wire,
-            name,
-            metrics,
-            on_dead,
-            repeats: Repeats::default(),
-            busy_since: Mutex::default(),
-            bytes_in_memory: AtomicUsize::new(0),
-        };
         Ok(Relay::spawn(shared, is_checked))
     }
 }

@@ -1,3 +1,4 @@
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -18,17 +19,23 @@ pub struct Health {
     /// When the relay last reported, or `None` once the relay has ended.
     progress: Arc<Mutex<Option<Instant>>>,
     failure: Arc<Mutex<Option<(Instant, StoreError)>>>,
+    /// A fleet has outboxes in this database, and none of them has passed its check.
+    lacks_a_usable_outbox: Arc<AtomicBool>,
 }
 
 impl Health {
     pub(crate) fn new(metrics: Metrics) -> Self {
         let progress = Arc::new(Mutex::new(Some(Instant::now())));
-        Self { metrics, progress, failure: Arc::default() }
+        Self { metrics, progress, failure: Arc::default(), lacks_a_usable_outbox: Arc::default() }
     }
 
     pub(crate) fn note_failure(&self, error: &StoreError) {
         let failure = Some((Instant::now(), error.clone()));
         *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = failure;
+    }
+
+    pub(crate) fn set_lacks_a_usable_outbox(&self, lacks: bool) {
+        self.lacks_a_usable_outbox.store(lacks, Ordering::Relaxed);
     }
 
     pub(crate) fn set_progress(&self, at: Option<Instant>) {
@@ -44,9 +51,15 @@ impl Health {
 
     /// Whether the relay can deliver: it is alive, the broker and the database answered when last
     /// asked, the schema is usable, and nothing [blocks](Self::blocked_by) it. That is true of a
-    /// standby too. It suits a readiness probe.
+    /// standby too. It suits a readiness probe. In a [`Fleet`](crate::Fleet), one usable outbox is
+    /// enough, and so is having none yet.
     pub fn ready(&self) -> bool {
-        self.alive() && self.broker_up() && self.database_up() && self.blocked_by().is_none()
+        let is_usable = !self.lacks_a_usable_outbox.load(Ordering::Relaxed);
+        self.alive()
+            && self.broker_up()
+            && self.database_up()
+            && is_usable
+            && self.blocked_by().is_none()
     }
 
     /// What has stopped delivery within the last few seconds and needs a person, such as a revoked

@@ -1,5 +1,7 @@
 //! The outbox relay, on tokio. It carries out what the state machine in `outbox-core` decides.
 //!
+//! A [`Relay`] delivers from one outbox, and a [`Fleet`] from many.
+//!
 //! ```no_run
 //! # use std::time::Duration;
 //! # use outbox_core::{Broker, Store};
@@ -18,6 +20,7 @@ mod alarm;
 mod builder;
 mod deadline;
 mod driver;
+mod fleet;
 mod health;
 mod link;
 mod metrics;
@@ -31,6 +34,7 @@ mod supervisor;
 mod trace;
 
 pub use builder::Builder;
+pub use fleet::Fleet;
 pub use health::Health;
 pub use nudger::Nudger;
 pub use outbox_core::relay::{Config, RetryPolicy, Stuck};

@@ -60,8 +60,9 @@ impl<S, B> Shared<S, B> {
             }
         }
         self.metrics.dead.inc();
+        let outbox = self.fleet.as_ref().map_or("", |fleet| &fleet.outbox);
         if let Some(callback) = &self.on_dead
-            && catch_unwind(AssertUnwindSafe(|| callback(stuck))).is_err()
+            && catch_unwind(AssertUnwindSafe(|| callback(outbox, stuck))).is_err()
         {
             error!(?event, "the dead-letter callback panicked");
         }

@@ -14,7 +14,7 @@ use crate::shared::Shared;
 
 /// The wait before the first purge. It lets a new owner start on the backlog, and keeps a lane
 /// that changes hands all the time from starting a purge each time.
-const FIRST_DELAY: Duration = Duration::from_secs(2);
+pub(crate) const FIRST_DELAY: Duration = Duration::from_secs(2);
 /// Nothing waits for a step, so it may take as long as the database allows its statements.
 const STEP: Duration = Duration::from_secs(60);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(60);
@@ -31,11 +31,15 @@ pub(crate) async fn run<S: Store, B>(
         let mut rest = FIRST_DELAY;
         // The rest ends early only if the lane is lost.
         while timeout(rest, is_ours.wait_for(|ours| !ours).map(drop)).await.is_err() {
-            let step = deadline::store(STEP, shared.store.purge_history()).await;
-            rest = step.unwrap_or_else(|error| {
-                warn!(%error, "expired history cannot be removed for now; delivery is not affected");
-                AFTER_A_FAILURE
-            });
+            rest = step(&shared.store).await;
         }
     }
+}
+
+/// Removes a little, and returns how long to rest.
+pub(crate) async fn step(store: &impl Store) -> Duration {
+    deadline::store(STEP, store.purge_history()).await.unwrap_or_else(|error| {
+        warn!(%error, "expired history cannot be removed for now; delivery is not affected");
+        AFTER_A_FAILURE
+    })
 }

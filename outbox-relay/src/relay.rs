@@ -11,6 +11,8 @@ use crate::nudger::Nudger;
 use crate::shared::Shared;
 use crate::supervisor::Supervisor;
 
+pub(crate) const LONGEST_SHUTDOWN: Duration = Duration::from_secs(3600);
+
 /// Why a relay did not start, or did not stop cleanly. No event is lost either way.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -70,7 +72,7 @@ impl Relay {
     /// Stops publishing, settles what is in flight, and releases the lanes to other relays. It
     /// returns within `limit`, even if a server is frozen.
     pub async fn shutdown(self, limit: Duration) -> Result<(), Error> {
-        let limit = limit.min(Duration::from_secs(3600));
+        let limit = limit.min(LONGEST_SHUTDOWN);
         // The broker gets half the time, so that what it has acknowledged can still be settled.
         let _ = self.stop.send(Instant::now() + limit / 2);
         match timeout(limit, self.task).await {

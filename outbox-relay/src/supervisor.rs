@@ -12,7 +12,7 @@ use outbox_core::{Broker, BrokerError, Store};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{debug, error, info};
+use tracing::{Instrument, debug, error, info};
 
 use crate::driver::{self, Ended, Signals};
 use crate::link::Link;
@@ -21,8 +21,9 @@ use crate::{Health, Nudger, deadline, purge};
 
 /// How often a relay reports in. It is also how long a released lane can stay without an owner.
 const HEARTBEAT: Duration = Duration::from_millis(500);
+const HEARTBEAT_IN_A_FLEET: Duration = Duration::from_millis(1250);
 /// How long a relay that is changing its lanes waits for what it has in flight.
-const HANDOVER: Duration = Duration::from_secs(5);
+pub(crate) const HANDOVER: Duration = Duration::from_secs(5);
 
 /// The lease that the relay is working on.
 struct Work<S: Store> {
@@ -76,14 +77,17 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
 
     /// Runs until told when to stop by, and tells whether all that was sent was settled.
     pub async fn run(mut self, stop: oneshot::Receiver<Instant>) -> bool {
-        info!(name = self.shared.name, "the relay has started");
+        if self.is_alone() {
+            info!(name = self.shared.name, "the relay has started");
+        }
         let purging = purge::run(self.shared.clone(), self.owns_first_lane.subscribe());
         let purging = AbortOnDropHandle::new(tokio::spawn(purging));
         let (shared, health) = (self.shared.clone(), self.health.clone());
         let (broker_is_up, watched) = watch::channel(false);
+        let watched = shared.fleet.as_ref().map_or(watched, |fleet| fleet.broker_is_up.clone());
         let deadline = tokio::select! {
             deadline = stop => deadline.unwrap_or_else(|_| Instant::now()),
-            never = watch_broker(&shared, broker_is_up) => never,
+            never = watch_broker(&shared, broker_is_up), if shared.fleet.is_none() => never,
             never = self.keep_lanes(watched) => never,
             never = tick(&shared, &health) => never,
         };
@@ -97,6 +101,11 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         self.leave().await;
         self.shared.repeats.finish();
         clean
+    }
+
+    /// A fleet's relays come and go all the time, which is not worth a line in the log.
+    fn is_alone(&self) -> bool {
+        self.shared.fleet.is_none()
     }
 
     async fn keep_lanes(&mut self, mut broker_is_up: watch::Receiver<bool>) -> Instant {
@@ -113,7 +122,13 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
             self.owns_first_lane.send_replace(lanes.contains(&0));
             self.shared.metrics.lanes.set(lanes.len() as i64);
 
-            let pause = heartbeat(&self.shared);
+            let pause = match self.work {
+                // Hundreds may be at work in one process, and none of them waits for a lane.
+                Some(_) if !self.is_alone() => {
+                    HEARTBEAT_IN_A_FLEET.min(self.shared.config.lease / 4)
+                }
+                _ => heartbeat(&self.shared),
+            };
             let ending = async {
                 match &mut self.work {
                     Some(work) => (&mut work.task).await,
@@ -152,7 +167,9 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         }
         self.shared.metrics.lanes.set(0);
         match deadline::store(deadline::LEASE_CALL, self.shared.store.release(&work.lease)).await {
-            Ok(()) if self.ended.failure.is_none() => info!(lanes = ?work.lanes, "released"),
+            Ok(()) if self.ended.failure.is_none() && self.is_alone() => {
+                info!(lanes = ?work.lanes, "released")
+            }
             Ok(()) => {}
             Err(error) => debug!(%error, "the lease will lapse instead of being released"),
         }
@@ -193,7 +210,7 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         let Acquired { lanes, lease, source, awaited } = acquired;
         let before = std::mem::take(&mut self.ended);
         // A relay that keeps failing does this twice a second. Its failures are logged, so this is not.
-        if before.failure.is_none() {
+        if before.failure.is_none() && self.is_alone() {
             info!(?lanes, "acquired");
         }
         let (config, seed) = (self.shared.config.clone(), fastrand::u64(..));
@@ -203,8 +220,8 @@ impl<S: Store + 'static, B: Broker + 'static> Supervisor<S, B> {
         let (stop_by, stop) = watch::channel(None);
         let signals = Signals { stop_by: stop, nudges: self.nudger.subscribe() };
         let lease = Arc::new(lease);
-        let task = tokio::spawn(driver::run(self.shared.clone(), lease.clone(), pipeline, signals));
-        let task = AbortOnDropHandle::new(task);
+        let work = driver::run(self.shared.clone(), lease.clone(), pipeline, signals);
+        let task = AbortOnDropHandle::new(tokio::spawn(work.in_current_span()));
         self.work = Some(Work { lanes, lease, task, stop_by, is_rebalancing: false });
     }
 
@@ -230,7 +247,10 @@ fn heartbeat<S, B>(shared: &Shared<S, B>) -> Duration {
 }
 
 /// Probes the broker, unless it is acknowledging events. On a slow link a probe waits behind those.
-async fn watch_broker<S, B: Broker>(shared: &Shared<S, B>, is_up: watch::Sender<bool>) -> Instant {
+pub(crate) async fn watch_broker<S, B: Broker>(
+    shared: &Shared<S, B>,
+    is_up: watch::Sender<bool>,
+) -> Instant {
     let mut link = Link::new("broker", &shared.metrics.broker_up);
     let mut published = shared.metrics.published.get();
     loop {

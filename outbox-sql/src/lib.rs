@@ -10,6 +10,7 @@
 //! | `outbox`, `store` | The public entry points, [`Outbox`] and [`SqlStore`] |
 //! | `enqueue` | Writing events |
 //! | `relay` | The relay's store: leases, fetching, settling and holding |
+//! | `many` | Finding and watching the outboxes of many schemas, from [`Outboxes`] |
 //! | [`inbox`] | A consumer's markers and parked messages |
 //! | `operate` | Status, held events, settings, replay and cleanup |
 //! | `adopt` | Taking over another outbox's table |
@@ -28,6 +29,7 @@ mod error;
 mod grants;
 pub mod inbox;
 mod job;
+mod many;
 mod migrate;
 mod operate;
 mod outbox;
@@ -41,6 +43,7 @@ pub use doctor::Checkup;
 pub use error::Error;
 pub use grants::Role;
 pub use job::Job;
+pub use many::{Outboxes, SqlStores, Summary, SummaryWatch};
 pub use migrate::Migrated;
 pub use operate::*;
 pub use outbox::Outbox;

@@ -38,6 +38,11 @@ impl Outbox {
         Ok(Self { name: Arc::new(TableName::parse(table)?) })
     }
 
+    /// Its schema, if its name has one. On MySQL that is its database.
+    pub fn schema(&self) -> Option<&str> {
+        self.name.schema.as_deref()
+    }
+
     /// Writes an event in the caller's transaction, and returns its id. It is one `INSERT`.
     ///
     /// Update or lock the aggregate's row first: that lock is what orders its events. If an ignored

@@ -7,6 +7,7 @@
 //! | Write them with diesel | `OutboxExt`, `AsyncOutboxExt` | A diesel store |
 //! | Drop repeats from any producer | [`Inbox`] | A store |
 //! | Deliver events from your own process | `Relay` | A store, a broker and `relay` |
+//! | Deliver from the outboxes of many schemas | [`Outboxes`], `Fleet` | The same |
 //! | Run handlers | `Consumer` | A store, a broker and `consumer` |
 //! | Inspect and operate | [`SqlStore`] | A store |
 //!
@@ -36,7 +37,7 @@ pub mod sql;
 pub use outbox_core::{Event, EventId, IntoMessage, InvalidEvent, Message, Payload, Secret};
 pub use outbox_sql::driver::{DbError, DbErrorKind};
 pub use outbox_sql::inbox::{Inbox, Key};
-pub use outbox_sql::{Dialect, Error, Outbox, SqlStore};
+pub use outbox_sql::{Dialect, Error, Outbox, Outboxes, SqlStore, SqlStores};
 #[doc(inline)]
 pub use sql::inbox;
 
@@ -95,7 +96,7 @@ pub mod nats {
 
 #[cfg(feature = "relay")]
 #[doc(inline)]
-pub use outbox_relay::{self as relay, Relay};
+pub use outbox_relay::{self as relay, Fleet, Relay};
 
 #[cfg(feature = "capture-postgres")]
 pub use outbox_capture_postgres::Capture;

@@ -32,4 +32,6 @@ pub mod relay {
 pub mod store {
     #[doc(inline)]
     pub use outbox_core::store::{Failures, Setback, Store, StoreError, Until};
+    #[doc(inline)]
+    pub use outbox_core::store_set::{Listed, StoreSet};
 }

@@ -6,8 +6,8 @@
 pub use outbox_sql::{
     Adopt, Adoption, Backlog, BacklogSignal, BridgeRemoval, Checkup, Cleanup, Configure, Count,
     Dialect, DrainState, DrainWatch, Error, EventFilter, ExistingRows, Heads, HeldCause, HeldEvent,
-    HeldFilter, HeldState, Job, Migrated, OldOutbox, Outbox, Replay, ReplayRequest, ReplaySearch,
-    Role, Settings, SqlStore, Status,
+    HeldFilter, HeldState, Job, Migrated, OldOutbox, Outbox, Outboxes, Replay, ReplayRequest,
+    ReplaySearch, Role, Settings, SqlStore, SqlStores, Status, Summary, SummaryWatch,
 };
 
 /// A database's errors, and the bounds for code that takes any driver's pool or transaction.

@@ -53,6 +53,21 @@ impl Config {
         })
     }
 
+    /// This configuration with `{schema}` filled in, in each of its templates. It fails if one has
+    /// that placeholder, and there is no schema.
+    pub fn in_schema(&self, schema: Option<&str>) -> Result<Self, &'static str> {
+        let mut config = self.clone();
+        for template in config.routes.values_mut().chain([&mut config.destination]) {
+            if template.has_schema() {
+                *template = template.in_schema(schema.ok_or(
+                    "a destination has {schema}, but the outbox's schema is not known; name the \
+                     table as SCHEMA.NAME",
+                )?);
+            }
+        }
+        Ok(config)
+    }
+
     pub(super) fn retry_policy(&self, event: &Envelope) -> &RetryPolicy {
         self.retries.get(&event.event_type).unwrap_or(&self.retry)
     }

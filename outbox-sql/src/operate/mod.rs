@@ -26,4 +26,4 @@ pub(crate) use self::history::Purge;
 pub(crate) use self::settings::StoredSettings;
 pub(crate) use self::status::StatusReader;
 #[cfg(feature = "metrics")]
-pub(crate) use self::status::register_gauges;
+pub(crate) use self::status::{register_gauges, register_gauges_of_many};

@@ -19,20 +19,25 @@ use crate::operate::{
     HeldFilter, Purge, ReplayRequest, ReplaySearch, Settings, Status, StatusReader, StoredSettings,
 };
 use crate::tables::Sequence;
-use crate::{Dialect, Error};
+use crate::{Dialect, Error, Outbox};
 
 /// An outbox in a database: what a relay drains, and what an operator inspects and configures.
 ///
 /// Make one with [`Outbox::store`](crate::Outbox::store). It is cheap to clone.
 #[derive(Clone)]
 pub struct SqlStore {
-    database: Database,
+    pub(crate) database: Database,
     purge: Arc<Mutex<Purge>>,
 }
 
 impl SqlStore {
     pub(crate) fn new(database: Database) -> Self {
         Self { database, purge: Arc::default() }
+    }
+
+    /// The outbox that it is the store of.
+    pub fn outbox(&self) -> Outbox {
+        Outbox { name: Arc::new(self.database.tables.name.clone()) }
     }
 
     /// The kind of database it is in.

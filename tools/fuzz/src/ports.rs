@@ -14,18 +14,23 @@ use crate::support::accepted;
 
 /// A template is accepted if its only braces are placeholders', and is then filled in as written.
 pub const TEMPLATE: Parser = Parser {
-    examples: &["outbox.event.{aggregate_type}", " { aggregate_id }{event_type}-é ", "fixed"],
+    examples: &[
+        "outbox.event.{aggregate_type}",
+        " { aggregate_id }{event_type}-é {schema}",
+        "fixed",
+    ],
     property: |input| {
         let unspaced = |text: &str| text.replace(char::is_whitespace, "");
         let expected = unspaced(input)
             .replace("{aggregate_type}", "<type>")
             .replace("{aggregate_id}", "<id>")
-            .replace("{event_type}", "<event>");
+            .replace("{event_type}", "<event>")
+            .replace("{schema}", "<schema>");
         let is_sound = !expected.is_empty() && !expected.contains(['{', '}']);
         let Some(template) = accepted(input.parse::<Template>()) else {
             return assert!(!is_sound || input.contains(char::is_whitespace));
         };
-        let destination = template.render(&Envelope {
+        let destination = template.in_schema("<schema>").render(&Envelope {
             aggregate_type: "<type>".into(),
             aggregate_id: "<id>".into(),
             event_type: "<event>".into(),

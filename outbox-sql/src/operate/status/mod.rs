@@ -10,6 +10,6 @@ mod reader;
 pub use self::backlog::{Backlog, BacklogSignal};
 pub use self::drain::{DrainState, DrainWatch};
 #[cfg(feature = "metrics")]
-pub(crate) use self::metrics::register_gauges;
+pub(crate) use self::metrics::{register_gauges, register_gauges_of_many};
 pub use self::reader::Status;
 pub(crate) use self::reader::StatusReader;
