@@ -19,6 +19,7 @@ pages! {
     Diesel: "docs/diesel.md",
     GettingStarted: "docs/getting-started.md",
     LogCapture: "docs/log-capture.md",
+    ManyOutboxes: "docs/many-outboxes.md",
     Monitoring: "docs/monitoring.md",
     Moving: "docs/moving.md",
     Operating: "docs/operating.md",

@@ -94,6 +94,40 @@ tests:
           - exp_labels: { job: shop, severity: critical }
             exp_annotations: { summary: "An event has waited for 10m 0s." }
 
+  - name: one tenant's pause or health hides no other's trouble
+    interval: 1m
+    input_series:
+      - { series: 'outbox_backlog_oldest_seconds{job="shop",database="eu",outbox="a.outbox"}', values: 600x9 }
+      - { series: 'outbox_paused{job="shop",database="eu",outbox="b.outbox"}', values: 1x9 }
+      - { series: 'outbox_backlog_up{job="shop",database="eu",outbox="a.outbox"}', values: 1x9 }
+      - { series: 'outbox_backlog_up{job="shop",database="eu",outbox="c.outbox"}', values: 0x9 }
+      - { series: 'outbox_lanes_unowned{job="shop",database="eu",outbox="a.outbox"}', values: 1x9 }
+      - { series: 'outbox_lanes_unowned{job="shop",database="eu",outbox="b.outbox"}', values: 0x9 }
+      - { series: 'outbox_lanes_unowned{job="shop",database="us",outbox="a.outbox"}', values: 1x9 }
+      - { series: 'outbox_broker_up{job="shop",database="eu"}', values: 1x9 }
+      - { series: 'outbox_broker_up{job="shop",database="us"}', values: 0x9 }
+    alert_rule_test:
+      - alertname: OutboxDeliveryLate
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { job: shop, database: eu, outbox: a.outbox, severity: critical }
+            exp_annotations: { summary: "An event has waited for 10m 0s." }
+      - alertname: OutboxDatabaseUnreadable
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { job: shop, database: eu, outbox: c.outbox, severity: critical }
+            exp_annotations: { summary: "No relay can read the outbox." }
+      - alertname: OutboxLaneUnowned
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { job: shop, database: eu, outbox: a.outbox, severity: critical }
+            exp_annotations: { summary: "A lane has no relay, so its events are not being delivered." }
+      - alertname: OutboxBrokerUnreachable
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { job: shop, database: us, severity: critical }
+            exp_annotations: { summary: "No relay can reach the broker." }
+
   - name: one dead event is enough, and held ones are not
     interval: 1m
     input_series:

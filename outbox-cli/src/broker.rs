@@ -70,7 +70,7 @@ pub struct BrokerSettings {
 
 #[derive(clap::Args)]
 pub struct Routing {
-    /// Where events go; takes {aggregate_type}, {aggregate_id} and {event_type}
+    /// Where events go; takes {aggregate_type}, {aggregate_id}, {event_type} and {schema}
     #[arg(long, env = "OUTBOX_DESTINATION", value_name = "TEMPLATE")]
     #[arg(default_value = "outbox.event.{aggregate_type}")]
     pub destination: Template,

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use outbox_sql::inbox::Inbox;
+use outbox_sql::{Outboxes, SqlStores};
 use outbox_store_sqlx::{AnyPool, Outbox, SqlStore, SqlxPool};
 use outbox_url::DatabaseUrl;
 use sqlx::sqlite::SqliteJournalMode;
 use sqlx::{ConnectOptions, Connection};
 
 use crate::secrets::{self, DatabasePassword};
-use crate::settings::values;
+use crate::settings::{LISTED_AS, values};
 
 /// Longer than the database's own limits on a statement and on a wait for the migration lock.
 const DEADLINE: Duration = Duration::from_secs(70);
@@ -26,15 +27,18 @@ pub struct Server {
     database_file: Option<PathBuf>,
     #[command(flatten)]
     password: DatabasePassword,
+    /// Its name in the settings file's list, which `settings` passes on
+    #[arg(long = LISTED_AS, hide = true)]
+    listed_as: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub struct Database {
     #[command(flatten)]
     server: Server,
-    /// The table of pending events, after which the others are named
+    /// The table of pending events, after which the others are named; for many outboxes, repeat it or put a * in the schema
     #[arg(long, env = "OUTBOX_TABLE", value_name = "[SCHEMA.]NAME", default_value = "outbox")]
-    table: String,
+    table: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -88,30 +92,80 @@ impl Database {
         self.server.pool()
     }
 
-    /// The table as it was given, without the URL's schema.
+    /// Its name in the settings file's list.
+    pub fn name(&self) -> Option<&str> {
+        self.server.listed_as.as_deref()
+    }
+
+    /// What to call all of its outboxes together.
+    pub fn title(&self) -> String {
+        self.name().map_or_else(|| self.table.join(", "), Into::into)
+    }
+
+    pub fn none_matches(&self) -> String {
+        format!(
+            "no outbox matches {}; check the name, or run `outbox migrate`",
+            self.table.join(", ")
+        )
+    }
+
+    /// What makes another command work on its outbox `table` alone.
+    pub fn flags(&self, table: &str) -> String {
+        let only = self.name().map(|name| format!("--only={name} "));
+        format!("{}--table={table}", only.unwrap_or_default())
+    }
+
+    /// Whether its tables may be more than one outbox.
+    pub fn has_many(&self) -> bool {
+        self.outboxes().is_ok_and(|outboxes| outboxes.only().is_none())
+    }
+
+    /// The one table as it was given, without the URL's schema.
     pub fn table(&self) -> &str {
-        &self.table
+        self.table.first().map_or("", String::as_str)
     }
 
     /// Printing SQL needs no URL. Whatever connects reports a bad one.
-    pub fn outbox(&self) -> Result<Outbox> {
+    pub fn outboxes(&self) -> Result<Outboxes> {
         Ok(match self.url().ok() {
-            Some(DatabaseUrl::Postgres(url)) => Outbox::in_table(&url.qualify(&self.table))?,
-            _ => Outbox::in_table(&self.table)?,
+            Some(DatabaseUrl::Postgres(url)) => {
+                Outboxes::matching(self.table.iter().map(|table| url.qualify(table)))?
+            }
+            _ => Outboxes::matching(&self.table)?,
         })
+    }
+
+    pub fn outbox(&self) -> Result<Outbox> {
+        let advice = "this command works on one outbox; name it with --table SCHEMA.NAME";
+        self.outboxes()?.only().context(advice)
     }
 
     /// For a command that uses only the outbox's tables. Their names carry the URL's schema, so
     /// the sessions need none, which a pooler could not pass on.
     ///
     /// Postgres shows the sessions as `application_name`, unless the URL names them.
-    pub fn outbox_store(&self, application_name: &str) -> Result<SqlStore> {
+    pub fn outbox_pool(&self, application_name: &str) -> Result<AnyPool> {
         let mut url = self.url()?;
         if let DatabaseUrl::Postgres(url) = &mut url {
             url.schema = None;
             url.application_name.get_or_insert_with(|| application_name.into());
         }
-        Ok(self.outbox()?.store(open_existing(url)?))
+        open_existing(url)
+    }
+
+    /// The store of its one outbox, on an [`outbox_pool`](Self::outbox_pool).
+    pub fn outbox_store(&self, application_name: &str) -> Result<SqlStore> {
+        let pool = self.outbox_pool(application_name)?;
+        Ok(self.outbox()?.store(pool))
+    }
+
+    /// The same for any number of outboxes.
+    pub fn stores(&self, application_name: &str) -> Result<SqlStores> {
+        let stores = self.outboxes()?.stores(self.outbox_pool(application_name)?);
+        Ok(match self.name() {
+            Some(name) => stores.named(name)?,
+            None => stores,
+        })
     }
 
     pub fn store(&self) -> Result<SqlStore> {

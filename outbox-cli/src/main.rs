@@ -10,6 +10,7 @@ mod secrets;
 mod settings;
 mod signals;
 mod stdout_sink;
+mod targets;
 mod terminal;
 
 use std::io;
@@ -44,19 +45,21 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, logging } = match settings::parse() {
-        Ok(cli) => cli,
+    let (commands, loggings): (Vec<_>, Vec<_>) = match settings::parse() {
+        Ok(all) => all.into_iter().map(|Cli { command, logging }| (command, logging)).unzip(),
         Err(error) => {
             logging::print_failure(&error);
             return ExitCode::from(USAGE);
         }
     };
+    // There is always one, and they differ only in what belongs to a database.
+    let logging = &loggings[0];
     // The demo tells its own story, which routine logs would interrupt.
-    logging.start(matches!(command, Command::Demo(_)));
+    logging.start(matches!(commands[..], [Command::Demo(_)]));
     for variable in settings::unknown_variables::<Cli>() {
         tracing::warn!(variable, "this variable is no setting, and is ignored; see --help");
     }
-    run(command).unwrap_or_else(|error| {
+    run(commands).unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::from(BROKEN_PIPE);
         }
@@ -65,11 +68,11 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(command: Command) -> anyhow::Result<ExitCode> {
+fn run(commands: Vec<Command>) -> anyhow::Result<ExitCode> {
     // One worker can read the next batch while the other publishes. A third would have no work.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let outcome = runtime.block_on(command.run());
+    let outcome = runtime.block_on(commands::run(commands));
     // A client that is blocked on a frozen server must not hold up the exit.
     runtime.shutdown_background();
     outcome

@@ -8,7 +8,8 @@ use outbox_sql::{EventFilter, Job};
 use serde_json::json;
 
 use crate::settings::values;
-use crate::terminal::{Consent, counted, drive, print_json, print_line};
+use crate::targets::Target;
+use crate::terminal::{Consent, counted, drive, print_json, print_line, print_note};
 
 // The filters that fit both an outbox's events and an inbox's messages.
 #[derive(Clone, clap::Args)]
@@ -110,4 +111,17 @@ pub fn report(json: bool, participle: &str, matched: u64, done: Option<u64>) -> 
             print_line(format!("{done} of {events} {participle}; the rest had gone meanwhile."))
         }
     }
+}
+
+/// Says which outboxes an action would change, and how many of `noun` in each, before it asks.
+pub fn print_shares<'a>(
+    mut shares: impl Iterator<Item = (&'a Target, u64)>,
+    noun: &str,
+) -> io::Result<()> {
+    shares.try_for_each(|(it, count)| print_note(format!("{}: {}", it.name, counted(count, noun))))
+}
+
+/// ` in 1 outbox`, or ` in 3 outboxes`.
+pub fn in_outboxes(count: usize) -> String {
+    format!(" in {count} outbox{}", if count == 1 { "" } else { "es" })
 }

@@ -1,9 +1,11 @@
+pub mod many;
+
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use outbox_sql::{Cleanup, Job};
-use serde_json::json;
+use outbox_sql::{Cleanup, Job, SqlStore};
+use serde_json::{Value, json};
 
 use super::bulk::report;
 use crate::database::{Database, promptly};
@@ -20,7 +22,7 @@ Examples:
   outbox cleanup --archive /var/lib/outbox/archive --yes")]
 pub struct Args {
     #[command(flatten)]
-    database: Database,
+    pub(super) database: Database,
     /// First write what is removed to gzip JSON Lines files in this directory
     #[arg(long, value_name = "DIRECTORY", value_parser = PathBufValueParser::new().try_map(local_directory))]
     archive: Option<PathBuf>,
@@ -39,24 +41,44 @@ impl Args {
         let mut expired = 0;
         // Count only for a dry run or a question: it reads rows that a truncation never has to.
         if consent.dry_run || !consent.yes {
-            let mut count = promptly(store.cleanup_dry_run(archiving)).await?;
-            expired = drive(&mut count, "expired").await?;
+            expired = count_expired(&store, archiving).await?;
             if expired == 0 && !archiving {
                 return Ok(report(json, "removed", 0, None)?);
             }
         }
-        let verb = if archiving { "archive and remove" } else { "remove" };
-        let action = format!("{verb} {} from history", counted(expired, "expired event"));
-        if !consent.allows(&action, archiving.then_some(ARCHIVING).as_slice())? {
+        let (action, consequences) = action(expired, archiving);
+        if !consent.allows(&action, consequences)? {
             return Ok(report(json, "removed", expired, None)?);
         }
-        let mut cleanup = match archive {
-            Some(directory) => promptly(store.cleanup_to_archive(directory)).await?,
-            None => promptly(store.cleanup()).await?,
-        };
-        drive(&mut cleanup, "removed").await?;
-        Ok(print_outcome(&cleanup, json)?)
+        let cleanup = remove(&store, archive).await?;
+        Ok(match json {
+            true => print_json(&outcome_json(&cleanup)),
+            false => print_line(outcome_text(&cleanup)),
+        }?)
     }
+}
+
+async fn count_expired(store: &SqlStore, archiving: bool) -> anyhow::Result<u64> {
+    drive(&mut promptly(store.cleanup_dry_run(archiving)).await?, "expired").await
+}
+
+/// What to ask, and its consequences.
+fn action(expired: u64, archiving: bool) -> (String, &'static [&'static str]) {
+    let verb = if archiving { "archive and remove" } else { "remove" };
+    let action = format!("{verb} {} from history", counted(expired, "expired event"));
+    (action, if archiving { &[ARCHIVING] } else { &[] })
+}
+
+async fn remove(store: &SqlStore, archive: Option<PathBuf>) -> anyhow::Result<Cleanup> {
+    let mut cleanup = match archive {
+        Some(directory) => promptly(store.cleanup_to_archive(directory)).await?,
+        None => promptly(store.cleanup()).await?,
+    };
+    drive(&mut cleanup, "removed").await?;
+    if cleanup.weeks_busy() > 0 {
+        print_note("An expired week is in use, perhaps by a backup. The next cleanup takes it.")?;
+    }
+    Ok(cleanup)
 }
 
 /// Refuses what would quietly become a directory of that name, where nobody looks for an archive.
@@ -73,22 +95,17 @@ fn local_directory(directory: PathBuf) -> anyhow::Result<PathBuf> {
     Ok(directory)
 }
 
-fn print_outcome(cleanup: &Cleanup, json: bool) -> std::io::Result<()> {
-    let removed = cleanup.done();
-    let weeks = cleanup.weeks_truncated();
-    let busy = cleanup.weeks_busy();
-    if busy > 0 {
-        print_note("An expired week is in use, perhaps by a backup. The next cleanup takes it.")?;
-    }
-    let events = counted(removed, "event");
-    match weeks {
-        _ if json => {
-            print_json(&json!({ "removed": removed, "weeks_truncated": weeks, "weeks_busy": busy }))
-        }
-        0 => print_line(format!("{events} removed.")),
-        _ if removed == 0 => {
-            print_line(format!("{} removed.", counted(weeks.into(), "whole week")))
-        }
-        _ => print_line(format!("{} and {events} removed.", counted(weeks.into(), "whole week"))),
+fn outcome_json(cleanup: &Cleanup) -> Value {
+    let (weeks, busy) = (cleanup.weeks_truncated(), cleanup.weeks_busy());
+    json!({ "removed": cleanup.done(), "weeks_truncated": weeks, "weeks_busy": busy })
+}
+
+fn outcome_text(cleanup: &Cleanup) -> String {
+    let events = counted(cleanup.done(), "event");
+    let weeks = counted(cleanup.weeks_truncated().into(), "whole week");
+    match (cleanup.weeks_truncated(), cleanup.done()) {
+        (0, _) => format!("{events} removed."),
+        (_, 0) => format!("{weeks} removed."),
+        _ => format!("{weeks} and {events} removed."),
     }
 }

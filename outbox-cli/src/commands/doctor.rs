@@ -1,8 +1,10 @@
+pub mod many;
+
 use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use outbox_core::{Finding, Severity};
 use outbox_sql::{Checkup, SqlStore};
 use outbox_url::{DatabaseUrl, TlsMode};
@@ -27,7 +29,7 @@ Example:
   outbox doctor --database postgres://relay@localhost/shop --broker kafka://localhost")]
 pub struct Args {
     #[command(flatten)]
-    database: Database,
+    pub(super) database: Database,
     #[command(flatten)]
     broker: BrokerSettings,
     #[command(flatten)]
@@ -47,22 +49,15 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode> {
-        let Self { transaction_age, marker_retention, .. } = self;
         let store = self.database.outbox_store("outbox_doctor")?;
-        let named = self.broker.broker.is_some() || self.broker.broker_file.is_some();
-        let broker = named.then(|| self.broker.open(&[])).transpose()?;
-        let mut checkup = Checkup::default();
-        checkup.transaction_age = transaction_age;
-        checkup.marker_retention = marker_retention;
-        let mut findings = promptly(store.doctor(&checkup)).await?;
+        let broker = self.open_broker()?;
+        let mut findings = promptly(store.doctor(&self.checkup())).await?;
         findings.extend(check_database_link(&self.database.url()?));
-        findings.extend(match &broker {
-            Some(broker) => self.check_broker(broker, &store).await.unwrap_or_else(|error| {
-                let fix = "check --broker and its options, and run the doctor again";
-                vec![Finding::problem("broker", format!("{error:#}"), fix)]
-            }),
-            None => vec![Finding::warning("broker", "not checked", "pass --broker URL")],
-        });
+        let destinations = match broker {
+            Some(_) => self.destinations(&store).await?,
+            None => Vec::new(),
+        };
+        findings.extend(self.check_broker(broker.as_ref(), &destinations).await);
         let healthy = findings.iter().all(|finding| finding.severity < Severity::Problem);
         match self.json {
             true => print_json(&as_json(&findings, healthy))?,
@@ -71,11 +66,45 @@ impl Args {
         Ok(if healthy { ExitCode::SUCCESS } else { UNHEALTHY.into() })
     }
 
-    async fn check_broker(&self, broker: &AnyBroker, store: &SqlStore) -> Result<Vec<Finding>> {
-        let config = self.routing.config()?;
+    fn checkup(&self) -> Checkup {
+        let mut checkup = Checkup::default();
+        checkup.transaction_age = self.transaction_age;
+        checkup.marker_retention = self.marker_retention;
+        checkup
+    }
+
+    fn open_broker(&self) -> Result<Option<AnyBroker>> {
+        let named = self.broker.broker.is_some() || self.broker.broker_file.is_some();
+        named.then(|| self.broker.open(&[])).transpose()
+    }
+
+    async fn destinations(&self, store: &SqlStore) -> Result<Vec<String>> {
+        let config =
+            self.routing.config()?.in_schema(store.outbox().schema()).map_err(Error::msg)?;
         // If the tables cannot be read, another finding says why, and the login is still checked.
-        let destinations = promptly(store.destinations(&config)).await.unwrap_or_default();
-        let answer = timeout(BROKER_DEADLINE, broker.diagnose(&destinations)).await.ok();
+        Ok(promptly(store.destinations(&config)).await.unwrap_or_default())
+    }
+
+    async fn check_broker(
+        &self,
+        broker: Option<&AnyBroker>,
+        destinations: &[String],
+    ) -> Vec<Finding> {
+        let Some(broker) = broker else {
+            return vec![Finding::warning("broker", "not checked", "pass --broker URL")];
+        };
+        self.ask_broker(broker, destinations).await.unwrap_or_else(|error| {
+            let fix = "check --broker and its options, and run the doctor again";
+            vec![Finding::problem("broker", format!("{error:#}"), fix)]
+        })
+    }
+
+    async fn ask_broker(
+        &self,
+        broker: &AnyBroker,
+        destinations: &[String],
+    ) -> Result<Vec<Finding>> {
+        let answer = timeout(BROKER_DEADLINE, broker.diagnose(destinations)).await.ok();
         let mut findings = answer.context("the broker stopped answering")??;
         if findings.is_empty() {
             findings.push(Finding::warning(
@@ -84,7 +113,7 @@ impl Args {
                 "run the doctor again once there are events, or name one with --destination",
             ));
         }
-        let retention = timeout(BROKER_DEADLINE, self.compare_retention(broker, &destinations));
+        let retention = timeout(BROKER_DEADLINE, self.compare_retention(broker, destinations));
         findings.extend(retention.await.ok().context("the broker stopped answering")??);
         Ok(findings)
     }

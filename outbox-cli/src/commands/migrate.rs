@@ -1,3 +1,5 @@
+pub mod many;
+
 use std::io::{Write, stdout};
 
 use anyhow::{Result, anyhow, bail};
@@ -15,7 +17,7 @@ Examples:
   outbox migrate --print --dialect postgres --grant writer=shop --grant relay=relay > 0007_outbox.sql")]
 pub struct Args {
     #[command(flatten)]
-    database: Database,
+    pub(super) database: Database,
     #[command(flatten)]
     inbox: InboxTable,
     /// Which tables

@@ -1,3 +1,5 @@
+pub mod many;
+
 use outbox_sql::{Count, Status};
 use serde_json::{Value, json};
 
@@ -11,7 +13,7 @@ Example:
   outbox status --database postgres://app@localhost/shop --json")]
 pub struct Args {
     #[command(flatten)]
-    database: Database,
+    pub(super) database: Database,
     /// Print JSON
     #[arg(long)]
     json: bool,

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, Command};
 use toml::{Table, Value};
 
+use super::databases::{self, LIST};
 use super::values::read_text;
 use super::{Offer, all_settings, is_list, name};
 
@@ -14,7 +15,16 @@ const DEFAULT_PATH: &str = "outbox.toml";
 
 #[derive(Default)]
 pub struct File {
-    path: PathBuf,
+    pub top: Keys,
+    /// Its `[databases.NAME]` tables, by name.
+    pub databases: BTreeMap<String, Keys>,
+}
+
+/// The settings of one table of the file.
+#[derive(Default)]
+pub struct Keys {
+    /// Where they are, for errors.
+    place: String,
     /// By flag name, as they would be typed.
     values: BTreeMap<String, Vec<String>>,
 }
@@ -27,7 +37,7 @@ impl File {
             return Ok(Self::default());
         };
         let text = read_text(&path).context("cannot read the settings file")?;
-        let table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
             let before = error.span().map_or(0, |span| span.start);
             let line = 1 + text.bytes().take(before).filter(|byte| *byte == b'\n').count();
             // It comes with text that is copied from a web page, and no editor shows it.
@@ -38,10 +48,30 @@ impl File {
             anyhow!("{}, line {line}, is not valid TOML: {problem}", path.display())
         })?;
         let known = all_settings(root);
+        let mut databases = BTreeMap::new();
+        if let Some(list) = table.remove(LIST) {
+            let wrong =
+                || anyhow!("{LIST:?} in {} must be tables, such as [{LIST}.shop]", path.display());
+            let Value::Table(list) = list else { return Err(wrong()) };
+            for (database, table) in list {
+                let Value::Table(table) = table else { return Err(wrong()) };
+                databases::check_name(&database)?;
+                let place = format!("[{LIST}.{database}] of {}", path.display());
+                let keys = Keys::read(table, place, &known)?;
+                databases::check_keys(&keys)?;
+                databases.insert(database, keys);
+            }
+        }
+        Ok(Self { top: Keys::read(table, path.display().to_string(), &known)?, databases })
+    }
+}
+
+impl Keys {
+    fn read(table: Table, within: String, known: &[&Arg]) -> Result<Self> {
         let mut values = BTreeMap::new();
         for (key, value) in table {
             let flag = key.replace('_', "-");
-            let place = format!("{key:?} in {}", path.display());
+            let place = format!("{key:?} in {within}");
             let Some(setting) = known.iter().find(|setting| name(setting) == flag) else {
                 let names: BTreeSet<_> =
                     known.iter().map(|setting| name(setting).replace('-', "_")).collect();
@@ -57,13 +87,21 @@ impl File {
                 bail!("{place} is set twice, once with `-` and once with `_`");
             }
         }
-        Ok(Self { path, values })
+        Ok(Self { place: within, values })
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.values.contains_key(flag)
+    }
+
+    /// Names the key for `flag`, and where it is.
+    pub fn origin(&self, flag: &str) -> String {
+        format!("{} in {}", flag.replace('-', "_"), self.place)
     }
 
     pub fn get<'a>(&self, setting: &'a Arg) -> Offer<'a> {
         let values = self.values.get(name(setting)).cloned().unwrap_or_default();
-        let origin = format!("{} in {}", name(setting).replace('-', "_"), self.path.display());
-        Offer { setting, values, origin }
+        Offer { setting, values, origin: self.origin(name(setting)) }
     }
 }
 

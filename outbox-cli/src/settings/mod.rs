@@ -3,7 +3,11 @@
 //! A setting is any argument that is declared with `env = "OUTBOX_…"`; its key in the file is its
 //! flag's name. It must not be `required`. What the variables and the file add is appended to the
 //! command line, so one parser checks all three.
+//!
+//! The file may list several databases. The command is then read once for each, and that one's own
+//! keys come before the variables.
 
+mod databases;
 mod file;
 mod refusal;
 pub mod values;
@@ -17,36 +21,52 @@ use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
 
-use self::file::File;
+pub use self::databases::LISTED_AS;
+use self::file::{File, Keys};
 use self::refusal::refusal;
 
-/// Reads the command line and the settings. It prints help or the version, and exits, if asked to.
-pub fn parse<T: Parser>() -> Result<T> {
+/// Reads the command line and the settings, once for each database that they mean. It prints help or
+/// the version, and exits, if asked to.
+pub fn parse<T: Parser>() -> Result<Vec<T>> {
     let mut declared = command::<T>();
     let mut parser = without_variables(declared.clone());
     declared.build();
-    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let words: Vec<OsString> = std::env::args_os().collect();
     let flags = parser.try_get_matches_from_mut(&words).map_err(refusal)?;
     let (command, flags) = innermost(&declared, &flags);
     let config = flags.get_one::<PathBuf>("config").cloned();
     let file = File::read(config.or(variable("OUTBOX_CONFIG")?.map(PathBuf::from)), &declared)?;
 
-    let mut decided: HashSet<_> = settings(command).flat_map(|s| given(s, flags)).collect();
-    let variables = settings(command).map(from_variable).collect::<Result<_>>()?;
-    let keys = settings(command).map(|setting| file.get(setting)).collect();
-    for layer in [variables, keys] {
-        let layer: Vec<Offer> = layer;
-        let higher = decided.clone();
-        for Offer { setting, values, origin } in layer {
-            for value in values.iter().filter(|value| !higher.contains(&subject(setting, value))) {
-                decided.insert(subject(setting, value));
-                let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
-                words.splice(end..end, as_flag(setting, value).context(origin.clone())?);
-                parser.try_get_matches_from_mut(&words).map_err(refusal).context(origin.clone())?;
+    let mut read = |listed: Option<(&String, &Keys)>| {
+        let offers = |keys: &Keys| Vec::from_iter(settings(command).map(|it| keys.get(it)));
+        let own = listed.map(|(_, keys)| offers(keys)).unwrap_or_default();
+        let variables = settings(command).map(from_variable).collect::<Result<_>>()?;
+        let mut words = words.clone();
+        add_flag(&mut words, listed.map(|(name, _)| format!("--{LISTED_AS}={name}").into()));
+        let mut decided: HashSet<_> = settings(command).flat_map(|s| given(s, flags)).collect();
+        for layer in [own, variables, offers(&file.top)] {
+            let higher = decided.clone();
+            for Offer { setting, values, origin } in layer {
+                for value in values.iter().filter(|it| !higher.contains(&subject(setting, it))) {
+                    decided.insert(subject(setting, value));
+                    add_flag(&mut words, as_flag(setting, value).context(origin.clone())?);
+                    let parsed = parser.try_get_matches_from_mut(&words);
+                    parsed.map_err(refusal).context(origin.clone())?;
+                }
             }
         }
+        let matches = parser.try_get_matches_from_mut(&words).map_err(refusal)?;
+        T::from_arg_matches(&matches).map_err(refusal)
+    };
+    match databases::chosen(&file, command, flags)? {
+        none if none.is_empty() => Ok(vec![read(None)?]),
+        listed => listed.into_iter().map(Some).map(read).collect(),
     }
-    T::from_arg_matches(&parser.try_get_matches_from_mut(&words).map_err(refusal)?).map_err(refusal)
+}
+
+fn add_flag(words: &mut Vec<OsString>, flag: Option<OsString>) {
+    let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    words.splice(end..end, flag);
 }
 
 /// The `OUTBOX_*` variables that no command reads. They cannot be refused, as other programs set
@@ -70,7 +90,7 @@ struct Offer<'a> {
     origin: String,
 }
 
-/// `T`'s command, with `--config`.
+/// `T`'s command, with `--config` and `--only`.
 pub fn command<T: Parser>() -> Command {
     let config = Arg::new("config")
         .long("config")
@@ -79,7 +99,7 @@ pub fn command<T: Parser>() -> Command {
         .global(true)
         .help_heading("General options")
         .help("The settings file [default: outbox.toml, if there is one] [env: OUTBOX_CONFIG]");
-    T::command().arg(config)
+    T::command().arg(config).arg(databases::only_flag())
 }
 
 /// clap would show a variable's value in the help, and cannot merge it with other sources.
@@ -120,7 +140,8 @@ fn is_list(setting: &Arg) -> bool {
 /// What a value decides. `--x`, `--x-file` and `--x-command` decide the same thing, and a list of
 /// `KEY=VALUE` is decided key by key: one `--broker-option` must not drop the file's TLS options.
 fn subject(setting: &Arg, value: &str) -> (String, String) {
-    let key = value.split('=').next().filter(|_| is_list(setting)).unwrap_or_default();
+    let is_keyed = setting.get_value_names().into_iter().flatten().any(|name| name.contains('='));
+    let key = value.split('=').next().filter(|_| is_keyed).unwrap_or_default();
     (name(setting).trim_end_matches("-file").trim_end_matches("-command").into(), key.trim().into())
 }
 

@@ -20,6 +20,18 @@ impl Table {
         self.0.push(cells.iter().map(|cell| inert(cell.as_ref())).collect());
     }
 
+    /// Puts a column before the others.
+    pub fn after_column<'a>(
+        mut self,
+        heading: &'a str,
+        cells: impl Iterator<Item = &'a str>,
+    ) -> Self {
+        for (row, cell) in self.0.iter_mut().zip([heading].into_iter().chain(cells)) {
+            row.insert(0, inert(cell));
+        }
+        self
+    }
+
     pub fn print(&self) -> io::Result<()> {
         let columns = self.0.iter().map(Vec::len).max().unwrap_or(0);
         let widest =

@@ -7,6 +7,7 @@ mod demo;
 mod draining;
 mod granting;
 mod halting;
+mod many;
 mod migrating;
 mod monitoring;
 mod moving;

@@ -1,4 +1,4 @@
-//! The page's routes. All are read-only, and answer from memory.
+//! The page's routes. All are read-only.
 
 use std::net::IpAddr;
 
@@ -10,17 +10,21 @@ use axum::middleware::{Next, from_fn, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use outbox_sql::Outbox;
 use tokio::sync::watch;
 
 use super::history::History;
-use super::view::describe;
+use super::view::{Subject, describe};
 
-const FILES: [(&str, &str, &str); 4] = [
-    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+const HTML: &str = "text/html; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const PAGE: &str = include_str!("page/index.html");
+
+const FILES: [(&str, &str, &str); 5] = [
     ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
-    ("/page.js", "text/javascript; charset=utf-8", include_str!("page/page.js")),
-    ("/chart.js", "text/javascript; charset=utf-8", include_str!("page/chart.js")),
+    ("/page.js", SCRIPT, include_str!("page/page.js")),
+    ("/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/common.js", SCRIPT, include_str!("page/common.js")),
+    ("/list.js", SCRIPT, include_str!("page/list.js")),
 ];
 
 const HEADERS: [(HeaderName, &str); 4] = [
@@ -36,12 +40,26 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub fn routes(outbox: Outbox, history: watch::Receiver<History>, loopback: bool) -> Router {
-    let data = async move || Json(describe(&outbox, &history.borrow()));
-    let mut routes = Router::new().route("/data", get(data));
-    for (path, kind, text) in FILES {
+pub fn for_one(subject: Subject, history: watch::Receiver<History>) -> Router {
+    let data = async move || Json(describe(&subject, &history.borrow()));
+    with_files(Router::new().route("/data", get(data)), [("/", HTML, PAGE)])
+}
+
+pub fn with_pages_for_many(routes: Router) -> Router {
+    with_files(routes, [("/", HTML, include_str!("page/list.html")), ("/outbox", HTML, PAGE)])
+}
+
+fn with_files<const N: usize>(
+    mut routes: Router,
+    pages: [(&'static str, &'static str, &'static str); N],
+) -> Router {
+    for (path, kind, text) in pages.into_iter().chain(FILES) {
         routes = routes.route(path, get(([(header::CONTENT_TYPE, kind)], text)));
     }
+    routes
+}
+
+pub fn guarded(mut routes: Router, loopback: bool) -> Router {
     if loopback {
         routes = routes.layer(from_fn(local_names_only));
     }

@@ -1,12 +1,20 @@
 //! What the page is told. `page/page.js` has the same shape as JSDoc types.
 
-use outbox_sql::{Count, HeldEvent, HeldState, Outbox};
+use outbox_sql::{Count, HeldEvent, HeldState};
 use serde_json::{Value, json};
 
 use super::history::{History, MOST_STUCK, Reading};
 use crate::terminal::{inert, shell_word};
 
-pub fn describe(outbox: &Outbox, history: &History) -> Value {
+/// The outbox that a page is about.
+#[derive(Clone)]
+pub struct Subject {
+    pub name: String,
+    /// What a command needs to work on it, if anything.
+    pub flags: String,
+}
+
+pub fn describe(outbox: &Subject, history: &History) -> Value {
     let Reading { at, status, stuck, .. } = &history.latest;
     let samples = history.samples.iter().map(|(at, sample)| {
         json!({
@@ -21,7 +29,7 @@ pub fn describe(outbox: &Outbox, history: &History) -> Value {
         json!({ "name": inert(name), "lanes": lanes })
     });
     json!({
-        "outbox": outbox.to_string(),
+        "outbox": outbox.name,
         "ago": at.elapsed().as_secs_f32(),
         "error": history.error.as_deref().map(inert),
         "paused": status.settings.paused,
@@ -37,16 +45,16 @@ pub fn describe(outbox: &Outbox, history: &History) -> Value {
     })
 }
 
-fn count(Count { value, estimated }: Count) -> Value {
+pub fn count(Count { value, estimated }: Count) -> Value {
     json!({ "value": value, "estimated": estimated })
 }
 
 /// Text is escaped as for a terminal, so that no invisible character can disguise an id.
-fn stuck_aggregate(outbox: &Outbox, head: &HeldEvent) -> Value {
+fn stuck_aggregate(outbox: &Subject, head: &HeldEvent) -> Value {
     // With `=`, an id that starts with a dash is not taken for a flag.
     let mut which = format!("--event-id={}", shell_word(&head.event_id));
-    if *outbox != Outbox::default() {
-        which += &format!(" --table={outbox}");
+    if !outbox.flags.is_empty() {
+        which += &format!(" {}", outbox.flags);
     }
     let discard = format!("outbox held discard {which} --reason='say why'");
     json!({

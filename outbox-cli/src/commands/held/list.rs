@@ -3,13 +3,16 @@
 use std::io;
 
 use anyhow::Result;
-use outbox_sql::{HeldCause, HeldEvent, HeldFilter};
+use outbox_sql::{HeldCause, HeldEvent, HeldFilter, HeldState};
 use serde_json::{Value, json};
 
 use super::output::{aggregate, at_least, event_json};
 use super::selection::Selection;
 use crate::database::promptly;
+use crate::targets::{Target, Targets};
 use crate::terminal::{Table, print_json, print_line, print_note};
+
+const MORE: &str = "There are more. Pass --summary, a filter or a higher --limit.";
 
 /// List the head of each held aggregate, the dead first
 #[derive(clap::Args)]
@@ -19,7 +22,7 @@ Examples:
   outbox held list --state dead --aggregate-type order --json")]
 pub struct List {
     #[command(flatten)]
-    selection: Selection,
+    pub selection: Selection,
     /// Count the heads by cause, instead of listing them
     #[arg(long)]
     summary: bool,
@@ -50,7 +53,7 @@ impl List {
             return Ok(match self.selection.json {
                 true => print_json(&causes.iter().map(cause_json).collect()),
                 false if causes.is_empty() => print_line(nothing().await?),
-                false => print_causes(&causes),
+                false => CAUSES.table(&causes).print(),
             }?);
         }
         let limit = self.limit as usize;
@@ -60,47 +63,91 @@ impl List {
         match self.selection.json {
             true => print_json(&heads.iter().map(event_json).collect()),
             false if heads.is_empty() => print_line(nothing().await?),
-            false => print_heads(&heads),
+            false => HEADS.table(&heads).print(),
         }?;
         if has_more {
-            print_note("There are more. Pass --summary, a filter or a higher --limit.")?;
+            print_note(MORE)?;
         }
         Ok(())
     }
+
+    pub async fn run_on_many(&self, mut targets: Targets) -> Result<()> {
+        let (filter, limit) = (self.selection.filter(), self.limit as usize);
+        if self.summary {
+            let causes =
+                targets.each(async |it| promptly(it.store.held_causes(&filter)).await).await;
+            self.print_of_many(&CAUSES, cause_json, &with_outboxes(&causes))?;
+            return targets.finish();
+        }
+        let heads =
+            targets.each(async |it| promptly(it.store.held(&filter, limit + 1)).await).await;
+        let mut heads = with_outboxes(&heads);
+        heads.sort_by_key(|(_, head)| head.state != HeldState::Dead);
+        self.print_of_many(&HEADS, event_json, &heads[..limit.min(heads.len())])?;
+        if heads.len() > limit {
+            print_note(MORE)?;
+        }
+        targets.finish()
+    }
+
+    fn print_of_many<T, const N: usize>(
+        &self,
+        columns: &Columns<T, N>,
+        as_json: fn(&T) -> Value,
+        rows: &[(&Target, &T)],
+    ) -> io::Result<()> {
+        if self.selection.json {
+            return print_json(
+                &rows.iter().map(|(target, row)| target.tag(as_json(row))).collect(),
+            );
+        }
+        if rows.is_empty() {
+            return print_line("No head matches.");
+        }
+        let table = columns.table(rows.iter().map(|(_, row)| *row));
+        table.after_column("OUTBOX", rows.iter().map(|(target, _)| &*target.name)).print()
+    }
 }
 
-fn print_heads(heads: &[HeldEvent]) -> io::Result<()> {
-    let mut table = Table::with_headings([
-        "EVENT",
-        "STATE",
-        "AGGREGATE",
-        "TYPE",
-        "ATTEMPTS",
-        "BEHIND",
-        "CAUSE",
-    ]);
-    for head in heads {
-        table.row([
-            &head.event_id,
-            head.state.as_str(),
-            &aggregate(head),
-            &head.event_type,
-            &head.attempts.to_string(),
-            &at_least(head.behind),
-            head.last_error.as_deref().unwrap_or("-"),
-        ]);
-    }
-    table.print()
+fn with_outboxes<T>(found: &[(Target, Vec<T>)]) -> Vec<(&Target, &T)> {
+    found.iter().flat_map(|(target, rows)| rows.iter().map(move |row| (target, row))).collect()
 }
 
-fn print_causes(causes: &[HeldCause]) -> io::Result<()> {
-    let mut table = Table::with_headings(["HEADS", "STATE", "WAITS FOR", "CAUSE"]);
-    for HeldCause { heads, state, awaits, error, .. } in causes {
-        let [awaits, error] = [awaits, error].map(|text| text.as_deref().unwrap_or("-"));
-        table.row([&at_least(*heads), state.as_str(), awaits, error]);
-    }
-    table.print()
+struct Columns<T, const N: usize> {
+    headings: [&'static str; N],
+    cells: fn(&T) -> [String; N],
 }
+
+impl<T, const N: usize> Columns<T, N> {
+    fn table<'a>(&'a self, rows: impl IntoIterator<Item = &'a T>) -> Table {
+        let mut table = Table::with_headings(self.headings);
+        rows.into_iter().for_each(|row| table.row((self.cells)(row)));
+        table
+    }
+}
+
+const HEADS: Columns<HeldEvent, 7> = Columns {
+    headings: ["EVENT", "STATE", "AGGREGATE", "TYPE", "ATTEMPTS", "BEHIND", "CAUSE"],
+    cells: |head| {
+        [
+            head.event_id.clone(),
+            head.state.to_string(),
+            aggregate(head),
+            head.event_type.clone(),
+            head.attempts.to_string(),
+            at_least(head.behind),
+            head.last_error.as_deref().unwrap_or("-").into(),
+        ]
+    },
+};
+
+const CAUSES: Columns<HeldCause, 4> = Columns {
+    headings: ["HEADS", "STATE", "WAITS FOR", "CAUSE"],
+    cells: |HeldCause { heads, state, awaits, error, .. }| {
+        let [awaits, error] = [awaits, error].map(|text| text.as_deref().unwrap_or("-").into());
+        [at_least(*heads), state.to_string(), awaits, error]
+    },
+};
 
 fn cause_json(cause: &HeldCause) -> Value {
     json!({

@@ -53,12 +53,15 @@ impl Selection {
 
     /// Selects the heads. If any event that was named is not among them, it fails and says why.
     pub async fn heads(&self, filter: &HeldFilter) -> Result<Heads> {
-        let store = self.database.store()?;
-        for id in &filter.events.event_ids {
-            check_is_matching_head(&store, id, filter).await?;
-        }
-        promptly(store.heads(filter)).await
+        select_heads(&self.database.store()?, filter).await
     }
+}
+
+pub async fn select_heads(store: &SqlStore, filter: &HeldFilter) -> Result<Heads> {
+    for id in &filter.events.event_ids {
+        check_is_matching_head(store, id, filter).await?;
+    }
+    promptly(store.heads(filter)).await
 }
 
 async fn check_is_matching_head(store: &SqlStore, id: &str, filter: &HeldFilter) -> Result<()> {

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use outbox_core::StoreError;
-use outbox_relay::Health;
 use outbox_sql::{DrainState, SqlStore};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, error, info};
@@ -20,7 +19,11 @@ const CHECK_EVERY: Duration = Duration::from_millis(50);
 const CHECK_DEADLINE: Duration = Duration::from_secs(25);
 const DESTINATIONS_NAMED: usize = 5;
 
-pub async fn watch(store: &SqlStore, health: Health) -> Result<ExitCode> {
+/// `progress` tells how many events have been published, or what blocks the relay.
+pub async fn watch(
+    store: &SqlStore,
+    progress: impl Fn() -> Result<u64, StoreError>,
+) -> Result<ExitCode> {
     let mut watch = store.watch_drain();
     let bar = BARS.add(ProgressBar::no_length().with_finish(ProgressFinish::AndClear));
     // Counting reads the whole backlog, so it is done once, and only for someone who is watching.
@@ -55,10 +58,7 @@ pub async fn watch(store: &SqlStore, health: Health) -> Result<ExitCode> {
             // The relay reports the outage, and waits it out.
             Ok(Err(_)) | Err(_) => debug!("cannot tell yet whether the outbox is drained"),
         }
-        if let Some(cause) = health.blocked_by() {
-            return Err(cause.into());
-        }
-        let published = health.published();
+        let published = progress()?;
         bar.set_length(bar.length().unwrap_or_default().max(published));
         bar.set_position(published);
         sleep(CHECK_EVERY).await;

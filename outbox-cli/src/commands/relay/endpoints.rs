@@ -13,6 +13,7 @@ use outbox_relay::{Builder, Health, Relay};
 use outbox_sql::SqlStore;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
 use tracing::info;
 
 use crate::broker::AnyBroker;
@@ -31,16 +32,29 @@ pub async fn start(
     let mut registry = Registry::default();
     store.metrics(&mut registry);
     let relay = builder.metrics(&mut registry).start().await?;
-    let (registry, health) = (Arc::new(registry), relay.health());
-    let readiness = relay.health();
+    serve(listener, registry, vec![relay.health()])?;
+    Ok(relay)
+}
+
+/// Serves in the background until the process ends. There is a health for each database, and a probe
+/// fails if any of them does.
+pub fn serve(listener: TcpListener, registry: Registry, healths: Vec<Health>) -> Result<()> {
+    let registry = Arc::new(registry);
+    let probe = |answer: fn(&Health) -> (StatusCode, &'static str)| {
+        let healths = healths.clone();
+        get(async move || {
+            let failure = healths.iter().map(answer).find(|(status, _)| *status != StatusCode::OK);
+            failure.unwrap_or((StatusCode::OK, "ok\n"))
+        })
+    };
     let routes = Router::new()
         .route("/metrics", get(async move || metrics(&registry)))
-        .route("/healthz", get(async move || healthz(&health)))
-        .route("/readyz", get(async move || readyz(&readiness)))
+        .route("/healthz", probe(healthz))
+        .route("/readyz", probe(readyz))
         .fallback(async || (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"));
     info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, routes).into_future());
-    Ok(relay)
+    Ok(())
 }
 
 fn metrics(registry: &Registry) -> Response {

@@ -4,12 +4,12 @@ use super::web::Served;
 use super::write_doomed;
 use crate::support::{DATABASES, Database, Engine, Kind, Topic, behind_proxy, event, eventually};
 
-async fn value(relay: &Served, series: &str) -> Option<f64> {
+pub async fn value(relay: &Served, series: &str) -> Option<f64> {
     let page = relay.get("/metrics").await.into_body();
     page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }
 
-async fn reads(relay: &Served, series: &str, expected: f64) {
+pub async fn reads(relay: &Served, series: &str, expected: f64) {
     let what = format!("{series} is {expected}");
     eventually(&what, async || value(relay, series).await == Some(expected)).await;
 }

@@ -15,6 +15,17 @@ pub enum Engine {
     Sqlite,
 }
 
+impl Engine {
+    pub fn server_url(self) -> String {
+        server(match self {
+            Self::Postgres => "TEST_POSTGRES_URL",
+            Self::PgBouncer => "TEST_PGBOUNCER_URL",
+            Self::MySql => "TEST_MYSQL_URL",
+            Self::Sqlite => panic!("SQLite has no server"),
+        })
+    }
+}
+
 pub const DATABASES: [Engine; 3] = [Engine::Postgres, Engine::MySql, Engine::Sqlite];
 
 /// An outbox in a schema of its own, which is dropped with this.
@@ -30,14 +41,17 @@ pub struct Database {
 impl Database {
     /// With no tables yet. A SQLite file does not exist yet either.
     pub async fn empty(engine: Engine) -> Self {
+        Self::in_schema(engine, unique()).await
+    }
+
+    /// The same, in a schema of this name.
+    pub async fn in_schema(engine: Engine, schema: String) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let url = match engine {
-            Engine::Postgres => server("TEST_POSTGRES_URL"),
-            Engine::PgBouncer => server("TEST_PGBOUNCER_URL"),
-            Engine::MySql => server("TEST_MYSQL_URL"),
             Engine::Sqlite => format!("sqlite://{}/test.db", directory.path().display()),
+            _ => engine.server_url(),
         };
-        let (schema, pool) = (unique(), patient_pool(&url));
+        let pool = patient_pool(&url);
         let outbox = Outbox::in_table(&format!("{schema}.outbox")).unwrap();
         let database = Self { engine, url, schema, pool, outbox, _directory: directory };
         if engine == Engine::MySql {

@@ -1,9 +1,12 @@
 // Polls `data`, and shows it. What users wrote only ever becomes text nodes.
 
 import { drawChart } from "./chart.js";
+import {
+  BEHIND_SECONDS, PATIENCE_MS, POLL_MS, STATES, byId, compact, counted, duration, element, patch, plural, say, whole,
+} from "./common.js";
 
 /**
- * @typedef {{ value: number, estimated: boolean }} Count
+ * @typedef {import("./common.js").Count} Count
  * @typedef {{ ago: number, backlog: number | null, age: number | null, rate: number | null }} Sample
  * @typedef {{ name: string, lanes: number }} Relay
  * @typedef {{
@@ -16,61 +19,6 @@ import { drawChart } from "./chart.js";
  *   lanes: number, relays: Relay[], stuck: Stuck[], moreStuck: boolean, samples: Sample[],
  * }} Data
  */
-
-const POLL_MS = 1000;
-const PATIENCE_MS = 5000;
-const BEHIND_SECONDS = 60;
-const STATES = /** @type {const} */ (["pending", "held", "dead", "scheduled"]);
-
-const whole = new Intl.NumberFormat("en").format;
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
-
-/** @param {Count} count */
-const counted = ({ value, estimated }) => (estimated ? `~${compact(value)}` : whole(value));
-
-/** @param {number} number @param {string} noun */
-const plural = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-
-/** @param {number} seconds */
-function duration(seconds) {
-  /** @type {[number, string][]} */
-  const units = [[86_400, "d"], [3600, "h"], [60, "min"]];
-  const [size, unit] = units.find(([each]) => seconds >= 2 * each) ?? [1, "s"];
-  const amount = seconds / size;
-  return `${amount < 10 ? Number(amount.toFixed(1)) : Math.round(amount)} ${unit}`;
-}
-
-/** @param {string} id */
-function byId(id) {
-  const found = document.getElementById(id);
-  if (!found) throw new Error(`the page has no #${id}`);
-  return found;
-}
-
-/** Leaves unchanged text alone, which keeps a selection and spares screen readers.
- * @param {string} id @param {string} text */
-function say(id, text) {
-  if (byId(id).textContent !== text) byId(id).textContent = text;
-}
-
-/** @param {string} tag @param {string} className @param {...(Node | string)} children */
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  node.className = className;
-  node.append(...children);
-  return node;
-}
-
-/** Replaces only the parts that differ, so that a selected command stays selected.
- * @param {Element} parent @param {Element[]} children */
-function patch(parent, children) {
-  if (children.length !== parent.children.length) return parent.replaceChildren(...children);
-  for (const [index, child] of children.entries()) {
-    const old = parent.children[index];
-    if (old?.tagName === "LI") patch(old, [...child.children]);
-    else if (!old?.isEqualNode(child)) old?.replaceWith(child);
-  }
-}
 
 /** @param {Data} data @returns {[string, string]} The tone, and the words. */
 function verdict(data) {
@@ -137,11 +85,12 @@ function showFigures(data, late, stale) {
 
 /** @type {{ data: Data, at: number } | undefined} */
 let last;
-let connected = true;
+/** Why there is no fresh data, if there is none. */
+let silence = "";
 
 function show() {
   const error = last?.data.error;
-  const trouble = connected ? error && `Cannot read the outbox: ${error}.` : "The dashboard's process does not answer.";
+  const trouble = silence || (error && `Cannot read the outbox: ${error}.`);
   const [tone, words] = trouble || !last ? ["bad", "Unknown"] : verdict(last.data);
   byId("verdict").className = `badge ${tone}`;
   say("verdict", words);
@@ -160,11 +109,11 @@ function show() {
 
 async function poll() {
   try {
-    const response = await fetch("data", { signal: AbortSignal.timeout(PATIENCE_MS) });
-    connected = response.ok;
+    const response = await fetch(`data${location.search}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    silence = response.ok ? "" : `The dashboard says: ${(await response.text()).trim()}.`;
     if (response.ok) last = { data: await response.json(), at: performance.now() };
   } catch {
-    connected = false;
+    silence = "The dashboard's process does not answer.";
   }
   setTimeout(poll, POLL_MS);
   show();
