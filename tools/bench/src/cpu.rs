@@ -42,6 +42,11 @@ impl CpuMeter {
     }
 }
 
+/// All the CPU time of a database that runs on this machine.
+pub(crate) fn database_seconds(db: &Db) -> Option<f64> {
+    seconds(Metric::DatabaseCpu, local_server(&db.address)?)
+}
+
 fn local_server(url: &Url) -> Option<u32> {
     let is_local = matches!(url.host_str()?, "127.0.0.1" | "localhost" | "[::1]");
     ports::listener_on(url.port().filter(|_| is_local)?)

@@ -48,13 +48,16 @@ pub struct Options {
     /// Aggregates that the events are spread over
     #[arg(long, default_value_t = 10_000, value_parser = within(1, 50_000_000))]
     pub(crate) aggregates: usize,
+    /// Outboxes, for tenants
+    #[arg(long, default_value_t = 200, value_parser = within(2, 5000))]
+    pub(crate) tenants: usize,
     /// Lanes of the outbox
     #[arg(long)]
     pub(crate) lanes: Option<u32>,
     /// Retention of the outbox, such as 0s or 7d
     #[arg(long, value_parser = humantime::parse_duration)]
     pub(crate) retention: Option<Duration>,
-    /// Events a second, for latency [default: 1000,10] and soak [default: 1000]
+    /// Events a second, for latency [default: 1000,10], tenants [default: 50] and soak [default: 1000]
     #[arg(long, value_delimiter = ',', value_parser = within(1, 100_000))]
     pub(crate) rate: Vec<usize>,
     /// Length of a trial of latency, idle or soak
@@ -119,6 +122,8 @@ pub(crate) enum Case {
     Latency,
     /// What a relay with nothing to do costs, in each mode and on 64 lanes
     Idle,
+    /// Many schemas in one process: the start, the idle cost, and fresh events beside a drain
+    Tenants,
     /// The writers' commit rate under our relay, and under the textbook loop
     Writers,
     /// Enqueue through each driver, beside the same INSERT by hand

@@ -90,7 +90,7 @@ impl Writers {
 
 /// Independent arrivals, so that they keep step with no poller. The seed is fixed, so that every
 /// contender meets the same bursts.
-fn schedule(rate: usize, count: usize) -> Vec<Duration> {
+pub(crate) fn schedule(rate: usize, count: usize) -> Vec<Duration> {
     let mut random = fastrand::Rng::with_seed(1);
     let mut due = Duration::ZERO;
     let next = |_| {

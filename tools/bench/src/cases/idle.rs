@@ -71,12 +71,20 @@ impl Idle {
                 None => vec![(Metric::IdleCpu, relay.usage()?.cpu_seconds * 100.0)],
             })
         };
-        // Polling slows down first.
-        sleep(Duration::from_secs(1)).await;
-        let (before, start) = (totals()?, Instant::now());
-        sleep(lab.options.duration.unwrap_or(Duration::from_secs(seconds))).await;
-        let seconds = start.elapsed().as_secs_f64();
-        let pairs = totals()?.into_iter().zip(before);
-        Ok(pairs.map(|((metric, now), (_, then))| (metric, (now - then) / seconds)).collect())
+        each_second(lab.options.duration.unwrap_or(Duration::from_secs(seconds)), totals).await
     }
+}
+
+/// By how much `totals` rise in a second, over `span`.
+pub(super) async fn each_second(
+    span: Duration,
+    totals: impl Fn() -> Result<Figures>,
+) -> Result<Figures> {
+    // Polling slows down first.
+    sleep(Duration::from_secs(1)).await;
+    let (before, start) = (totals()?, Instant::now());
+    sleep(span).await;
+    let seconds = start.elapsed().as_secs_f64();
+    let pairs = totals()?.into_iter().zip(before);
+    Ok(pairs.map(|((metric, now), (_, then))| (metric, (now - then) / seconds)).collect())
 }

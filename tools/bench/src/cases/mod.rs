@@ -10,6 +10,7 @@ mod history;
 mod idle;
 mod live;
 mod sink;
+mod tenants;
 mod warmup;
 
 use anyhow::Result;
@@ -37,6 +38,7 @@ pub(crate) async fn run(lab: &Lab) -> Result<()> {
             Case::History => history::run(lab).await,
             Case::Latency => live::latency(lab).await,
             Case::Idle => idle::run(lab).await,
+            Case::Tenants => tenants::run(lab).await,
             Case::Writers => sink::writers(lab).await,
             Case::Enqueue => enqueue::run(lab).await,
             Case::Guard => consuming::guard(lab).await,

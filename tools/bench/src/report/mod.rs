@@ -38,10 +38,13 @@ pub(crate) enum Metric {
     IdleRequests,
     IdleBytes,
     IdleCpu,
+    IdleDatabaseCpu,
     Behind,
     MemoryNow,
     Sockets,
     TableSize,
+    Started,
+    Connections,
 }
 
 impl Metric {
@@ -71,10 +74,13 @@ impl Metric {
             Self::IdleRequests => "database round trips/s",
             Self::IdleBytes => "bytes/s to the database",
             Self::IdleCpu => "CPU, % of a core",
+            Self::IdleDatabaseCpu => "database's CPU, % of a core",
             Self::Behind => "events behind",
             Self::MemoryNow => "RSS, MB",
             Self::Sockets => "sockets",
             Self::TableSize => "table, MB",
+            Self::Started => "started, s",
+            Self::Connections => "database connections",
         }
     }
 
