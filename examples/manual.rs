@@ -18,6 +18,7 @@ pages! {
     Credentials: "docs/credentials.md",
     Diesel: "docs/diesel.md",
     GettingStarted: "docs/getting-started.md",
+    Handlers: "docs/handlers.md",
     LogCapture: "docs/log-capture.md",
     ManyOutboxes: "docs/many-outboxes.md",
     Monitoring: "docs/monitoring.md",

@@ -216,6 +216,18 @@ tests:
           - exp_labels: { job: shop, severity: critical, consumer: billing }
             exp_annotations: { summary: "The consumer billing has parked messages that wait for an operator." }
 
+  - name: a message that waits for a service is noticed
+    interval: 1m
+    input_series:
+      - { series: 'outbox_consumer_oldest_waiting_seconds{job="shop",consumer="billing"}', values: 0+60x15 }
+    alert_rule_test:
+      - { alertname: OutboxConsumerWaiting, eval_time: 5m }
+      - alertname: OutboxConsumerWaiting
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: critical, consumer: billing }
+            exp_annotations: { summary: "The consumer billing has a message that has waited for over five minutes." }
+
   - name: a handler's failures are no outage
     interval: 1m
     input_series:

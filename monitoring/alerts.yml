@@ -114,6 +114,13 @@ groups:
         annotations:
           summary: The consumer {{ $labels.consumer }} has parked messages that wait for an operator.
 
+      - alert: OutboxConsumerWaiting
+        expr: max by (namespace, job, consumer) (outbox_consumer_oldest_waiting_seconds) > 300
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The consumer {{ $labels.consumer }} has a message that has waited for over five minutes.
+
       - alert: OutboxConsumerFailing
         expr: sum by (namespace, job, consumer) (rate(outbox_consumer_failures_total{cause!="handler"}[2m])) > 0
         for: 5m

@@ -12,9 +12,7 @@ pub const SCHEMA: &str = "
 
 /// Both events are of one aggregate, so a cancellation never overtakes its order.
 pub fn handlers(consumer: Handlers) -> Handlers {
-    consumer
-        .on_fn(|cx, placed| Box::pin(reserve(cx, placed)))
-        .on_fn(|cx, cancelled| Box::pin(release(cx, cancelled)))
+    consumer.on_async(reserve).on_async(release)
 }
 
 async fn reserve(

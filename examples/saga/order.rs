@@ -28,10 +28,10 @@ pub async fn place(
 
 pub fn handlers(consumer: Handlers) -> Handlers {
     consumer
-        .on_fn(|cx, PaymentTaken { order_id }| Box::pin(confirm(cx, order_id)))
-        .on_fn(|cx, StockRefused { order_id }| Box::pin(cancel(cx, order_id, "out of stock")))
-        .on_fn(|cx, PaymentDeclined { order_id }| Box::pin(cancel(cx, order_id, "declined")))
-        .on_fn(|cx, DeadlinePassed { order_id }| Box::pin(cancel(cx, order_id, "timed out")))
+        .on_async(async |cx, PaymentTaken { order_id }| confirm(cx, order_id).await)
+        .on_async(async |cx, StockRefused { order_id }| cancel(cx, order_id, "out of stock").await)
+        .on_async(async |cx, PaymentDeclined { order_id }| cancel(cx, order_id, "declined").await)
+        .on_async(async |cx, DeadlinePassed { order_id }| cancel(cx, order_id, "timed out").await)
 }
 
 async fn confirm(cx: &mut Context<'_, SqliteConnection>, order_id: i64) -> Result<(), Failure> {

@@ -11,9 +11,7 @@ pub const SCHEMA: &str = "CREATE TABLE ledger (order_id INTEGER NOT NULL, cents 
 const CARD_LIMIT_CENTS: i64 = 10_000;
 
 pub fn handlers(consumer: Handlers) -> Handlers {
-    consumer
-        .on_fn(|cx, reserved| Box::pin(charge(cx, reserved)))
-        .on_fn(|cx, requested| Box::pin(refund(cx, requested)))
+    consumer.on_async(charge).on_async(refund)
 }
 
 async fn charge(

@@ -1,21 +1,26 @@
-use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use outbox_core::backoff::Backoff;
+use outbox_core::consumer::{Arrival, Config, MOST_MESSAGES, Route};
 use outbox_core::inbox::InboxStore;
 use outbox_core::{Event, Incoming};
 use prometheus_client::registry::Registry;
 use serde::de::DeserializeOwned;
 
+use crate::batch::InBatches;
 use crate::delivery::Delivery;
-use crate::handler::{Closure, Route};
+use crate::handler::{AsyncClosure, AsyncHandlerFn, BoxingClosure, OneAtATime};
 use crate::metrics::Meter;
-use crate::outage::Outages;
-use crate::queues::MOST_MESSAGES;
-use crate::{Context, Decoders, Failure, Handler, Metadata, Metrics};
+use crate::routes::Routes;
+use crate::throttle::Throttle;
+use crate::{
+    Batch, BatchContext, BatchHandler, Context, Decoders, Failure, Handler, Health, Metadata,
+    Metrics, structured,
+};
 
 type Extractor = Box<dyn Fn(&Incoming, &mut Metadata) + Send + Sync>;
 
@@ -24,61 +29,58 @@ type Extractor = Box<dyn Fn(&Incoming, &mut Metadata) + Send + Sync>;
 pub struct Consumer<S: InboxStore> {
     pub(crate) store: S,
     pub(crate) outbox: Option<S::Outbox>,
-    pub(crate) routes: HashMap<&'static str, Box<dyn Route<S::Connection>>>,
-    ignored: HashSet<String>,
+    pub(crate) routes: Routes<S::Connection>,
     extractor: Option<Extractor>,
     pub(crate) settings: Settings,
     pub(crate) meter: Meter,
-    pub(crate) outages: Outages,
+    pub(crate) health: Health,
+    pub(crate) logs: Logs,
 }
 
 #[derive(Debug)]
 pub(crate) struct Settings {
-    pub attempts: u32,
-    backoff: Backoff,
+    pub config: Config,
     pub handler_timeout: Duration,
     pub shutdown_timeout: Duration,
-    pub concurrency: usize,
-    pub max_bytes: usize,
-    unhandled: Unhandled,
     pub version_guard: bool,
+    /// See [`Consumer::emit_as`].
+    pub emitter: String,
 }
 
-/// What is done with a message whose type has no handler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Unhandled {
-    Keep,
-    Park,
-    Ignore,
+/// The lines that any number of messages can cause at once.
+#[derive(Default)]
+pub(crate) struct Logs {
+    pub outage: Throttle,
+    pub unavailable: Throttle,
+    pub too_old: Throttle,
 }
 
 impl<S: InboxStore> Consumer<S> {
     /// A consumer with no handlers yet. `store` comes from `Inbox::named("billing").store(pool)`.
     pub fn new(store: S) -> Self {
         let settings = Settings {
-            attempts: 10,
-            backoff: Backoff {
-                first: Duration::from_millis(100),
-                longest: Duration::from_secs(30),
-            },
+            config: Config { concurrency: store.concurrency(), ..Config::default() },
             handler_timeout: Duration::from_secs(15),
             shutdown_timeout: Duration::from_secs(10),
-            concurrency: store.concurrency(),
-            max_bytes: 64 * 1024 * 1024,
-            unhandled: Unhandled::Keep,
             version_guard: false,
+            emitter: store.consumer().into(),
         };
         let meter = Metrics::register(&mut Registry::default()).of(store.consumer());
         Self {
             store,
             outbox: None,
-            routes: HashMap::new(),
-            ignored: HashSet::new(),
+            routes: Routes::new(),
             extractor: None,
             settings,
             meter,
-            outages: Outages::default(),
+            health: Health::new(),
+            logs: Logs::default(),
         }
+    }
+
+    /// A view of it for probes, which stays up to date while it runs.
+    pub fn health(&self) -> Health {
+        self.health.clone()
     }
 
     /// The name of its inbox.
@@ -89,7 +91,7 @@ impl<S: InboxStore> Consumer<S> {
     /// Handles `E`, which arrives as JSON.
     ///
     /// # Panics
-    /// If `E::TYPE` has a handler already or is ignored, here and in the other `on` methods.
+    /// If one of `E`'s types has a handler already or is ignored, here and in the other `on` methods.
     pub fn on<E>(self, handler: impl Handler<E, S::Connection>) -> Self
     where
         E: Event + DeserializeOwned + Send + 'static,
@@ -97,14 +99,26 @@ impl<S: InboxStore> Consumer<S> {
         self.on_with(Decoders::json(), handler)
     }
 
-    /// Handles `E` with a closure: `|cx, event: E| Box::pin(async move { … })`.
+    /// Handles `E` with an async function, or a closure such as `async move |cx, event: E| { … }`.
+    /// What the closure captures is cloned for each message.
+    pub fn on_async<E, F>(self, handler: F) -> Self
+    where
+        E: Event + DeserializeOwned + Send + 'static,
+        F: AsyncFnOnce(&mut Context<'_, S::Connection>, E) -> Result<(), Failure>,
+        F: for<'a, 'b> AsyncHandlerFn<&'a mut Context<'b, S::Connection>, E>,
+    {
+        self.on(AsyncClosure(handler))
+    }
+
+    /// Like [`on_async`](Self::on_async), for a closure that is not cloned and boxes its future:
+    /// `|cx, event: E| Box::pin(async move { … })`.
     pub fn on_fn<E, F>(self, handler: F) -> Self
     where
         E: Event + DeserializeOwned + Send + 'static,
         F: for<'a> Fn(&'a mut Context<'_, S::Connection>, E) -> BoxFuture<'a, Result<(), Failure>>,
         F: Send + Sync + 'static,
     {
-        self.on(Closure(handler))
+        self.on(BoxingClosure(handler))
     }
 
     /// Handles `E` in each schema version and encoding that `decoders` can read.
@@ -113,15 +127,61 @@ impl<S: InboxStore> Consumer<S> {
         decoders: Decoders<E>,
         handler: impl Handler<E, S::Connection>,
     ) -> Self {
-        assert!(!self.ignored.contains(E::TYPE), "{} is both handled and ignored", E::TYPE);
-        let earlier = self.routes.insert(E::TYPE, Box::new((decoders, handler)));
-        assert!(earlier.is_none(), "{} has two handlers; give one to another consumer", E::TYPE);
+        self.routes.add::<E>(OneAtATime(decoders, handler));
+        self
+    }
+
+    /// Handles `E`, which arrives as JSON, many to a transaction. A batch is whatever has arrived
+    /// when a worker is free, so no message waits for one to fill.
+    pub fn on_batch<E>(self, handler: impl BatchHandler<E, S::Connection>) -> Self
+    where
+        E: Event + DeserializeOwned + Send + 'static,
+    {
+        self.on_batch_with(Decoders::json(), handler)
+    }
+
+    /// Like [`on_batch`](Self::on_batch), with an async function, or a closure such as
+    /// `async move |cx, batch: Batch<E>| { … }`.
+    pub fn on_batch_async<E, F>(self, handler: F) -> Self
+    where
+        E: Event + DeserializeOwned + Send + 'static,
+        F: AsyncFnOnce(&mut BatchContext<'_, S::Connection>, Batch<E>) -> Result<(), Failure>,
+        F: for<'a, 'b> AsyncHandlerFn<&'a mut BatchContext<'b, S::Connection>, Batch<E>>,
+    {
+        self.on_batch(AsyncClosure(handler))
+    }
+
+    /// Like [`on_batch`](Self::on_batch), in each schema version that `decoders` can read.
+    pub fn on_batch_with<E: Event + Send + 'static>(
+        mut self,
+        decoders: Decoders<E>,
+        handler: impl BatchHandler<E, S::Connection>,
+    ) -> Self {
+        self.routes.add::<E>(InBatches(decoders, handler));
+        self
+    }
+
+    /// Gives a batch handler at most this many messages at once. The default is 250, and the limit
+    /// 1,000.
+    pub fn batch_size(mut self, messages: usize) -> Self {
+        self.settings.config.batch_size = messages.clamp(1, MOST_MESSAGES);
         self
     }
 
     /// Sends [`Context::emit`]'s events to this outbox, which is in the inbox's database.
     pub fn emit_to(mut self, outbox: S::Outbox) -> Self {
         self.outbox = Some(outbox);
+        self
+    }
+
+    /// Derives the ids of follow-up events from this name, in place of the consumer's.
+    ///
+    /// An id is derived from the name, the cause's source and id, the follow-up's type and
+    /// aggregate, and how many like it the handler has emitted for that cause. So a consumer that
+    /// rebuilds a projection under a new name passes its old one here, and guards downstream drop
+    /// what it emits again.
+    pub fn emit_as(mut self, name: &str) -> Self {
+        self.settings.emitter = name.into();
         self
     }
 
@@ -137,14 +197,14 @@ impl<S: InboxStore> Consumer<S> {
 
     /// Parks a message once this many attempts have failed. The default is 10.
     pub fn park_after(mut self, attempts: u32) -> Self {
-        self.settings.attempts = attempts.max(1);
+        self.settings.config.park_after = attempts.max(1);
         self
     }
 
     /// Waits up to `first` after a failure, and twice as long after each further one, up to
     /// `longest`. The defaults are 100 ms and 30 s.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        self.settings.backoff = Backoff { first, longest };
+        self.settings.config.backoff = Backoff { first, longest };
         self
     }
 
@@ -166,13 +226,13 @@ impl<S: InboxStore> Consumer<S> {
     /// Works on this many aggregates at once, each on a connection. The default is four fifths of
     /// the pool, up to 32, and 1 on SQLite.
     pub fn concurrency(mut self, aggregates: usize) -> Self {
-        self.settings.concurrency = aggregates.clamp(1, MOST_MESSAGES);
+        self.settings.config.concurrency = aggregates.clamp(1, MOST_MESSAGES);
         self
     }
 
     /// Stops receiving while the messages in memory take this much. The default is 64 MiB.
     pub fn max_bytes(mut self, bytes: usize) -> Self {
-        self.settings.max_bytes = bytes.max(1);
+        self.settings.config.max_bytes = bytes.max(1);
         self
     }
 
@@ -181,21 +241,20 @@ impl<S: InboxStore> Consumer<S> {
     /// # Panics
     /// If the type has a handler.
     pub fn ignore(mut self, event_type: &str) -> Self {
-        assert!(!self.routes.contains_key(event_type), "{event_type} is both handled and ignored");
-        self.ignored.insert(event_type.into());
+        self.routes.ignore(event_type);
         self
     }
 
     /// Ignores every type that has no handler, even one that the next release will handle. By
     /// default such events are kept in the inbox as long as markers, and their aggregates go on.
     pub fn ignore_unhandled(mut self) -> Self {
-        self.settings.unhandled = Unhandled::Ignore;
+        self.routes.others = Route::Ignored;
         self
     }
 
     /// Parks events whose type has no handler and is not ignored, so that their aggregates wait.
     pub fn park_unhandled(mut self) -> Self {
-        self.settings.unhandled = Unhandled::Park;
+        self.routes.others = Route::Single;
         self
     }
 
@@ -212,27 +271,30 @@ impl<S: InboxStore> Consumer<S> {
         self
     }
 
-    /// The wait before the next try of a message that has spent this many attempts.
-    pub(crate) fn retry_delay(&self, attempts: u32) -> Duration {
-        self.settings.backoff.delay(attempts, fastrand::u64(..))
+    /// Reads and routes a message from the broker.
+    pub(crate) fn arrival<R>(&self, message: Incoming, receipt: R) -> Arrival<Arc<Delivery>, R> {
+        let delivery = self.identify_message(message);
+        let route = self.route(&delivery);
+        if let Some(event_type) = &delivery.metadata.event_type
+            && !self.routes.handles(event_type)
+        {
+            self.meter.unhandled(event_type, route == Route::Unhandled);
+        }
+        let (aggregate, bytes) = (delivery.aggregate.clone(), delivery.bytes());
+        Arrival { message: Arc::new(delivery), receipt, aggregate, bytes, route }
     }
 
-    /// `None` if the message has a handler, or no type at all.
-    pub(crate) fn unhandled(&self, delivery: &Delivery) -> Option<Unhandled> {
-        let event_type = delivery.metadata.event_type.as_deref()?;
-        match self.ignored.contains(event_type) {
-            true => Some(Unhandled::Ignore),
-            false => (!self.routes.contains_key(event_type)).then_some(self.settings.unhandled),
+    pub(crate) fn route(&self, delivery: &Delivery) -> Route {
+        match delivery.metadata.event_type.as_deref().map(|name| self.routes.route(name)) {
+            Some(route) if route == Route::Ignored || delivery.claim().is_ok() => route,
+            // With no type or no id it fails alone, and is parked.
+            _ => Route::Single,
         }
     }
 
-    /// Whether its aggregate goes on without it, for want of a handler.
-    pub(crate) fn is_skipped(&self, delivery: &Delivery) -> bool {
-        matches!(self.unhandled(delivery), Some(Unhandled::Keep | Unhandled::Ignore))
-    }
-
     pub(crate) fn identify_message(&self, message: Incoming) -> Delivery {
-        let mut metadata = Metadata::of(&message);
+        let unwrapped = structured::unwrap(&message);
+        let mut metadata = Metadata::of(unwrapped.as_ref().map_or(&message, |it| &it.event));
         if let Some(extractor) = &self.extractor
             && catch_unwind(AssertUnwindSafe(|| extractor(&message, &mut metadata))).is_err()
         {
@@ -240,7 +302,8 @@ impl<S: InboxStore> Consumer<S> {
             // an id the message is parked, and not dropped as a duplicate.
             metadata.id = None;
         }
-        Delivery { aggregate: self.store.aggregate_key(metadata.aggregate()), message, metadata }
+        let aggregate = self.store.aggregate_key(metadata.aggregate());
+        Delivery { message, unwrapped, metadata, aggregate }
     }
 }
 
@@ -248,7 +311,7 @@ impl<S: InboxStore> fmt::Debug for Consumer<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Consumer")
             .field("name", &self.store.consumer())
-            .field("handles", &self.routes.keys())
+            .field("handles", &self.routes.types())
             .field("settings", &self.settings)
             .finish_non_exhaustive()
     }

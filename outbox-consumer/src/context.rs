@@ -3,46 +3,71 @@ use std::ops::RangeInclusive;
 
 use async_trait::async_trait;
 use outbox_core::inbox::InboxTransaction;
-use outbox_core::limits::MAX_NAME_CHARS;
-use outbox_core::{EventId, Incoming, IntoMessage, InvalidEvent, Message};
+use outbox_core::{EmitError, Emitter, EventId, Incoming, IntoMessage, InvalidEvent, Message};
 
-use crate::trace::trace_header;
-use crate::{Failure, Metadata};
+use crate::follow_up::FollowUps;
+use crate::{Failure, Metadata, Received};
 
 /// A handler's view of its message and its transaction, on a driver's connection `C`.
 pub struct Context<'a, C> {
-    pub(crate) work: &'a mut dyn Work<C>,
-    pub(crate) message: &'a Incoming,
-    pub(crate) metadata: &'a Metadata,
-    pub(crate) gap: Option<RangeInclusive<i64>>,
+    pub(crate) scope: Scope<'a, C>,
+    pub(crate) received: &'a Received,
+}
+
+/// What one run of any handler has to work with.
+pub(crate) struct Scope<'a, C> {
+    pub work: &'a mut dyn Work<C>,
+    pub follow_ups: FollowUps<'a>,
+    pub failed_emit: Option<Failure>,
+}
+
+impl<C> Scope<'_, C> {
     /// A follow-up event that was lost fails the attempt, even if the handler ignores it.
-    pub(crate) failed_emit: Option<Failure>,
+    pub fn conclude(&mut self, handled: Result<(), Failure>) -> Result<(), Failure> {
+        self.failed_emit.take().map_or(handled, Err)
+    }
 }
 
 impl<'a, C> Context<'a, C> {
     /// The connection, inside the transaction that holds the marker. Nested transactions are
     /// savepoints. Do not send `COMMIT`, or on MySQL any DDL, which commits too.
     pub fn conn(&mut self) -> &mut C {
-        self.work.connection()
+        self.scope.work.connection()
+    }
+
+    /// The event's id, which is the same in every copy. It suits an idempotency key.
+    pub fn id(&self) -> &'a str {
+        self.received.id()
+    }
+
+    /// The aggregate's version after this event, if the message has one that is a whole number.
+    pub fn aggregate_version(&self) -> Option<i64> {
+        self.received.aggregate_version()
+    }
+
+    /// Which try this is, from 1. See [`Received::attempt`].
+    pub fn attempt(&self) -> u32 {
+        self.received.attempt()
     }
 
     /// The message as it arrived.
     pub fn message(&self) -> &'a Incoming {
-        self.message
+        self.received.message()
     }
 
     /// Its id, type and aggregate.
     pub fn metadata(&self) -> &'a Metadata {
-        self.metadata
+        self.received.metadata()
     }
 
     /// With the version guard on, the aggregate's versions that were skipped just before this one.
     pub fn gap(&self) -> Option<RangeInclusive<i64>> {
-        self.gap.clone()
+        self.received.gap()
     }
 
     /// Enqueues a follow-up event in this transaction. Unless it sets its own, it gets this event
-    /// as its cause, and this event's correlation id and trace.
+    /// as its cause, this event's correlation id and trace, and an id that is the same whenever
+    /// this event is handled again: see [`Consumer::emit_as`](crate::Consumer::emit_as).
     pub fn emit<M: IntoMessage>(
         &mut self,
         event: M,
@@ -50,42 +75,33 @@ impl<'a, C> Context<'a, C> {
         let message = event.into_message();
         #[cfg(feature = "otel")]
         let message = message.map(outbox_core::trace::with_current_context);
-        let message = message.map(|message| self.inherit(message));
+        let Self { scope, received } = self;
+        let completed = message.map(|message| scope.follow_ups.complete(received, message));
         async move {
-            let emitted = match message {
-                Ok(message) => self.work.emit(message).await,
+            let emitted = match completed {
+                Ok((id, message)) => scope.work.emit(vec![message]).await.map(|()| id),
                 Err(invalid) => Err(<Failure as From<InvalidEvent>>::from(invalid)),
             };
-            emitted.inspect_err(|failure| self.failed_emit = Some(failure.clone()))
+            emitted.inspect_err(|failure| scope.failed_emit = Some(failure.clone()))
         }
     }
+}
 
-    fn inherit(&self, mut message: Message) -> Message {
-        // A foreign id that the outbox cannot store is left out, because a shortened one would lie.
-        let storable = |id: &&str| id.chars().count() <= MAX_NAME_CHARS && !id.contains('\0');
-        let cause = self.metadata.id.as_deref().filter(storable);
-        let correlation = self.metadata.correlation_id.as_deref().filter(storable).or(cause);
-        if let (None, Some(id)) = (&message.envelope().causation_id, cause) {
-            message = message.causation_id(id);
-        }
-        if let (None, Some(id)) = (&message.envelope().correlation_id, correlation) {
-            message = message.correlation_id(id);
-        }
-        let own = &message.envelope().headers;
-        if !own.iter().any(|(name, _)| name.eq_ignore_ascii_case("traceparent")) {
-            for name in ["traceparent", "tracestate"] {
-                if let Some(value) = trace_header(self.message, name) {
-                    message = message.header(name, value);
-                }
-            }
-        }
-        message
+impl<C> Emitter for Context<'_, C> {
+    type Connection = C;
+
+    fn conn(&mut self) -> &mut C {
+        Context::conn(self)
+    }
+
+    async fn emit(&mut self, event: impl IntoMessage + Send) -> Result<EventId, EmitError> {
+        Context::emit(self, event).await.map_err(|failure| EmitError::new(failure.0.why))
     }
 }
 
 impl<C> fmt::Debug for Context<'_, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("metadata", self.metadata).finish_non_exhaustive()
+        f.debug_struct("Context").field("metadata", self.metadata()).finish_non_exhaustive()
     }
 }
 
@@ -94,7 +110,7 @@ impl<C> fmt::Debug for Context<'_, C> {
 pub(crate) trait Work<C>: Send {
     fn connection(&mut self) -> &mut C;
 
-    async fn emit(&mut self, message: Message) -> Result<EventId, Failure>;
+    async fn emit(&mut self, messages: Vec<Message>) -> Result<(), Failure>;
 }
 
 #[async_trait]
@@ -103,12 +119,12 @@ impl<T: InboxTransaction<Outbox: Sync>> Work<T::Connection> for (&mut T, Option<
         self.0.connection()
     }
 
-    async fn emit(&mut self, message: Message) -> Result<EventId, Failure> {
+    async fn emit(&mut self, messages: Vec<Message>) -> Result<(), Failure> {
         let outbox = self.1.ok_or_else(|| {
             Failure::permanent(
                 "the handler emits an event; give its consumer an outbox with `emit_to`",
             )
         })?;
-        self.0.emit(outbox, message).await.map_err(Failure::of_step)
+        self.0.emit(outbox, messages).await.map_err(Failure::of_step)
     }
 }

@@ -4,7 +4,8 @@ use std::fmt;
 use outbox_core::Event;
 use serde::de::DeserializeOwned;
 
-use crate::Failure;
+use crate::metadata::version;
+use crate::{Failure, Received};
 
 type Decode<E> = Box<dyn Fn(&[u8]) -> Result<E, Failure> + Send + Sync>;
 
@@ -46,8 +47,9 @@ impl<E: Event + 'static> Decoders<E> {
         self
     }
 
-    pub(crate) fn decode(&self, version: Option<i64>, body: &[u8]) -> Result<E, Failure> {
-        let version = version.unwrap_or(1);
+    pub(crate) fn decode(&self, received: &Received) -> Result<E, Failure> {
+        let text = received.metadata().schema_version.as_deref();
+        let version = version("schema version", text)?.unwrap_or(1);
         let decode = self.0.get(&version).ok_or_else(|| {
             Failure::permanent(format!(
                 "{} has schema version {version}, and this consumer reads {:?}; add a decoder for it",
@@ -55,8 +57,9 @@ impl<E: Event + 'static> Decoders<E> {
                 self.0.keys()
             ))
         })?;
+        let body = received.delivery.event().body.as_bytes();
         // The same bytes would fail in the same way again.
-        decode(body).map_err(|failure| Failure::permanent(failure.why))
+        decode(body).map_err(|failure| Failure::permanent(failure.0.why))
     }
 }
 

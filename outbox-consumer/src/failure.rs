@@ -1,6 +1,8 @@
 use std::fmt::Write;
+use std::time::Duration;
 
 use outbox_core::BrokerError;
+use outbox_core::consumer::{Failed, Fault};
 use outbox_core::inbox::InboxError;
 
 /// Why a handler did not finish. Its transaction is rolled back.
@@ -8,65 +10,46 @@ use outbox_core::inbox::InboxError;
 /// `?` makes one from any error. That spends an attempt, unless the database turns out to be down.
 /// The text is logged and stored, so keep payloads out of it.
 #[derive(Clone, Debug)]
-pub struct Failure {
-    pub(crate) kind: Kind,
-    pub(crate) why: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Transient,
-    Permanent,
-    TimedOut,
-    /// Something that the handler needs is down.
-    Unavailable,
-    /// The inbox's own database is down.
-    Outage,
-    /// The database failed while the handler ran, or at its commit. The handler may be the cause.
-    Interrupted,
-    /// The database answers, but will not store this message.
-    Unparkable,
-    /// A test has stopped it.
-    Crashed,
-}
-
-impl Kind {
-    pub fn spends_an_attempt(self) -> bool {
-        matches!(self, Self::Transient | Self::Permanent | Self::TimedOut)
-    }
-}
+pub struct Failure(pub(crate) Failed);
 
 impl Failure {
     /// Trying again may help. It spends an attempt.
     pub fn transient(why: impl Into<String>) -> Self {
-        Self::new(Kind::Transient, why)
+        Self::new(Fault::Transient, why)
     }
 
     /// Trying again cannot help, so the message is parked at once.
     pub fn permanent(why: impl Into<String>) -> Self {
-        Self::new(Kind::Permanent, why)
+        Self::new(Fault::Permanent, why)
     }
 
-    /// A service that the handler needs is down. The message is tried again for as long as that
-    /// lasts, and spends no attempts.
+    /// A service that the handler needs is down. The message waits in the inbox, and is tried again
+    /// with the backoff for as long as that lasts. It spends no attempts.
     pub fn unavailable(why: impl Into<String>) -> Self {
-        Self::new(Kind::Unavailable, why)
+        Self::new(Fault::Unavailable(None), why)
     }
 
-    pub(crate) fn new(kind: Kind, why: impl Into<String>) -> Self {
-        Self { kind, why: why.into() }
+    /// Like [`unavailable`](Self::unavailable), but the next try comes no sooner than this, even
+    /// after a restart. It suits a service's `Retry-After`.
+    pub fn retry_after(wait: Duration) -> Self {
+        let why = format!("the handler asked to be tried again after {wait:?}");
+        Self::new(Fault::Unavailable(Some(wait)), why)
+    }
+
+    pub(crate) fn new(fault: Fault, why: impl Into<String>) -> Self {
+        Self(Failed { fault, why: why.into() })
     }
 
     /// The inbox's own statements are the same for every message, so none is to blame for them.
     pub(crate) fn outage(error: InboxError) -> Self {
-        Self::new(Kind::Outage, error.to_string())
+        Self::new(Fault::Outage, error.to_string())
     }
 
     /// For a step that the message or its handler can spoil.
     pub(crate) fn of_step(error: InboxError) -> Self {
         match error {
             InboxError::Unavailable(why) => Self::new(
-                Kind::Interrupted,
+                Fault::Interrupted,
                 format!(
                     "its transaction was cut off ({why}); if only this message fails so, its \
                      handler ends its own connection, for instance by too large a statement"
@@ -78,17 +61,17 @@ impl Failure {
 
     /// For a parked message that the inbox cannot read back.
     pub(crate) fn of_reading(error: InboxError) -> Self {
-        let kind = match error {
-            InboxError::Unavailable(_) => Kind::Interrupted,
-            InboxError::Refused(_) => Kind::Permanent,
+        let fault = match error {
+            InboxError::Unavailable(_) => Fault::Interrupted,
+            InboxError::Refused(_) => Fault::Permanent,
         };
-        Self::new(kind, format!("it cannot be read from the inbox: {error}"))
+        Self::new(fault, format!("it cannot be read from the inbox: {error}"))
     }
 
     pub(crate) fn of_parking(error: InboxError) -> Self {
         match error {
             InboxError::Unavailable(_) => Self::outage(error),
-            InboxError::Refused(why) => Self::new(Kind::Unparkable, why),
+            InboxError::Refused(why) => Self::new(Fault::Unparkable, why),
         }
     }
 }

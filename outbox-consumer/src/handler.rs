@@ -2,8 +2,8 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use outbox_core::Event;
 
-use crate::metadata::version;
-use crate::{Context, Decoders, Failure};
+use crate::context::Scope;
+use crate::{Context, Decoders, Failure, Received};
 
 /// Makes the effect of events `E`, on a driver's connection `C`.
 #[async_trait]
@@ -12,10 +12,44 @@ pub trait Handler<E, C>: Send + Sync + 'static {
     async fn handle(&self, cx: &mut Context<'_, C>, event: E) -> Result<(), Failure>;
 }
 
-pub(crate) struct Closure<F>(pub F);
+/// An async closure or function whose future is `Send`, which `AsyncFn` cannot yet ask for.
+///
+/// It is cloned for each call, because an async closure's future borrows what it has captured.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a handler",
+    note = "it must be an async closure or function, whose captures are `Clone` and `Send`"
+)]
+pub trait AsyncHandlerFn<Cx, Input>: Clone + Send + Sync + 'static {
+    /// Calls a clone of it.
+    fn run(&self, cx: Cx, input: Input) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+impl<Cx, Input, F, Run> AsyncHandlerFn<Cx, Input> for F
+where
+    F: FnOnce(Cx, Input) -> Run + Clone + Send + Sync + 'static,
+    Run: Future<Output = Result<(), Failure>> + Send,
+{
+    fn run(&self, cx: Cx, input: Input) -> impl Future<Output = Result<(), Failure>> + Send {
+        self.clone()(cx, input)
+    }
+}
+
+pub(crate) struct AsyncClosure<F>(pub F);
 
 #[async_trait]
-impl<E: Send + 'static, C, F> Handler<E, C> for Closure<F>
+impl<E: Send + 'static, C, F> Handler<E, C> for AsyncClosure<F>
+where
+    F: for<'a, 'b> AsyncHandlerFn<&'a mut Context<'b, C>, E>,
+{
+    async fn handle(&self, cx: &mut Context<'_, C>, event: E) -> Result<(), Failure> {
+        self.0.run(cx, event).await
+    }
+}
+
+pub(crate) struct BoxingClosure<F>(pub F);
+
+#[async_trait]
+impl<E: Send + 'static, C, F> Handler<E, C> for BoxingClosure<F>
 where
     F: for<'a> Fn(&'a mut Context<'_, C>, E) -> BoxFuture<'a, Result<(), Failure>>,
     F: Send + Sync + 'static,
@@ -27,16 +61,27 @@ where
 
 /// A handler and its decoders, with the event's type erased.
 #[async_trait]
-pub(crate) trait Route<C>: Send + Sync {
-    async fn run(&self, cx: &mut Context<'_, C>) -> Result<(), Failure>;
+pub(crate) trait AnyHandler<C>: Send + Sync {
+    fn takes_batches(&self) -> bool;
+
+    /// There is one message, unless it takes batches.
+    async fn run<'a>(&self, scope: Scope<'a, C>, messages: &'a [Received]) -> Result<(), Failure>;
 }
 
+pub(crate) struct OneAtATime<E, H>(pub Decoders<E>, pub H);
+
 #[async_trait]
-impl<E: Event + Send + 'static, C, H: Handler<E, C>> Route<C> for (Decoders<E>, H) {
-    async fn run(&self, cx: &mut Context<'_, C>) -> Result<(), Failure> {
-        let (decoders, handler) = self;
-        let version = version("schema version", cx.metadata().schema_version.as_deref())?;
-        let event = decoders.decode(version, cx.message().body.as_bytes())?;
-        handler.handle(cx, event).await
+impl<E: Event + Send + 'static, C, H: Handler<E, C>> AnyHandler<C> for OneAtATime<E, H> {
+    fn takes_batches(&self) -> bool {
+        false
+    }
+
+    async fn run<'a>(&self, scope: Scope<'a, C>, messages: &'a [Received]) -> Result<(), Failure> {
+        let Self(decoders, handler) = self;
+        let [received] = messages else { unreachable!("its route is never batched") };
+        let event = decoders.decode(received)?;
+        let mut cx = Context { scope, received };
+        let handled = handler.handle(&mut cx, event).await;
+        cx.scope.conclude(handled)
     }
 }

@@ -1,7 +1,8 @@
 use std::collections::HashSet;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
+use outbox_core::consumer::Outcome;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -10,26 +11,6 @@ use prometheus_client::registry::Registry;
 
 /// Producers choose event types, so only this many get a series each.
 const MOST_UNHANDLED_TYPES: usize = 50;
-/// A topic that is read again has any number of old messages, so they are not logged one by one.
-const TOO_OLD_LOG_INTERVAL: Duration = Duration::from_secs(60);
-
-/// What became of a message. After any of these it is acknowledged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Outcome {
-    /// Its effect has committed.
-    Handled,
-    /// Another copy has had the effect.
-    Duplicate,
-    /// It is stored in the inbox, for its own sake, behind an earlier message, or as too old.
-    Parked,
-    /// Its type is ignored, and nothing is stored.
-    Ignored,
-    /// The version guard has seen a later version of its aggregate.
-    Outdated,
-    /// Its type has no handler. It is kept in the inbox, and its aggregate goes on.
-    Unhandled,
-}
 
 /// How many messages had each [`Outcome`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +40,7 @@ impl Counts {
             Outcome::Ignored => &mut self.ignored,
             Outcome::Outdated => &mut self.outdated,
             Outcome::Unhandled => &mut self.unhandled,
+            _ => return,
         } += 1;
     }
 }
@@ -74,6 +56,7 @@ pub struct Metrics {
     gaps: Family<Labels, Counter>,
     unacknowledged: Family<Labels, Gauge>,
     stuck: Family<Labels, Gauge>,
+    oldest_waiting: Family<Labels, Gauge<f64, AtomicU64>>,
     seconds: Family<Labels, Histogram>,
 }
 
@@ -87,12 +70,21 @@ impl Metrics {
             gaps: Family::default(),
             unacknowledged: Family::default(),
             stuck: Family::default(),
+            oldest_waiting: Family::default(),
             seconds: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(0.001, 3.0, 11))
             }),
         };
-        let Self { messages, failures, unhandled, gaps, unacknowledged, stuck, seconds } =
-            metrics.clone();
+        let Self {
+            messages,
+            failures,
+            unhandled,
+            gaps,
+            unacknowledged,
+            stuck,
+            oldest_waiting,
+            seconds,
+        } = metrics.clone();
         let registry = registry.sub_registry_with_prefix("outbox_consumer");
         registry.register("messages", "Messages finished, by outcome", messages);
         registry.register("failures", "Failed tries, by cause", failures);
@@ -103,6 +95,11 @@ impl Metrics {
             "stuck_aggregates",
             "Aggregates and too old messages that wait for an operator",
             stuck,
+        );
+        registry.register(
+            "oldest_waiting_seconds",
+            "How long the oldest message that is yet to be handled has waited",
+            oldest_waiting,
         );
         registry.register("handler_seconds", "Time spent in handlers", seconds);
         metrics
@@ -123,10 +120,10 @@ impl Metrics {
             gaps: self.gaps.get_or_create_owned(&own),
             unacknowledged: self.unacknowledged.get_or_create_owned(&own),
             stuck: self.stuck.get_or_create_owned(&own),
+            oldest_waiting: self.oldest_waiting.get_or_create_owned(&own),
             seconds: self.seconds.get_or_create_owned(&own),
             unhandled: self.unhandled.clone(),
             unhandled_types: Arc::default(),
-            too_old_logged: Mutex::default(),
             own,
         }
     }
@@ -142,28 +139,16 @@ pub(crate) struct Meter {
     pub gaps: Counter,
     pub unacknowledged: Gauge,
     pub stuck: Gauge,
+    pub oldest_waiting: Gauge<f64, AtomicU64>,
     pub seconds: Histogram,
     unhandled: Family<Labels, Counter>,
     unhandled_types: Arc<Mutex<HashSet<String>>>,
-    too_old_logged: Mutex<Option<Instant>>,
     own: Labels,
 }
 
 impl Meter {
-    pub fn finished(&self, outcome: Outcome) -> Outcome {
+    pub fn finished(&self, outcome: Outcome) {
         self.messages[outcome as usize].inc();
-        outcome
-    }
-
-    pub fn too_old(&self) {
-        let mut logged = self.too_old_logged.lock().unwrap_or_else(PoisonError::into_inner);
-        if logged.is_none_or(|at| at.elapsed() >= TOO_OLD_LOG_INTERVAL) {
-            *logged = Some(Instant::now());
-            tracing::error!(
-                "parking messages that are older than the markers, because they may have had their \
-                 effect; later events go on. See `outbox inbox list --state too-old`"
-            );
-        }
     }
 
     pub fn unhandled(&self, event_type: &str, is_kept: bool) {

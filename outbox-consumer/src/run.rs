@@ -1,20 +1,18 @@
-//! The loop: receiving, starting each aggregate's next task, and acknowledging.
+//! The loop, which feeds the dispatcher and carries out its commands.
 
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use outbox_core::consumer::{Command, Dispatcher, MOST_MESSAGES, OUTAGE_BACKOFF, Report, Ticket};
 use outbox_core::inbox::{AggregateKey, InboxStore};
 use outbox_core::{BrokerError, Incoming, Subscriber};
-use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
-use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::outage::outage_delay;
-use crate::queues::{LONGEST_STALL, Queues, ReadyTask, Task};
-use crate::trace::handling_span;
-use crate::workers::Workers;
+use crate::delivery::Delivery;
 use crate::{Consumer, Error};
 
 impl<S: InboxStore> Consumer<S> {
@@ -28,142 +26,180 @@ impl<S: InboxStore> Consumer<S> {
         subscriber: impl Subscriber,
         shutdown: impl Future<Output: Send> + Send,
     ) -> Result<(), Error> {
+        let health = self.health();
+        tokio::select! {
+            biased;
+            never = health.beat() => match never {},
+            ended = Arc::new(self).serve(subscriber, shutdown) => ended,
+        }
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        subscriber: impl Subscriber,
+        shutdown: impl Future<Output: Send> + Send,
+    ) -> Result<(), Error> {
         let mut shutdown = pin!(shutdown);
         tokio::select! {
             biased;
             checked = self.wait_for_inbox() => checked?,
             _ = &mut shutdown => return Ok(()),
         }
-        let queues = Queues::new(self.settings.max_bytes);
-        let permits = Semaphore::new(self.settings.concurrency);
-        let stopping = CancellationToken::new();
-        let workers = Arc::new(Workers { consumer: self, permits, stopping });
-        let mut running =
-            Running { workers: workers.clone(), subscriber, queues, tasks: JoinSet::new() };
-        let (found, due) = mpsc::channel(1);
+        let mut running = Running {
+            consumer: self.clone(),
+            dispatcher: Dispatcher::new(self.settings.config, now(), fastrand::u64(..)),
+            subscriber,
+            tasks: JoinSet::new(),
+            broker_failures: 0,
+            receive_after: None,
+        };
         let result = tokio::select! {
             biased;
             _ = shutdown => Ok(()),
-            never = workers.consumer.survey(found) => match never {},
-            never = workers.consumer.clean_up() => match never {},
-            error = running.work(due) => Err(error),
+            never = self.clean_up() => match never {},
+            error = running.work() => Err(error),
         };
         running.stop().await;
         result
     }
 }
 
-struct Running<S: InboxStore, B: Subscriber> {
-    workers: Arc<Workers<S>>,
-    subscriber: B,
-    queues: Queues<B::Receipt>,
-    tasks: JoinSet<(AggregateKey, Ended)>,
+/// By tokio's clock, which a test can pause.
+fn now() -> std::time::Instant {
+    Instant::now().into_std()
 }
 
-enum Ended {
-    Done,
-    /// Parked messages are left, and due.
-    MoreToResume,
-    /// The loop is stopping. Neither this message nor those behind it are touched again.
-    Unfinished,
+struct Running<S: InboxStore, B: Subscriber> {
+    consumer: Arc<Consumer<S>>,
+    dispatcher: Dispatcher<Arc<Delivery>, B::Receipt>,
+    subscriber: B,
+    tasks: JoinSet<Finished>,
+    /// How often in a row receiving has failed, and when it is tried again.
+    broker_failures: u32,
+    receive_after: Option<Instant>,
 }
+
+enum Finished {
+    Job(Ticket, Report),
+    Survey(Vec<AggregateKey>),
+}
+
+type Receiving<B> = Result<(<B as Subscriber>::Receipt, Incoming), BrokerError>;
 
 impl<S: InboxStore, B: Subscriber> Running<S, B> {
-    async fn work(&mut self, mut due: mpsc::Receiver<Vec<AggregateKey>>) -> Error {
-        let mut failures = 0_u32;
-        let mut not_before = None;
+    async fn work(&mut self) -> Error {
+        let mut timer = pin!(sleep_until(Instant::now()));
         loop {
-            self.workers.consumer.meter.unacknowledged.set(self.queues.messages as i64);
+            let wake = self.obey().continue_value().flatten();
+            if let Some(time) = wake.filter(|time| *time != timer.deadline()) {
+                timer.as_mut().reset(time);
+            }
+            let has_room = self.dispatcher.has_room();
             tokio::select! {
                 biased;
-                Some(aggregates) = due.recv() => {
-                    self.relieve_crowding();
-                    aggregates.into_iter().for_each(|aggregate| self.resume(aggregate));
-                }
                 Some(joined) = self.tasks.join_next() => match joined {
-                    Ok((aggregate, ended)) => self.finish_task(aggregate, ended),
+                    Ok(finished) => self.take_result(finished),
                     Err(_) => return Error::Aborted,
                 },
-                received = receive(&mut self.subscriber, not_before), if !self.queues.is_full() => {
-                    match received {
-                        Ok((receipt, message)) => {
-                            failures = 0;
-                            not_before = None;
-                            let delivery = self.workers.consumer.identify_message(message);
-                            let ready = self.queues.deliver(receipt, delivery);
-                            self.start(ready);
-                        }
-                        Err(BrokerError::Unavailable(error)) => {
-                            tracing::warn!(error, "cannot receive; trying again");
-                            self.workers.consumer.meter.broker_failures.inc();
-                            failures = failures.saturating_add(1);
-                            not_before = Some(Instant::now() + outage_delay(failures));
-                        }
-                        Err(error) => return error.into(),
+                received = receive(&mut self.subscriber, self.receive_after), if has_room => {
+                    if let Err(error) = self.take_messages(received) {
+                        return error.into();
                     }
                 }
+                () = &mut timer, if wake.is_some() => {}
             }
         }
     }
 
-    fn start(&mut self, ready: Option<ReadyTask>) {
-        let Some(ReadyTask { aggregate, task, crowding }) = ready else { return };
-        let workers = self.workers.clone();
-        let task = async move {
-            let ended = match task {
-                Task::Deliver(delivery) => {
-                    let span = handling_span(workers.consumer.name(), &delivery);
-                    span.record("messaging.system", B::SYSTEM);
-                    let outcome = workers.finish(&delivery, &crowding).instrument(span).await;
-                    outcome.map_or(Ended::Unfinished, |_| Ended::Done)
+    /// Carries out commands until the dispatcher waits, perhaps until a time, or is finished.
+    fn obey(&mut self) -> ControlFlow<(), Option<Instant>> {
+        let now = now();
+        loop {
+            match self.dispatcher.poll(now) {
+                Command::Start(ticket, job) => {
+                    let consumer = self.consumer.clone();
+                    self.spawn(async move {
+                        Finished::Job(ticket, consumer.carry_out(job, B::SYSTEM).await)
+                    });
                 }
-                Task::Resume if workers.resume(&aggregate).await => Ended::MoreToResume,
-                Task::Resume => Ended::Done,
-            };
-            (aggregate, ended)
-        };
+                Command::Conclude(outcome, receipt) => {
+                    self.consumer.meter.finished(outcome);
+                    receipt.into_iter().for_each(|receipt| self.subscriber.acknowledge(receipt));
+                }
+                Command::Survey(limit) => {
+                    let consumer = self.consumer.clone();
+                    self.spawn(async move { Finished::Survey(consumer.survey(limit).await) });
+                }
+                Command::Wait(time) => {
+                    self.consumer.meter.unacknowledged.set(self.dispatcher.unacknowledged() as i64);
+                    return ControlFlow::Continue(time.map(Instant::from_std));
+                }
+                Command::Finish => return ControlFlow::Break(()),
+            }
+        }
+    }
+
+    fn spawn(&mut self, task: impl Future<Output = Finished> + Send + 'static) {
         self.tasks.spawn(task.in_current_span());
     }
 
-    fn resume(&mut self, aggregate: AggregateKey) {
-        let ready = self.queues.resume(aggregate);
-        self.start(ready);
-    }
-
-    fn finish_task(&mut self, aggregate: AggregateKey, ended: Ended) {
-        let again = match ended {
-            Ended::Unfinished => return,
-            Ended::Done => None,
-            Ended::MoreToResume => Some(aggregate.clone()),
-        };
-        let (receipt, next) = self.queues.finish(aggregate);
-        if let Some(receipt) = receipt {
-            self.subscriber.acknowledge(receipt);
-        }
-        if !self.workers.stopping.is_cancelled() {
-            self.start(next);
-            again.into_iter().for_each(|aggregate| self.resume(aggregate));
+    fn take_result(&mut self, finished: Finished) {
+        match finished {
+            Finished::Job(ticket, report) => self.dispatcher.handle_report(now(), ticket, report),
+            Finished::Survey(due) => {
+                self.dispatcher.handle_survey(now(), due);
+                let Consumer { health, meter, .. } = &*self.consumer;
+                health.state().oldest_in_memory =
+                    self.dispatcher.oldest_arrival().map(Instant::from_std);
+                meter.oldest_waiting.set(health.oldest_waiting().as_secs_f64());
+            }
         }
     }
 
-    /// With memory full, moves slow aggregates to the inbox, except after an outage, which makes
-    /// every aggregate slow. If workers are idle, one that has a sixteenth of the memory moves. If
-    /// all are busy, little is gained, so only one that has half of it does.
-    fn relieve_crowding(&self) {
-        if self.queues.is_full() && !self.workers.consumer.outages.any_within(3 * LONGEST_STALL) {
-            let has_free_permits = self.workers.permits.available_permits() > 0;
-            self.queues.signal_crowding(if has_free_permits { 16 } else { 2 });
+    /// Takes `first`, and whatever else has arrived, so that a batch can have it all.
+    fn take_messages(&mut self, first: Receiving<B>) -> Result<(), BrokerError> {
+        self.take_message(first)?;
+        // Ignored messages take no room, so they could go on for ever.
+        for _ in 1..MOST_MESSAGES {
+            if !self.dispatcher.has_room() || self.receive_after.is_some() {
+                break;
+            }
+            let Some(next) = self.subscriber.receive().now_or_never() else { break };
+            self.take_message(next)?;
         }
+        Ok(())
+    }
+
+    fn take_message(&mut self, received: Receiving<B>) -> Result<(), BrokerError> {
+        match received {
+            Ok((receipt, message)) => {
+                if self.receive_after.take().is_some() {
+                    self.broker_failures = 0;
+                    self.consumer.health.state().broker_failed = None;
+                }
+                self.dispatcher.handle_arrival(now(), self.consumer.arrival(message, receipt));
+            }
+            Err(BrokerError::Unavailable(error)) => {
+                tracing::warn!(error, "cannot receive; trying again");
+                self.consumer.meter.broker_failures.inc();
+                self.consumer.health.state().broker_failed = Some(Instant::now());
+                self.broker_failures = self.broker_failures.saturating_add(1);
+                let wait = OUTAGE_BACKOFF.delay(self.broker_failures, fastrand::u64(..));
+                self.receive_after = Some(Instant::now() + wait);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     async fn stop(mut self) {
-        self.workers.stopping.cancel();
-        let grace = self.workers.consumer.settings.shutdown_timeout;
+        self.dispatcher.stop();
+        let grace = self.consumer.settings.shutdown_timeout;
         let finishing = async {
-            while let Some(joined) = self.tasks.join_next().await {
-                if let Ok((aggregate, ended)) = joined {
-                    self.finish_task(aggregate, ended);
-                }
+            while self.obey().is_continue()
+                && let Some(joined) = self.tasks.join_next().await
+            {
+                joined.into_iter().for_each(|finished| self.take_result(finished));
             }
         };
         if timeout(grace, finishing).await.is_err() {
@@ -173,15 +209,13 @@ impl<S: InboxStore, B: Subscriber> Running<S, B> {
         }
         // Not awaited: a handler that blocks its thread would hold up the handover.
         self.tasks.abort_all();
-        self.workers.consumer.meter.unacknowledged.set(0);
+        self.consumer.meter.unacknowledged.set(0);
+        self.consumer.meter.oldest_waiting.set(0.0);
         self.subscriber.close().await;
     }
 }
 
-async fn receive<B: Subscriber>(
-    subscriber: &mut B,
-    not_before: Option<Instant>,
-) -> Result<(B::Receipt, Incoming), BrokerError> {
+async fn receive<B: Subscriber>(subscriber: &mut B, not_before: Option<Instant>) -> Receiving<B> {
     if let Some(time) = not_before {
         sleep_until(time).await;
     }

@@ -1,6 +1,9 @@
 //! The span around a handling, in the producer's trace.
 
+use std::sync::Arc;
+
 use outbox_core::Incoming;
+use outbox_core::consumer::Job;
 use tracing::Span;
 
 use crate::delivery::Delivery;
@@ -8,7 +11,26 @@ use crate::delivery::Delivery;
 /// The W3C trace context allows no more in one header.
 const LONGEST_TRACE_HEADER: usize = 512;
 
-pub(crate) fn handling_span(consumer: &str, Delivery { message, metadata, .. }: &Delivery) -> Span {
+pub(crate) fn job_span(consumer: &str, job: &Job<Arc<Delivery>>) -> Span {
+    match job {
+        Job::Apply(batch) => match &batch[..] {
+            [(delivery, _)] => handling_span(consumer, delivery),
+            _ => tracing::info_span!("outbox.handle_batch", consumer, messages = batch.len()),
+        },
+        Job::Park(delivery, _) => {
+            let (event_id, aggregate) = (&delivery.metadata.id, &delivery.aggregate.0);
+            tracing::info_span!("outbox.park", consumer, aggregate, event_id)
+        }
+        Job::Defer(aggregate, number, _) => {
+            tracing::info_span!("outbox.park", consumer, aggregate = aggregate.0, number)
+        }
+        // Its message gets a span once it has been read.
+        Job::Resume(_) => Span::none(),
+    }
+}
+
+pub(crate) fn handling_span(consumer: &str, delivery: &Delivery) -> Span {
+    let (message, metadata) = (delivery.event(), &delivery.metadata);
     #[cfg(feature = "otel")]
     if let Some(span) = process_span(consumer, message, metadata) {
         return span;

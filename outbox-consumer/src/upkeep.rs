@@ -3,15 +3,12 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use outbox_core::consumer::OUTAGE_BACKOFF;
 use outbox_core::inbox::{AggregateKey, InboxError, InboxStore};
-use tokio::sync::mpsc::Sender;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use crate::outage::outage_delay;
-use crate::queues::MOST_MESSAGES;
 use crate::{Consumer, Failure};
 
-const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(60);
 /// Between batches, so that writers get a turn on SQLite.
 const CLEANUP_PAUSE: Duration = Duration::from_millis(10);
@@ -27,27 +24,31 @@ impl<S: InboxStore> Consumer<S> {
             };
             match preparing.await {
                 Err(error @ InboxError::Unavailable(_)) => {
-                    self.report_failure(&Failure::outage(error))
+                    self.report_failure(Failure::outage(error));
                 }
                 checked => return checked,
             }
             failures = failures.saturating_add(1);
-            sleep(outage_delay(failures)).await;
+            sleep(OUTAGE_BACKOFF.delay(failures, fastrand::u64(..))).await;
         }
     }
 
-    /// Keeps reporting the aggregates whose parked head is due.
-    pub(crate) async fn survey(&self, due: Sender<Vec<AggregateKey>>) -> Infallible {
-        loop {
-            match self.watching_for_silence(self.store.survey(MOST_MESSAGES)).await {
-                Ok(survey) => {
-                    self.meter.stuck.set(survey.stuck.try_into().unwrap_or(i64::MAX));
-                    let _ = due.send(survey.due).await;
-                }
-                Err(error) => self.report_failure(&Failure::outage(error)),
+    /// The aggregates whose parked head is due. What else it learns goes to the health and metrics.
+    pub(crate) async fn survey(&self, limit: usize) -> Vec<AggregateKey> {
+        let surveyed = self.watching_for_silence(self.store.survey(limit)).await;
+        self.health.state().database_up = surveyed.is_ok();
+        let survey = match surveyed {
+            Ok(survey) => survey,
+            Err(error) => {
+                self.report_failure(Failure::outage(error));
+                return Vec::new();
             }
-            sleep(SURVEY_INTERVAL).await;
-        }
+        };
+        self.meter.stuck.set(survey.stuck.try_into().unwrap_or(i64::MAX));
+        let mut health = self.health.state();
+        health.stuck = survey.stuck;
+        health.oldest_in_inbox = survey.oldest.map(|age| (age, Instant::now()));
+        survey.due
     }
 
     pub(crate) async fn clean_up(&self) -> Infallible {

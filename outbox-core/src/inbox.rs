@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{EventId, Incoming, InvalidEvent, Message, Timestamp};
+use crate::{Incoming, InvalidEvent, Message, Timestamp};
 
 /// What makes two deliveries the same event. Both parts compare byte for byte, at any length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,13 +114,12 @@ pub trait InboxStore: Send + Sync + 'static {
     /// Runs before the first message. It takes note of markers that were deleted with no record.
     fn prepare(&self) -> impl Future<Output = Result<(), InboxError>> + Send;
 
-    /// Opens a transaction and writes the marker, waiting for any other that has written it. The
-    /// server ends the transaction if it hears nothing for `idle_timeout`.
+    /// Opens a transaction and writes the markers of the messages that may be applied, waiting for
+    /// any other transaction that has written one of them. The server ends the transaction if it
+    /// hears nothing for `idle_timeout`.
     fn begin(
         &self,
-        key: Key<'_>,
-        stored_at: Option<Timestamp>,
-        aggregate: &AggregateKey,
+        claims: &[Claim<'_>],
         idle_timeout: Duration,
     ) -> impl Future<Output = Result<Begun<Self::Transaction>, InboxError>> + Send;
 
@@ -129,11 +128,13 @@ pub trait InboxStore: Send + Sync + 'static {
     fn park(&self, parking: Parking<'_>)
     -> impl Future<Output = Result<Parked, InboxError>> + Send;
 
-    /// Looks at the aggregates with parked messages, and names at most `limit` whose head is due.
+    /// Looks at the aggregates with parked messages, and names at most `limit` whose head is due,
+    /// longest due first.
     fn survey(&self, limit: usize) -> impl Future<Output = Result<Survey, InboxError>> + Send;
 
     /// If the aggregate's head is due, opens a transaction that has locked the aggregate, removed
-    /// the head and made the next one due. It has written no marker.
+    /// the head and made the next one due. It has written no marker. It does not wait for an
+    /// aggregate that is locked, because another instance may be about to defer its head.
     fn resume(
         &self,
         aggregate: &AggregateKey,
@@ -145,7 +146,7 @@ pub trait InboxStore: Send + Sync + 'static {
         &self,
         aggregate: &AggregateKey,
         row: i64,
-        deferral: Deferral<'_>,
+        deferral: &Deferral,
     ) -> impl Future<Output = Result<(), InboxError>> + Send;
 
     /// Makes `row`, which was kept and then retried, a kept message again.
@@ -184,12 +185,12 @@ pub trait InboxTransaction: Send + 'static {
         version: i64,
     ) -> impl Future<Output = Result<Version, InboxError>> + Send;
 
-    /// Enqueues an event.
+    /// Enqueues events, in order.
     fn emit(
         &mut self,
         outbox: &Self::Outbox,
-        message: Message,
-    ) -> impl Future<Output = Result<EventId, InboxError>> + Send;
+        messages: Vec<Message>,
+    ) -> impl Future<Output = Result<(), InboxError>> + Send;
 
     /// Succeeds only if everything since it began has committed.
     fn commit(self) -> impl Future<Output = Result<(), InboxError>> + Send;
@@ -199,14 +200,37 @@ pub trait InboxTransaction: Send + 'static {
 }
 
 /// A store's name for an aggregate, of bounded length.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AggregateKey(pub String);
+
+/// A message that is to be applied.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim<'a> {
+    /// Its event.
+    pub key: Key<'a>,
+    /// When the broker stored it.
+    pub stored_at: Option<Timestamp>,
+    /// Its aggregate.
+    pub aggregate: &'a AggregateKey,
+}
 
 /// What [`InboxStore::begin`] found.
 #[derive(Debug)]
-pub enum Begun<T> {
-    /// The event is new, and nothing is ahead of it.
-    First(T),
+pub struct Begun<T> {
+    /// One for each claim, in their order.
+    pub admissions: Vec<Admission>,
+    /// It holds the markers of those that are [`Admission::First`]. If none is, there is none.
+    pub transaction: Option<T>,
+}
+
+/// Whether a message may be applied.
+///
+/// A second copy among the same claims is a duplicate if the first is admitted, and otherwise is
+/// turned back like it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// The event is new, and nothing parked is ahead of it.
+    First,
     /// It has had its effect.
     Duplicate,
     /// Its aggregate has parked messages, which must be applied first.
@@ -227,30 +251,41 @@ pub struct Parking<'a> {
     /// Its aggregate.
     pub aggregate: Aggregate<'a>,
     /// Why.
-    pub cause: Cause<'a>,
+    pub cause: &'a Cause,
 }
 
 /// Why a message is to be parked.
-#[derive(Clone, Copy, Debug)]
-pub enum Cause<'a> {
-    /// [`InboxStore::begin`] found it behind a parked message, or too old. It is stored only if
-    /// that is still so.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// It seems to be behind a parked message, or too old. It is stored only if that is so.
     NotBegun,
     /// It was not applied.
-    Deferred(Deferral<'a>),
+    Deferred(Deferral),
     /// Its type has no handler.
     Unhandled,
 }
 
 /// Why a message was not applied, and what comes next.
-#[derive(Clone, Copy, Debug)]
-pub struct Deferral<'a> {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Deferral {
     /// The cause, for an operator.
-    pub why: &'a str,
-    /// The attempts it has spent.
-    pub attempts: u32,
+    pub why: String,
+    /// Its failures so far.
+    pub tries: Tries,
     /// When it is due again. With `None` it waits for an operator.
     pub retry_in: Option<Duration>,
+}
+
+/// One message's failures. A message that becomes its aggregate's head, or that an operator
+/// retries, starts with none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tries {
+    /// All of them. They set the backoff.
+    pub failures: u32,
+    /// Those that spent an attempt.
+    pub attempts: u32,
+    /// Those that were timeouts.
+    pub timeouts: u32,
 }
 
 /// What [`InboxStore::park`] did.
@@ -274,6 +309,8 @@ pub struct Survey {
     /// How many wait for an operator, plus the messages that are too old, which do so too. A store
     /// may stop counting at a large number.
     pub stuck: u64,
+    /// How long ago the oldest head was parked.
+    pub oldest: Option<Duration>,
 }
 
 /// An aggregate's oldest parked message.
@@ -281,8 +318,10 @@ pub struct Survey {
 pub struct Head {
     /// Its row.
     pub row: i64,
-    /// The attempts it has spent.
-    pub attempts: u32,
+    /// Its failures so far.
+    pub tries: Tries,
+    /// Whether no message is behind it.
+    pub is_last: bool,
     /// Whether it was kept, until an operator retried it.
     pub was_kept: bool,
     /// The message, or why it cannot be read. After an error the transaction must be rolled back.

@@ -1,5 +1,5 @@
 //! The heart of the outbox: what an event is, the ports that adapters implement, and the state
-//! machine that decides what a relay does next.
+//! machines that decide what a relay and a consumer do next.
 //!
 //! This crate has no required dependency, does no I/O and reads no clock. A service meets it
 //! through [`Event`] and [`Message`]; the author of an adapter through [`Store`], [`Broker`] and
@@ -8,11 +8,14 @@
 pub mod backoff;
 mod broker;
 mod commit_listener;
+pub mod consumer;
+mod emitter;
 mod envelope;
 mod finding;
 mod hash;
 mod id_set;
 pub mod inbox;
+mod jitter;
 pub mod limits;
 mod message;
 pub mod relay;
@@ -31,6 +34,7 @@ pub mod wire;
 
 pub use broker::{Broker, BrokerError, Outcome};
 pub use commit_listener::CommitListener;
+pub use emitter::{EmitError, Emitter};
 pub use envelope::{Envelope, EventId, InvalidEvent, Payload};
 pub use finding::{Finding, Severity};
 pub use id_set::IdSet;

@@ -20,9 +20,16 @@ pub trait Event {
     const AGGREGATE: &'static str;
     /// The version of this type's schema, once it has more than one.
     const SCHEMA_VERSION: Option<i32> = None;
+    /// The names that [`TYPE`](Self::TYPE) had before. A consumer gives its handler those events too.
+    const FORMER_TYPES: &'static [&'static str] = &[];
 
     /// Which one it happened to. Events are ordered within one aggregate.
     fn aggregate_id(&self) -> String;
+
+    /// The aggregate's version after this event, which the version guard reads.
+    fn aggregate_version(&self) -> Option<i64> {
+        None
+    }
 }
 
 /// When a scheduled event becomes due.
@@ -59,6 +66,7 @@ impl Message {
         let mut message =
             Self::new(E::AGGREGATE, event.aggregate_id(), E::TYPE, Payload::Json(json));
         message.envelope.schema_version = E::SCHEMA_VERSION;
+        message.envelope.aggregate_version = event.aggregate_version();
         Ok(message)
     }
 
@@ -163,6 +171,11 @@ impl Message {
         &self.envelope
     }
 
+    /// The id that [`id`](Self::id) has set.
+    pub fn explicit_id(&self) -> Option<&EventId> {
+        self.id.as_ref()
+    }
+
     /// For stores: the validated event and its schedule, with an id from `mint` if it has none.
     pub fn seal(
         mut self,
@@ -201,8 +214,13 @@ impl<E: Event> Event for &E {
     const TYPE: &'static str = E::TYPE;
     const AGGREGATE: &'static str = E::AGGREGATE;
     const SCHEMA_VERSION: Option<i32> = E::SCHEMA_VERSION;
+    const FORMER_TYPES: &'static [&'static str] = E::FORMER_TYPES;
 
     fn aggregate_id(&self) -> String {
         E::aggregate_id(self)
+    }
+
+    fn aggregate_version(&self) -> Option<i64> {
+        E::aggregate_version(self)
     }
 }

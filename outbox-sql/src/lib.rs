@@ -8,7 +8,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `outbox`, `store` | The public entry points, [`Outbox`] and [`SqlStore`] |
-//! | `enqueue` | Writing events |
+//! | `enqueue`, `within` | Writing events |
 //! | `relay` | The relay's store: leases, fetching, settling and holding |
 //! | `many` | Finding and watching the outboxes of many schemas, from [`Outboxes`] |
 //! | [`inbox`] | A consumer's markers and parked messages |
@@ -36,6 +36,7 @@ mod outbox;
 mod relay;
 mod store;
 mod tables;
+mod within;
 
 pub use adopt::{Adopt, Adoption, BridgeRemoval, ExistingRows, OldOutbox};
 pub use dialect::Dialect;
@@ -49,3 +50,4 @@ pub use operate::*;
 pub use outbox::Outbox;
 pub use relay::Lease;
 pub use store::SqlStore;
+pub use within::Within;

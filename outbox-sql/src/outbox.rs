@@ -8,7 +8,7 @@ use crate::driver::transaction::CallerTransaction;
 use crate::driver::{IntoPool, Transaction};
 use crate::enqueue::{self, Sealed};
 use crate::migrate::OUTBOX_SCHEMA;
-use crate::{Dialect, Error, SqlStore};
+use crate::{Dialect, Error, SqlStore, Within};
 
 /// Names a set of outbox tables. Writers enqueue through it, and a relay makes its store from it.
 ///
@@ -48,7 +48,12 @@ impl Outbox {
     /// Update or lock the aggregate's row first: that lock is what orders its events. If an ignored
     /// error has ended the transaction, the event is refused. On MySQL, finding that out takes a
     /// round trip before the insert.
-    pub fn enqueue<'a, Driver, T: Transaction<Driver>, M: IntoMessage>(
+    // Given `&pool`, the compiler says only "types differ in mutability", and quotes the line with
+    // the method's name. A generic parameter could have a message of its own, but would move a
+    // caller's `&mut Transaction` and so break the second call with it.
+    #[rustfmt::skip]
+    pub fn enqueue // Pass `&mut tx`: on a pool, the event could commit without the business write.
+    <'a, Driver, T: Transaction<Driver>, M: IntoMessage>(
         &'a self,
         transaction: &'a mut T,
         event: M,
@@ -65,7 +70,9 @@ impl Outbox {
 
     /// Writes many events, in order and with few statements, and returns their ids. If one of them
     /// is invalid, none is written.
-    pub fn enqueue_all<'a, Driver, T: Transaction<Driver>, I: IntoIterator<Item: IntoMessage>>(
+    #[rustfmt::skip]
+    pub fn enqueue_all // Pass `&mut tx`: on a pool, the events could commit without the business write.
+    <'a, Driver, T: Transaction<Driver>, I: IntoIterator<Item: IntoMessage>>(
         &'a self,
         transaction: &'a mut T,
         events: I,
@@ -77,6 +84,15 @@ impl Outbox {
             enqueue::write(&mut transaction, &self.name, &events).await?;
             Ok(events.into_iter().map(Sealed::into_id).collect())
         }
+    }
+
+    /// This outbox and a sqlx transaction as an [`Emitter`](outbox_core::Emitter), for code that
+    /// also runs in a consumer's handler.
+    pub fn within<'a, Driver, T: Transaction<Driver>>(
+        &'a self,
+        transaction: &'a mut T,
+    ) -> Within<'a, Driver, T> {
+        Within::new(self, transaction)
     }
 
     /// The store for a relay or an operator, on a driver's pool. A relay uses up to two

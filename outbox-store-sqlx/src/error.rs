@@ -30,6 +30,13 @@ pub(crate) fn classify<DB: Backend>(error: sqlx::Error) -> DbError {
     DbError::new(kind, message).caused_by(error)
 }
 
+/// Whether Postgres has refused a statement because its transaction has failed, or there is none.
+pub(crate) fn is_outside_transaction(error: &DbError) -> bool {
+    let code =
+        error.driver_error::<sqlx::Error>().and_then(|cause| cause.as_database_error()?.code());
+    matches!(code.as_deref(), Some("25P01" | "25P02"))
+}
+
 pub(crate) fn connecting_timed_out() -> DbError {
     DbError::new(DbErrorKind::Unavailable, "no connection could be made in time")
 }

@@ -57,7 +57,7 @@ mod server;
 
 pub use backend::Backend;
 pub use open::{AnyPool, SqlxPool};
-pub use outbox_core::{Event, EventId, InvalidEvent, Message, Payload, Secret};
+pub use outbox_core::{EmitError, Emitter, Event, EventId, InvalidEvent, Message, Payload, Secret};
 pub use outbox_sql::driver::{DbError, DbErrorKind};
 pub use outbox_sql::inbox::{Aggregate, First, Inbox, InboxAdmin, Key, SqlInbox, Version};
 pub use outbox_sql::{Dialect, Error, Outbox, SqlStore};

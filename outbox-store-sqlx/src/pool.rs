@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use outbox_sql::Dialect;
-use outbox_sql::driver::{CloseOnDrop, Connection, DbError, DriverPool, Executor};
+use outbox_sql::driver::{
+    CloseOnDrop, Connection, DbError, DriverPool, Executor, transaction_ended,
+};
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, ConnectOptions, SqlSafeStr};
 use sqlx_core::rt;
@@ -12,7 +14,7 @@ use sqlx_core::transaction::TransactionManager;
 
 use crate::Sqlx;
 use crate::backend::Backend;
-use crate::error::{all_in_use, classify};
+use crate::error::{all_in_use, classify, is_outside_transaction};
 use crate::executor::SqlxExecutor;
 
 const RETURN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -94,6 +96,22 @@ impl<DB: Backend> Connection for Pooled<DB> {
         let connection = &mut *self.connection;
         allow_commits::<DB>(connection, true).await?;
         DB::TransactionManager::commit(connection).await.map_err(classify::<DB>)
+    }
+
+    async fn commit_if_intact(&mut self) -> Result<(), DbError> {
+        if DB::DIALECT != Dialect::Postgres {
+            (self as &mut dyn Executor).check_same_transaction().await?;
+            return self.commit().await;
+        }
+        // Postgres takes no savepoint in a transaction that has failed, or outside one. sqlx goes
+        // on counting the transaction, so the commit opens another for it to roll back. That rides
+        // on the ping with which the connection returns to its pool.
+        let committed = self.script("SAVEPOINT inbox_intact; COMMIT AND CHAIN").await;
+        committed.map_err(|error| {
+            if is_outside_transaction(&error) { transaction_ended() } else { error }
+        })?;
+        DB::TransactionManager::start_rollback(&mut self.connection);
+        Ok(())
     }
 
     async fn roll_back(&mut self) -> Result<(), DbError> {

@@ -34,7 +34,9 @@
 pub mod ports;
 pub mod sql;
 
-pub use outbox_core::{Event, EventId, IntoMessage, InvalidEvent, Message, Payload, Secret};
+pub use outbox_core::{
+    EmitError, Emitter, Event, EventId, IntoMessage, InvalidEvent, Message, Payload, Secret,
+};
 pub use outbox_sql::driver::{DbError, DbErrorKind};
 pub use outbox_sql::inbox::{Inbox, Key};
 pub use outbox_sql::{Dialect, Error, Outbox, Outboxes, SqlStore, SqlStores};
@@ -103,7 +105,10 @@ pub use outbox_capture_postgres::Capture;
 
 #[cfg(feature = "consumer")]
 #[doc(inline)]
-pub use outbox_consumer::{self as consumer, Consumer, Context, Failure, Handler, async_trait};
+pub use outbox_consumer::{
+    self as consumer, Batch, BatchContext, BatchHandler, Consumer, Context, Failure, Handler,
+    async_trait,
+};
 
 /// The library whose `Registry` the metrics are added to.
 #[cfg(feature = "metrics")]

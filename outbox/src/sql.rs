@@ -7,7 +7,7 @@ pub use outbox_sql::{
     Adopt, Adoption, Backlog, BacklogSignal, BridgeRemoval, Checkup, Cleanup, Configure, Count,
     Dialect, DrainState, DrainWatch, Error, EventFilter, ExistingRows, Heads, HeldCause, HeldEvent,
     HeldFilter, HeldState, Job, Migrated, OldOutbox, Outbox, Outboxes, Replay, ReplayRequest,
-    ReplaySearch, Role, Settings, SqlStore, SqlStores, Status, Summary, SummaryWatch,
+    ReplaySearch, Role, Settings, SqlStore, SqlStores, Status, Summary, SummaryWatch, Within,
 };
 
 /// A database's errors, and the bounds for code that takes any driver's pool or transaction.
@@ -24,7 +24,7 @@ pub mod driver {
 pub mod inbox {
     #[doc(inline)]
     pub use outbox_sql::inbox::{
-        Aggregate, First, Inbox, InboxAdmin, Key, ParkedFilter, ParkedMessage, ParkedState,
-        ParkedType, SqlInbox, Version,
+        Aggregate, First, Inbox, InboxAdmin, Key, MarkerCleanup, ParkedFilter, ParkedMessage,
+        ParkedState, ParkedType, SqlInbox, Version,
     };
 }

@@ -43,6 +43,11 @@ impl Database {
     pub async fn run(&self, sql: &str) {
         run(&self.url, sql).await;
     }
+
+    pub async fn number(&self, query: &str) -> i64 {
+        let mut connection = self.pool().into_pool().connect().await.unwrap();
+        connection.batch(&[query.into()]).await.unwrap()[0][0].int(0).unwrap()
+    }
 }
 
 async fn run(url: &str, sql: &str) {

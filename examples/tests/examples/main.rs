@@ -17,5 +17,6 @@ mod webhook;
 
 mod database;
 mod manual;
+mod python;
 mod rig;
 mod services;

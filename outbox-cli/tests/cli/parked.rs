@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use outbox_consumer::{Consumer, Context, Failure, Handler, async_trait};
+use outbox_consumer::{Consumer, Context, Failure, Handler, Outcome, async_trait};
 use outbox_core::{Event, Incoming, Payload, Timestamp};
 use outbox_sql::inbox::Inbox;
 use outbox_store_sqlx::SqlxPool;
@@ -153,4 +153,36 @@ async fn an_operator_sees_kept_types_and_is_told_what_retrying_them_risks() {
     let mut handled = billing.0.1.lock().unwrap().split_off(1);
     handled.sort_by_key(|body| body.contains("old"));
     assert_eq!(handled, ["secret a1", "secret a2", "secret a3", "secret old1"]);
+}
+
+#[tokio::test]
+async fn cleanup_deletes_one_consumers_expired_markers_and_records_that_it_did() {
+    let database = Database::empty(Engine::Sqlite).await;
+    let cleanup =
+        |words: &[&str]| database.command(&["inbox", "cleanup", "--consumer"]).args(words);
+    assert!(cleanup(&["billing"]).fails().await.contains("outbox migrate --for inbox"));
+    database.command(&["migrate", "--for", "inbox"]).succeeds().await;
+    let SqlxPool::Sqlite(pool) = database.pool.sqlx().clone() else { unreachable!() };
+    let consumer =
+        |name| Consumer::new(Inbox::named(name).store(pool.clone())).on(Billing::default());
+    for (name, id) in [("billing", "old"), ("billing", "new"), ("shipping", "old")] {
+        consumer(name).deliver(message("1", id)).await.unwrap();
+    }
+    database.sql("UPDATE inbox SET handled_at = 100 WHERE event_id = 'old'").await;
+
+    assert!(cleanup(&["biling", "--yes"]).fails().await.contains("knows no consumer"));
+    assert!(cleanup(&["billing"]).fails().await.contains("1 marker older than 30days"));
+    assert!(cleanup(&["billing", "--dry-run"]).succeeds().await.contains("Nothing was changed"));
+    let longer = cleanup(&["billing", "--marker-retention", "500years", "--yes"]);
+    assert!(longer.succeeds().await.contains("0 markers deleted"));
+    assert!(cleanup(&["billing", "--yes"]).succeeds().await.contains("1 marker deleted"));
+
+    for (name, id, outcome) in [
+        ("billing", "old", Outcome::Parked),
+        ("billing", "new", Outcome::Duplicate),
+        ("shipping", "old", Outcome::Duplicate),
+    ] {
+        let again = Incoming { stored_at: Some(Timestamp::from_micros(50)), ..message("1", id) };
+        assert_eq!(consumer(name).deliver(again).await.unwrap(), outcome);
+    }
 }

@@ -6,7 +6,7 @@ use outbox_consumer::{Consumer, Context, Error, Failure};
 use outbox_core::{Broker, Event, Incoming, Message, Outcome, Outgoing, Timestamp};
 use outbox_sql::driver::{IntoPool, Row};
 use outbox_sql::inbox::{ParkedFilter, ParkedMessage};
-use outbox_store_sqlx::{AnyPool, Dialect, Inbox, InboxAdmin, SqlInbox};
+use outbox_store_sqlx::{AnyPool, Dialect, Inbox, InboxAdmin, Outbox, SqlInbox};
 use outbox_testkit::MemoryBroker;
 use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
@@ -50,7 +50,7 @@ pub fn metric(registry: &Registry, series: &str) -> u64 {
     let mut page = String::new();
     prometheus_client::encoding::text::encode(&mut page, registry).unwrap();
     let line = page.lines().find(|line| !line.starts_with('#') && line.contains(series));
-    line.map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+    line.map_or(0, |line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() as u64)
 }
 
 /// The `step`-th event of a counter, from 1.
@@ -152,7 +152,7 @@ impl Site {
         site.drop_tables().await;
     }
 
-    async fn drop_tables(&self) {
+    pub async fn drop_tables(&self) {
         match self.dialect {
             Dialect::Postgres => self.sql(&format!("DROP SCHEMA {} CASCADE", self.schema)).await,
             Dialect::MySql => self.sql(&format!("DROP DATABASE {}", self.schema)).await,
@@ -204,6 +204,13 @@ impl Site {
     pub fn aged(&self, message: Message, days: i64) -> Incoming {
         let stored_at = Some(Timestamp::from_micros(days_ago(days)));
         Incoming { stored_at, ..self.incoming(message) }
+    }
+
+    /// Creates an outbox beside the inbox.
+    pub async fn outbox(&self) -> Outbox {
+        let outbox = Outbox::in_table(&format!("{}.outbox", self.schema)).unwrap();
+        outbox.store(self.pool.clone()).migrate().await.unwrap();
+        outbox
     }
 
     pub async fn clean_up(&self) -> u64 {
@@ -259,7 +266,7 @@ impl Site {
     }
 
     pub fn counting_on<V: Variant>(&self, pool: V::Pool) -> Consumer<SqlInbox<V::Connection>> {
-        self.consumer_on::<V>(pool).on_fn(|cx, event: Counted| Box::pin(event.apply(cx)))
+        self.consumer_on::<V>(pool).on_async(async |cx, event: Counted| event.apply(cx).await)
     }
 
     pub fn start<C: Sql>(&self, consumer: Consumer<SqlInbox<C>>) -> Running {

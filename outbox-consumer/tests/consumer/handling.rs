@@ -6,7 +6,7 @@ use std::time::Duration;
 use outbox_consumer::{Context, Decoders, Failure, Handler, Metrics, Outcome, async_trait};
 use outbox_core::{Broker, Message};
 use outbox_sql::inbox::ParkedState;
-use outbox_store_sqlx::{Dialect, Inbox, Outbox};
+use outbox_store_sqlx::{Dialect, Inbox};
 use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
 
@@ -14,8 +14,7 @@ use crate::fixture::{Counted, GROUP, Site, metric, until};
 use crate::variant::{Sql, SqlxPostgres, SqlxSqlite, Variant};
 
 pub async fn a_follow_up_commits_with_the_effect_and_names_its_cause<V: Variant>(site: &Site) {
-    let outbox = Outbox::in_table(&format!("{}.outbox", site.schema)).unwrap();
-    outbox.store(site.pool.clone()).migrate().await.unwrap();
+    let outbox = site.outbox().await;
     let consumer = site.consumer::<V>().emit_to(outbox).on_fn(|cx, event: Counted| {
         Box::pin(async move {
             cx.emit(Counted { counter: 9, ..event }).await?;
@@ -122,17 +121,14 @@ async fn an_aggregate_that_fills_the_memory_is_set_aside_and_still_applied_in_or
         let gate = Arc::new(Semaphore::new(0));
         let passes = gate.clone();
         let consumer = site.consumer::<SqlxPostgres>().max_bytes(5_000);
-        let running = site.start(consumer.on_fn(move |cx, event: Counted| {
-            let is_down = event.counter == 0 && passes.available_permits() == 0;
-            Box::pin(async move {
-                if is_down {
-                    Err(Failure::unavailable("its bank is down"))
-                } else {
-                    event.apply(cx).await
-                }
-            })
+        let running = site.start(consumer.on_async(async move |cx, event: Counted| {
+            if event.counter == 0 && passes.available_permits() == 0 {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            event.apply(cx).await
         }));
-        until("the other aggregate is through", async || site.counters().await == [0, 3]).await;
+        until("the other aggregate is through", async || site.counters::<2>().await[1] == 3).await;
+        assert!(site.parked_line().await.contains("0-20 waiting"));
         gate.add_permits(1);
         until("it catches up by itself", async || site.counters().await == [60, 3]).await;
         running.stop().await;

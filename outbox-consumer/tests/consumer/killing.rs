@@ -6,17 +6,20 @@ use std::time::Duration;
 use outbox_broker_amqp::Amqp;
 use outbox_broker_kafka::Kafka;
 use outbox_broker_nats::Nats;
-use outbox_consumer::Consumer;
+use outbox_consumer::{Consumer, Failure};
 use outbox_core::{Broker, Outcome, Subscriber, Template};
 use outbox_store_sqlx::{Dialect, Inbox};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 
+use crate::batching::count_all;
 use crate::fixture::{Counted, GROUP, Site, server, until};
 use crate::variant::{SqlxPostgres, Variant};
 
 /// Set in a child to its parent's schema, which also names the topic and the group.
 const CHILD: &str = "OUTBOX_TEST_CONSUMER_OF";
+/// Set in a child that has a batch handler.
+const IN_BATCHES: &str = "OUTBOX_TEST_IN_BATCHES";
 const KILLS: i64 = 4;
 const STEPS_PER_KILL: i64 = 12;
 
@@ -24,30 +27,39 @@ const STEPS_PER_KILL: i64 = 12;
 async fn consume(name: &str, subscriber: impl Subscriber) {
     let inbox = Inbox::named(GROUP).in_table(&format!("{name}.inbox")).unwrap();
     let pool = SqlxPostgres::pool(&server("TEST_POSTGRES_URL"));
-    let consumer =
-        Consumer::new(inbox.store(pool)).ignore("unhandled").on_fn(|cx, event: Counted| {
-            Box::pin(async move {
-                event.apply(cx).await?;
-                tokio::time::sleep(Duration::from_millis(fastrand::u64(0..30))).await;
-                Ok(())
-            })
-        });
+    let pause = async || tokio::time::sleep(Duration::from_millis(fastrand::u64(0..30))).await;
+    let consumer = Consumer::new(inbox.store(pool)).ignore("unhandled");
+    let consumer = match std::env::var_os(IN_BATCHES) {
+        Some(_) => consumer.batch_size(4).on_batch_async(async move |cx, batch| {
+            count_all(cx, batch).await?;
+            pause().await;
+            Ok(())
+        }),
+        None => consumer.on_async(async move |cx, event: Counted| {
+            event.apply(cx).await?;
+            pause().await;
+            // So that kills also fall on messages that wait in the inbox.
+            if fastrand::u8(..20) == 0 { Err(Failure::unavailable("it is down")) } else { Ok(()) }
+        }),
+    };
     let orphaned = async { tokio::io::stdin().read_u8().await };
     consumer.run(subscriber, orphaned).await.unwrap();
 }
 
-fn spawn(test: &str, site: &Site) -> Child {
+fn spawn(test: &str, site: &Site, in_batches: bool) -> Child {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", &format!("killing::{test}"), "--nocapture"]).env(CHILD, &site.schema);
+    command.envs(in_batches.then_some((IN_BATCHES, "1")));
     command.stdin(Stdio::piped()).stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap()
 }
 
 /// Two consumers run at a time. Each round adds events, and kills while those are being applied.
+/// They start with batch handlers, go over to single ones, and come back.
 async fn survive(test: &str, site: &Site, broker: impl Broker) {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut children = [spawn(test, site), spawn(test, site)];
+    let mut children = [spawn(test, site, true), spawn(test, site, true)];
     let applied = async || site.counters::<10>().await.iter().sum::<i64>();
     let mut interrupted = 0;
     for round in 0..KILLS {
@@ -67,7 +79,7 @@ async fn survive(test: &str, site: &Site, broker: impl Broker) {
             let victims = if round % 2 == 0 { vec![0, 1] } else { vec![random.usize(0..2)] };
             for victim in victims {
                 children[victim].kill().await.unwrap();
-                children[victim] = spawn(test, site);
+                children[victim] = spawn(test, site, round >= KILLS / 2);
             }
             interrupted += i32::from(applied().await < to * 10);
         };

@@ -1,5 +1,8 @@
 //! The guard and the loop, on real databases and brokers.
+mod batching;
+mod conformance;
 mod damage;
+mod emitting;
 mod failing;
 mod fixture;
 mod guarding;
@@ -7,6 +10,8 @@ mod handling;
 mod killing;
 mod outages;
 mod parking;
+mod reading;
+mod rebuilding;
 mod rereading;
 mod sessions;
 mod simulation;
@@ -15,11 +20,13 @@ mod tracing_through;
 mod unhandled;
 mod upgrading;
 mod variant;
+mod waiting;
 
 /// Runs the cases on each variant. Those in brackets are for that variant alone.
 macro_rules! on_each {
     ($($module:ident: $variant:ident $(on a $server:ident)? $([$subject:ident::$case:ident])*;)*) => {$(
         mod $module {
+            outbox_testkit::inbox_conformance!(crate::conformance::Fixture::<crate::variant::$variant>::new());
             $(on_each! { @$server $variant })?
             on_each! { @cases $variant $($subject::$case)*
                 guarding::copies_handled_at_the_same_moment_have_one_effect
@@ -36,6 +43,9 @@ macro_rules! on_each {
                 parking::poison_holds_only_its_aggregate_and_a_retry_applies_all_in_order
                 parking::overlapping_instances_park_and_resume_without_loss_or_disorder
                 parking::discarding_a_head_releases_its_followers_and_drops_later_copies
+                batching::a_failing_batch_is_split_and_only_its_culprit_is_parked
+                batching::the_guard_claims_many_events_at_once
+                waiting::a_wait_and_the_count_of_tries_outlast_a_restart
                 damage::an_unreadable_parked_message_waits_for_an_operator_alone
                 rereading::a_message_older_than_the_markers_is_parked_and_holds_nothing_up
                 unhandled::a_type_with_no_handler_is_kept_and_a_retry_applies_it

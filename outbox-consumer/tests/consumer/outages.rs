@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use outbox_consumer::{Consumer, Metrics};
-use outbox_core::inbox::{AggregateKey, Begun, InboxStore, InboxTransaction, Key};
+use outbox_core::inbox::{AggregateKey, Claim, InboxStore, InboxTransaction, Key};
 use outbox_sql::Dialect;
 use outbox_testkit::{Outage, Proxy};
 use prometheus_client::registry::Registry;
@@ -57,8 +57,8 @@ pub async fn a_silent_database_parks_nothing<V: Variant>(site: &Site) {
 pub async fn the_server_ends_the_transaction_of_a_frozen_instance<V: Variant>(site: &Site) {
     let (store, key) =
         (site.inbox.store(V::pool(&site.url)), Key::new(&site.prefix, "0-1").unwrap());
-    let begun = store.begin(key, None, &AggregateKey("0".into()), Duration::from_secs(3)).await;
-    let Ok(Begun::First(frozen)) = begun else { panic!("it did not begin") };
+    let claim = Claim { key, stored_at: None, aggregate: &AggregateKey("0".into()) };
+    let frozen = store.begin(&[claim], Duration::from_secs(3)).await.unwrap().transaction.unwrap();
     site.publish(0, 1..=2).await;
     let running = site.start(site.counting::<V>());
     site.acknowledged().await;

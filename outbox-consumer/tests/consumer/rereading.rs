@@ -43,9 +43,9 @@ pub async fn a_message_older_than_the_markers_is_parked_and_holds_nothing_up<V: 
         id: Some("1-1"),
         event_type: Some("counted"),
         aggregate: Aggregate { source: &site.prefix, kind: "counter", id: "1" },
-        cause: Cause::Deferred(Deferral {
-            why: "slow",
-            attempts: 0,
+        cause: &Cause::Deferred(Deferral {
+            why: "slow".into(),
+            tries: Default::default(),
             retry_in: Some(Duration::ZERO),
         }),
     };

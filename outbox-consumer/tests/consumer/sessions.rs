@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use outbox_consumer::{Failure, Outcome};
 use outbox_core::Message;
-use outbox_core::inbox::InboxStore;
+use outbox_core::inbox::{Claim, InboxStore};
 use outbox_sql::driver::IntoPool;
 use outbox_sql::inbox::{Aggregate, Key, Version};
 
@@ -100,8 +100,9 @@ pub async fn row_security_is_refused_and_lets_no_message_pass_its_head<V: Varian
         let (store, idle_timeout) = (site.inbox.store(V::pool(url)), Duration::from_secs(60));
         let held =
             store.aggregate_key(Aggregate { source: &site.prefix, kind: "counter", id: "0" });
-        let begun =
-            store.begin(Key::new(&site.prefix, "0-2").unwrap(), None, &held, idle_timeout).await;
+        let key = Key::new(&site.prefix, "0-2").unwrap();
+        let claims = [Claim { key, stored_at: None, aggregate: &held }];
+        let begun = store.begin(&claims, idle_timeout).await;
         let resumed = store.resume(&held, idle_timeout).await;
         for error in [begun.err(), resumed.err()] {
             let error = error.expect("it went ahead").to_string();

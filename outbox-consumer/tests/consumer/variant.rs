@@ -7,7 +7,7 @@ use outbox_consumer::{Failure, async_trait};
 use outbox_sql::Dialect;
 use outbox_sql::driver::DriverPool;
 use outbox_sql::inbox::{Inbox, Key};
-use outbox_store_diesel::{AsyncInboxExt, Diesel};
+use outbox_store_diesel::{AsyncInboxExt, AsyncOutboxExt, Diesel, Outbox};
 use outbox_store_sqlx::Sqlx;
 use sqlx::postgres::PgConnectOptions;
 
@@ -34,6 +34,9 @@ pub trait Variant {
 
     /// Claims `key` in the driver's own transaction, and if it is new runs `effect`.
     async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool;
+
+    /// Claims `keys` in the driver's own transaction, and commits.
+    async fn claim_all(pool: &Self::Pool, inbox: &Inbox, keys: &[Key<'_>]) -> Vec<bool>;
 }
 
 macro_rules! on_sqlx {
@@ -78,6 +81,13 @@ macro_rules! on_sqlx {
                 tx.commit().await.unwrap();
                 is_new
             }
+
+            async fn claim_all(pool: &Self::Pool, inbox: &Inbox, keys: &[Key<'_>]) -> Vec<bool> {
+                let mut tx = pool.begin_with($begin).await.unwrap();
+                let are_new = inbox.claim_all(&mut tx, keys).await.unwrap();
+                tx.commit().await.unwrap();
+                are_new
+            }
         }
     };
 }
@@ -107,6 +117,10 @@ impl Variant for SqlxPgBouncer {
 
     async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool {
         SqlxPostgres::claim(pool, inbox, key, effect).await
+    }
+
+    async fn claim_all(pool: &Self::Pool, inbox: &Inbox, keys: &[Key<'_>]) -> Vec<bool> {
+        SqlxPostgres::claim_all(pool, inbox, keys).await
     }
 }
 
@@ -146,8 +160,6 @@ macro_rules! on_diesel {
             }
 
             async fn claim(pool: &Self::Pool, inbox: &Inbox, key: Key<'_>, effect: &str) -> bool {
-                use outbox_store_diesel::{AsyncOutboxExt, Outbox};
-
                 let mut connection = pool.get().await.unwrap();
                 assert!(inbox.claim_async(&mut connection, key).await.is_err(), "no transaction");
                 let outbox = Outbox::default();
@@ -155,6 +167,14 @@ macro_rules! on_diesel {
                     let is_new = inbox.claim_async(tx.conn(), key).await.unwrap();
                     tx.conn().batch_execute(if is_new { effect } else { "SELECT 1" }).await?;
                     diesel::QueryResult::Ok(is_new)
+                });
+                claimed.await.unwrap()
+            }
+
+            async fn claim_all(pool: &Self::Pool, inbox: &Inbox, keys: &[Key<'_>]) -> Vec<bool> {
+                let (mut connection, outbox) = (pool.get().await.unwrap(), Outbox::default());
+                let claimed = outbox.transaction_async(&mut connection, async |tx| {
+                    diesel::QueryResult::Ok(inbox.claim_all_async(tx.conn(), keys).await.unwrap())
                 });
                 claimed.await.unwrap()
             }

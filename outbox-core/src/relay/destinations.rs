@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::config::OUTAGE_BACKOFF;
-use super::jitter::Jitter;
+use crate::jitter::Jitter;
 use crate::store::{Until, Wake};
 
 /// A template with `{aggregate_id}` can make any number of destinations. Past this many closed

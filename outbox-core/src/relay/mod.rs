@@ -11,7 +11,6 @@ mod command;
 mod config;
 mod destinations;
 mod flight;
-mod jitter;
 mod lease;
 mod notice;
 mod pace;

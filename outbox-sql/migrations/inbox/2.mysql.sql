@@ -12,4 +12,15 @@ PREPARE migration_change FROM @migration_change;
 EXECUTE migration_change;
 DEALLOCATE PREPARE migration_change;
 
+-- A head's `failures` set its backoff, and its first timeout spends no attempt. The index finds the
+-- oldest head.
+SET @migration_change = IF(
+    EXISTS (SELECT 1 FROM information_schema.columns
+            WHERE table_schema = {{database}} AND table_name = '{{prefix}}_holds' AND column_name = 'failures'),
+    'DO 0',
+    'ALTER TABLE {{table:_holds}} ADD COLUMN failures BIGINT NOT NULL DEFAULT 0, ADD COLUMN timeouts BIGINT NOT NULL DEFAULT 0, ADD INDEX holds_head (consumer, head)');
+PREPARE migration_change FROM @migration_change;
+EXECUTE migration_change;
+DEALLOCATE PREPARE migration_change;
+
 INSERT IGNORE INTO {{table:_migrations}} (version, breaking) VALUES (2, 0);

@@ -19,5 +19,5 @@ mod value;
 pub use self::error::{DbError, DbErrorKind};
 pub use self::executor::{Executor, TakeRow};
 pub use self::pool::{CloseOnDrop, Connection, DriverPool, IntoPool, Pool};
-pub use self::transaction::Transaction;
+pub use self::transaction::{Transaction, transaction_ended};
 pub use self::value::{Param, Row, Statement, Value};

@@ -16,7 +16,7 @@ use crate::Dialect;
 /// no connection returns to its pool inside a transaction. [`CloseOnDrop`] helps with that.
 ///
 /// The provided methods open and end the transaction in which a consumer's handler runs. Override
-/// all four if the driver keeps its own count of open transactions, so that it turns a handler's
+/// `begin`, `is_nested`, `commit` and `roll_back` if the driver keeps its own count of open transactions, so that it turns a handler's
 /// nested transaction into a savepoint.
 #[async_trait]
 pub trait Connection: Executor {
@@ -44,6 +44,14 @@ pub trait Connection: Executor {
     /// Commits what [`begin`](Self::begin) opened.
     async fn commit(&mut self) -> Result<(), DbError> {
         self.script("COMMIT").await
+    }
+
+    /// Like [`commit`](Self::commit), but fails if an ignored error has ended the transaction.
+    /// Override it only to do both in one round trip.
+    async fn commit_if_intact(&mut self) -> Result<(), DbError> {
+        let mut connection = &mut *self;
+        (&mut connection as &mut dyn Executor).check_same_transaction().await?;
+        self.commit().await
     }
 
     /// Rolls back, also after a `begin` whose script failed part of the way through.

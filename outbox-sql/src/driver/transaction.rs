@@ -70,10 +70,10 @@ impl dyn Executor + '_ {
         if is_open { Ok(()) } else { Err(transaction_ended()) }
     }
 
-    /// Fails unless the transaction that began with [`start_savepoint`] can commit. Unlike
+    /// Fails unless the transaction that the inbox has opened can commit. Unlike
     /// `check_transaction` it is not fooled by a new one, which MySQL starts by itself when
     /// autocommit is off. It can be asked only once.
-    pub(crate) async fn check_same_transaction(&mut self) -> Result<(), DbError> {
+    pub async fn check_same_transaction(&mut self) -> Result<(), DbError> {
         let probe = match self.dialect() {
             // Postgres takes no savepoint in a transaction that has failed, or outside one.
             Dialect::Postgres => "SAVEPOINT inbox_intact",
@@ -93,7 +93,8 @@ impl dyn Executor + '_ {
     }
 }
 
-fn transaction_ended() -> DbError {
+/// The error for a transaction that cannot commit, because an error in it was ignored.
+pub fn transaction_ended() -> DbError {
     let why = "an earlier statement failed in this transaction or ended it, so it cannot commit; \
                return every SQL error, and retry the whole transaction";
     DbError::new(DbErrorKind::Other, why)

@@ -1,9 +1,11 @@
 //! What an operator does with parked messages.
 
 use std::fmt;
+use std::time::Duration;
 
 use outbox_core::Incoming;
 
+use super::cleanup::MarkerCleanup;
 use super::listing::{ParkedFilter, ParkedMessage, ParkedState, ParkedType};
 use super::markers::Marker;
 use super::messages;
@@ -29,7 +31,7 @@ pub struct InboxAdmin {
 }
 
 impl InboxAdmin {
-    /// The most messages that [`types`](Self::types) counts.
+    /// The most that [`types`](Self::types) and [`MarkerCleanup::expired`] count.
     pub const MOST_COUNTED: u64 = 100_000;
 
     /// For the inbox whose markers are in the table `[SCHEMA.]NAME`, which is `inbox` by default.
@@ -115,6 +117,19 @@ impl InboxAdmin {
     ) -> Result<u64, Error> {
         let found = self.search(filter).await?.newest_among(numbers).await?;
         self.discard_all(&found).await
+    }
+
+    /// The job that deletes a consumer's markers once they are older than `retention`. It is for a
+    /// consumer that has no loop to do that, such as one in another language.
+    pub async fn cleanup(
+        &self,
+        consumer: &str,
+        retention: Duration,
+    ) -> Result<MarkerCleanup<'_>, Error> {
+        INBOX_SCHEMA.check(&*self.pool, &self.tables).await?;
+        let (dialect, name) = (self.pool.dialect(), self.tables.clone());
+        let tables = ConsumerTables { dialect, name, consumer: Name::of(consumer) };
+        Ok(MarkerCleanup::new(tables, &*self.pool, retention))
     }
 
     /// Fails unless the tables are at a version that this release can use.

@@ -12,7 +12,7 @@ use super::tables::{ConsumerTables, consumer_sql, execute, query};
 use super::{messages, versions};
 use crate::Error;
 use crate::database::rows::{Rows, row};
-use crate::database::session::Session;
+use crate::database::session::{Session, read};
 use crate::database::sql_file::SqlFile;
 use crate::dialect::span_micros;
 use crate::driver::{Executor, Pool};
@@ -45,6 +45,26 @@ pub(super) async fn deleted_through(
 ) -> Result<Option<Timestamp>, Error> {
     let rows = query(executor, consumer_sql!(tables, SQL.deleted_through)).await?;
     Ok(rows.optional::<Option<Timestamp>>()?.flatten())
+}
+
+row! {
+    struct Expired {
+        expired: u64,
+        is_known: bool,
+    }
+}
+
+/// Counts up to `limit` markers that are older than `retention`. `None` for an unknown consumer.
+pub(super) async fn count_expired(
+    tables: &ConsumerTables,
+    pool: &dyn Pool,
+    retention: Duration,
+    limit: u64,
+) -> Result<Option<u64>, Error> {
+    let count = consumer_sql!(tables, SQL.count_expired, retention = span_micros(retention), limit);
+    let [rows] = read(pool, [count]).await?;
+    let Expired { expired, is_known } = rows.one()?;
+    Ok(is_known.then_some(expired))
 }
 
 /// What [`delete_batch`] did.

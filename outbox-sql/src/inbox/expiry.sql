@@ -8,6 +8,18 @@ SELECT {now} AS now, min({micros(applied_at)}) AS tables_created_at FROM {inbox_
 SELECT version FROM {inbox_versions}
 WHERE consumer = {consumer} AND aggregate_key = '!markers-deleted-through';
 
+-- name: count_expired
+-- A consumer is known by a marker, or by the record that its cleanups leave.
+SELECT (
+    SELECT count(*) FROM (
+        SELECT 1 FROM {inbox} WHERE consumer = {consumer} AND handled_at < {now} - {retention} LIMIT {limit}
+    ) expired
+) AS expired, coalesce(
+    (SELECT 1 FROM {inbox} WHERE consumer = {consumer} LIMIT 1),
+    (SELECT 1 FROM {inbox_versions} WHERE consumer = {consumer} LIMIT 1),
+    0
+) AS is_known;
+
 -- name: oldest_markers
 SELECT handled_at FROM {inbox} WHERE consumer = {consumer} ORDER BY handled_at LIMIT {limit};
 

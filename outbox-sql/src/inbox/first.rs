@@ -80,8 +80,7 @@ impl<C: 'static> First<C> {
                        or was left open; end each one, and return every SQL error";
             return Err(DbError::new(DbErrorKind::Other, why).into());
         }
-        self.as_executor().check_same_transaction().await?;
-        self.connection.commit().await?;
+        self.connection.commit_if_intact().await?;
         // It has committed, so a failure now only costs the connection.
         let _ = self.recycle().await;
         Ok(())

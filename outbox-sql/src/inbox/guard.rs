@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use outbox_core::inbox::{Aggregate, Key, Version};
 
+use super::cleanup::MarkerCleanup;
 use super::first::First;
-use super::markers::Marker;
+use super::markers::{self, Marker};
 use super::name::Name;
-use super::queue::replace_missing_heads;
 use super::schema::{CONSUMER_GRANTS, INBOX_SCHEMA};
 use super::store::SqlInbox;
 use super::tables::ConsumerTables;
-use super::{expiry, versions};
+use super::versions;
 use crate::database::names::TableName;
 use crate::driver::transaction::CallerTransaction;
 use crate::driver::{DriverPool, IntoPool, Transaction};
-use crate::{Dialect, Error, Migrated};
+use crate::{Dialect, Error, Job, Migrated};
 
 /// One consumer's memory of the events it has handled. It holds no connection, and is cheap to
 /// clone.
@@ -83,6 +83,21 @@ impl Inbox {
         }
     }
 
+    /// Like [`claim`](Self::claim) for many events, with few statements. It says of each key whether
+    /// its event is new. Of two equal keys, only the first can be.
+    pub fn claim_all<'a, Driver, T: Transaction<Driver>>(
+        &'a self,
+        transaction: &'a mut T,
+        keys: &[Key<'_>],
+    ) -> impl Future<Output = Result<Vec<bool>, Error>> + Send + use<'a, Driver, T> {
+        let mut transaction = CallerTransaction::new(transaction);
+        let markers = Vec::from_iter(keys.iter().map(|&key| Marker::new(key, None)));
+        async move {
+            let executor = transaction.checked().await?;
+            markers::claim_all(&self.tables(executor.dialect()), executor, &markers).await
+        }
+    }
+
     /// The version guard, for events that carry full state. It compares `version` with the highest
     /// that this consumer has seen of `aggregate`, and raises that, in the caller's transaction.
     /// Like [`claim`](Self::claim), it fails if that has ended.
@@ -113,16 +128,9 @@ impl Inbox {
     /// counts the markers. A consumer loop does this by itself.
     pub async fn clean_up<Driver>(&self, pool: impl IntoPool<Driver>) -> Result<u64, Error> {
         let pool = pool.into_pool();
-        let tables = self.tables(pool.dialect());
-        let mut markers = 0;
-        loop {
-            let batch = expiry::delete_batch(&tables, &*pool, self.retention).await?;
-            markers += batch.markers;
-            if !batch.may_have_left_more {
-                replace_missing_heads(&tables, &*pool).await?;
-                return Ok(markers);
-            }
-        }
+        let mut cleanup = MarkerCleanup::new(self.tables(pool.dialect()), &*pool, self.retention);
+        while cleanup.step().await?.is_some() {}
+        Ok(cleanup.done())
     }
 
     /// Creates or upgrades the tables, for all consumers that share them. Any number of instances

@@ -24,6 +24,23 @@ max
 -- row, or hide other errors.
 {insert};
 
+-- name: claim_all
+-- {markers} is a list of `listed`. Fails on any repeat, which leaves the transaction usable.
+INSERT INTO {inbox} (consumer, source, event_id, handled_at) VALUES {markers};
+
+-- name: listed
+({consumer}, {source}, {event_id}, {greatest}({now}, {stored_at}))
+
+-- name: claim_all (postgres)
+-- Returns those that are new.
+INSERT INTO {inbox} (consumer, source, event_id, handled_at)
+SELECT {consumer}, source, event_id, greatest((SELECT {now}), stored_at)
+FROM (VALUES {markers}) listed (source, event_id, stored_at)
+ON CONFLICT DO NOTHING RETURNING source, event_id;
+
+-- name: listed (postgres)
+({source}, {event_id}, {stored_at})
+
 -- name: delete
 DELETE FROM {inbox}
 WHERE consumer = {consumer} AND source = {source} AND event_id = {event_id};

@@ -4,6 +4,7 @@
 
 // The entry points.
 mod admin;
+mod cleanup;
 mod first;
 mod guard;
 mod listing;
@@ -24,6 +25,7 @@ mod tables;
 pub use outbox_core::inbox::{Aggregate, Key, Version};
 
 pub use self::admin::InboxAdmin;
+pub use self::cleanup::MarkerCleanup;
 pub use self::first::First;
 pub use self::guard::Inbox;
 pub use self::listing::{ParkedFilter, ParkedMessage, ParkedState, ParkedType};

@@ -15,7 +15,7 @@ const DIGEST_LENGTH: usize = 1 + 64;
 
 /// It displays as an SQL literal. It has no quote, backslash, question mark, space or NUL, so no
 /// collation or escaping mode can confuse two names, and a statement needs no round trip to prepare.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Name(String);
 
 impl Name {
@@ -56,6 +56,10 @@ impl Name {
             }
         }
         Self(name)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 
     pub fn into_key(self) -> AggregateKey {

@@ -1,6 +1,6 @@
 //! One aggregate's queue of parked messages, which is changed only under its lock.
 
-use outbox_core::inbox::{Cause, Deferral, Parked, Parking};
+use outbox_core::inbox::{Cause, Deferral, Parked, Parking, Tries};
 
 use super::expiry::{deleted_through, is_too_old};
 use super::markers::Marker;
@@ -27,15 +27,14 @@ pub(super) struct Queue<'a> {
     /// `None` if nothing was parked. Locking has then made a row, so the transaction must roll
     /// back, or call [`choose_head`](Self::choose_head) before it commits.
     head: Option<i64>,
-    attempts: u32,
-    is_due: bool,
 }
 
 row! {
     struct Locked {
         head: Option<i64>,
         attempts: u32,
-        is_due: bool,
+        failures: u32,
+        timeouts: u32,
     }
 }
 
@@ -47,14 +46,27 @@ impl<'a> Queue<'a> {
     ) -> Result<Self, Error> {
         let upsert = consumer_sql!(tables, SQL.upsert, aggregate);
         let select = consumer_sql!(tables, SQL.lock, aggregate);
-        let Locked { head, attempts, is_due } =
-            lock_row(tables, executor, upsert, select).await?.one()?;
-        Ok(Self { tables, executor, aggregate, head, attempts, is_due })
+        let Locked { head, .. } = lock_row(tables, executor, upsert, select).await?.one()?;
+        Ok(Self { tables, executor, aggregate, head })
     }
 
-    /// The head's id and the attempts that it has spent, if it was due when the lock was taken.
-    pub fn due_head(&self) -> Option<(i64, u32)> {
-        self.head.filter(|_| self.is_due).map(|head| (head, self.attempts))
+    /// The queue, with its head's id and failures. `None` unless it is due, and nobody has its lock.
+    pub async fn lock_if_due(
+        tables: &'a ConsumerTables,
+        executor: &'a mut dyn Executor,
+        aggregate: &'a Name,
+    ) -> Result<Option<(Self, i64, Tries)>, Error> {
+        let rows = query(executor, consumer_sql!(tables, SQL.lock_if_due, aggregate)).await?;
+        let Some(Locked { head: Some(head), attempts, failures, timeouts }) = rows.optional()?
+        else {
+            return Ok(None);
+        };
+        let queue = Self { tables, executor, aggregate, head: Some(head) };
+        Ok(Some((queue, head, Tries { failures, attempts, timeouts })))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.head.is_none()
     }
 
     pub async fn read(&mut self, id: i64) -> Result<Option<messages::StoredMessage>, Error> {
@@ -83,7 +95,9 @@ impl<'a> Queue<'a> {
             // Claiming the marker for a moment waits for an instance that is handling this event,
             // which would otherwise end up both applied and parked.
             if !marker.claim(tables, self.executor).await? {
-                marker.renew(tables, self.executor).await?;
+                if let Some(renew) = marker.renew_sql(tables) {
+                    run(self.executor, renew).await?;
+                }
                 return Ok(Parked::Duplicate);
             }
             marker.delete(tables, self.executor).await?;
@@ -102,7 +116,7 @@ impl<'a> Queue<'a> {
         }
         messages::insert(tables, self.executor, self.aggregate, parking, kept).await?;
         if becomes_head && let Cause::Deferred(deferral) = parking.cause {
-            self.choose_head().await?;
+            self.head = self.oldest().await?;
             self.defer(deferral).await?;
         }
         Ok(stored_as(kept))
@@ -115,7 +129,7 @@ impl<'a> Queue<'a> {
     }
 
     /// Records why message `id` was not applied, and when it is due, if it is still the head.
-    pub async fn defer_head(&mut self, id: i64, deferral: Deferral<'_>) -> Result<(), Error> {
+    pub async fn defer_head(&mut self, id: i64, deferral: &Deferral) -> Result<(), Error> {
         match self.head {
             Some(head) if head == id => self.defer(deferral).await,
             Some(_) => Ok(()),
@@ -123,7 +137,7 @@ impl<'a> Queue<'a> {
         }
     }
 
-    async fn defer(&mut self, deferral: Deferral<'_>) -> Result<(), Error> {
+    async fn defer(&mut self, deferral: &Deferral) -> Result<(), Error> {
         let Self { tables, aggregate, head: Some(head), .. } = *self else { return Ok(()) };
         let reason = &deferral.why[..deferral.why.floor_char_boundary(LONGEST_REASON)];
         let params = vec![Param::Bytes(Some(reason.as_bytes()))];
@@ -131,8 +145,18 @@ impl<'a> Queue<'a> {
         self.executor.execute(&Statement::new(tables.dialect, set_reason, params)).await?;
 
         let delay = deferral.retry_in.map_or("NULL".into(), |delay| span_micros(delay).to_string());
-        let attempts = deferral.attempts;
-        run(self.executor, consumer_sql!(tables, SQL.defer_head, aggregate, delay, attempts)).await
+        let Tries { failures, attempts, timeouts } = deferral.tries;
+        let defer = consumer_sql!(
+            tables,
+            SQL.defer_head,
+            aggregate,
+            head,
+            delay,
+            attempts,
+            failures,
+            timeouts
+        );
+        run(self.executor, defer).await
     }
 
     /// Makes the queue due now if `id` is its head, and says whether it did.
@@ -174,13 +198,17 @@ impl<'a> Queue<'a> {
     /// queue is deleted, and the aggregate's messages are handled as they arrive again.
     async fn choose_head(&mut self) -> Result<(), Error> {
         let Self { tables, aggregate, .. } = *self;
-        let oldest = consumer_sql!(tables, SQL.oldest, aggregate);
-        self.head = query(self.executor, oldest).await?.optional()?;
+        self.head = self.oldest().await?;
         let change = match self.head {
             Some(head) => consumer_sql!(tables, SQL.set_head, aggregate, head),
             None => consumer_sql!(tables, SQL.delete, aggregate),
         };
         run(self.executor, change).await
+    }
+
+    async fn oldest(&mut self) -> Result<Option<i64>, Error> {
+        let oldest = consumer_sql!(self.tables, SQL.oldest, aggregate = self.aggregate);
+        query(self.executor, oldest).await?.optional()
     }
 }
 

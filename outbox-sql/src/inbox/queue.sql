@@ -11,10 +11,20 @@ ON DUPLICATE KEY UPDATE consumer = consumer;
 
 -- name: lock
 -- This can run in the caller's session, so it has a LIMIT, which overrides MySQL's sql_select_limit.
-SELECT head, attempts, CASE WHEN due_at <= {now} THEN 1 ELSE 0 END AS is_due
-FROM {inbox_holds}
+SELECT head, attempts, failures, timeouts FROM {inbox_holds}
 WHERE consumer = {consumer} AND aggregate_key = {aggregate}
 LIMIT 1 {for_update};
+
+-- name: lock_if_due
+-- Whoever has the lock may be trying the head. If that fails, its transaction rolls back before the
+-- failure is recorded, and one that had waited would try the head again at once.
+SELECT head, attempts, failures, timeouts FROM {inbox_holds} {using_primary_key}
+WHERE consumer = {consumer} AND aggregate_key = {aggregate} AND {is_due}
+LIMIT 1 {for_update} {skip_locked};
+
+-- name: is_due
+-- The sum keeps the planner from the index of due times, in which it could pass every due queue.
+due_at + 0 <= {now}
 
 -- name: find_copy
 SELECT 1 FROM {inbox_parked}
@@ -26,7 +36,7 @@ WHERE consumer = {consumer} AND aggregate_key = {aggregate}
 ORDER BY consumer, aggregate_key, id LIMIT 1;
 
 -- name: set_head
-UPDATE {inbox_holds} SET head = {head}, due_at = {now}, attempts = 0
+UPDATE {inbox_holds} SET head = {head}, due_at = {now}, attempts = 0, failures = 0, timeouts = 0
 WHERE consumer = {consumer} AND aggregate_key = {aggregate};
 
 -- name: set_reason
@@ -34,7 +44,8 @@ UPDATE {inbox_parked} SET reason = ? WHERE id = {head};
 
 -- name: defer_head
 -- {delay} is in microseconds, or null.
-UPDATE {inbox_holds} SET due_at = {now} + {delay}, attempts = {attempts}
+UPDATE {inbox_holds}
+SET head = {head}, due_at = {now} + {delay}, attempts = {attempts}, failures = {failures}, timeouts = {timeouts}
 WHERE consumer = {consumer} AND aggregate_key = {aggregate};
 
 -- name: delete

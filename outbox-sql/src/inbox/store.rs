@@ -1,30 +1,32 @@
 //! The consumer loop's port, in SQL.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use outbox_core::inbox::{
-    Aggregate, AggregateKey, Begun, Deferral, Head, InboxError, InboxStore, InboxTransaction, Key,
-    Parked, Parking, Survey, Version,
+    Admission, Aggregate, AggregateKey, Begun, Claim, Deferral, Head, InboxError, InboxStore,
+    InboxTransaction, Key, Parked, Parking, Survey, Version,
 };
-use outbox_core::{EventId, Message, Timestamp};
+use outbox_core::{Message, Timestamp};
 
+use super::cleanup::MarkerCleanup;
 use super::first::{First, PooledConnection};
-use super::markers::Marker;
+use super::markers::{self, Marker};
 use super::name::Name;
-use super::queue::{Queue, replace_missing_heads};
+use super::queue::Queue;
 use super::schema::INBOX_SCHEMA;
-use super::tables::{ConsumerTables, consumer_sql, query};
+use super::tables::{ConsumerTables, consumer_sql, query, run};
 use super::{expiry, versions};
 use crate::database::rows::{Rows, row};
 use crate::database::session::{Session, read};
 use crate::database::sql_file::SqlFile;
 use crate::database::sqlite_file::{SqliteFile, WatchedPool};
-use crate::driver::{DbError, DbErrorKind, DriverPool, IntoPool};
+use crate::driver::{DbError, DbErrorKind, DriverPool, Executor, IntoPool};
 use crate::migrate::OUTBOX_SCHEMA;
-use crate::{Dialect, Error, Outbox};
+use crate::{Dialect, Error, Job, Outbox};
 
 static SQL: SqlFile = SqlFile::new(include_str!("store.sql"));
 
@@ -96,6 +98,99 @@ impl<C: 'static> SqlInbox<C> {
         Ok(first.map(|first| Handling { first, tables: self.tables.clone(), file: file.clone() }))
     }
 
+    /// For one message, whose marker is written in the round trip that begins.
+    async fn begin_one(
+        &self,
+        claim: Claim<'_>,
+        idle_timeout: Duration,
+    ) -> Result<Begun<Handling<C>>, InboxError> {
+        let marker = Marker::new(claim.key, claim.stored_at);
+        let Some(mut handling) = self.open(Some(&marker), idle_timeout).await? else {
+            if let Some(renew) = marker.renew_sql(&self.tables) {
+                Session::begin_with(&self.pool, [renew]).await?.0.commit().await?;
+            }
+            return Ok(Begun { admissions: vec![Admission::Duplicate], transaction: None });
+        };
+        let admissions = self.find_obstacles(handling.first.as_executor(), &[claim]).await?;
+        if admissions == [Admission::First] {
+            return Ok(Begun { admissions, transaction: Some(handling) });
+        }
+        handling.roll_back().await?;
+        Ok(Begun { admissions, transaction: None })
+    }
+
+    async fn begin_many(
+        &self,
+        claims: &[Claim<'_>],
+        idle_timeout: Duration,
+    ) -> Result<Begun<Handling<C>>, InboxError> {
+        let tables = &*self.tables;
+        let markers = Vec::from_iter(claims.iter().map(|it| Marker::new(it.key, it.stored_at)));
+        let handling = self.open(None, idle_timeout).await?;
+        let mut handling = handling.expect("only a marker can be a duplicate");
+        let executor = handling.first.as_executor();
+        let are_new = markers::claim_all(tables, executor, &markers).await?;
+        let mut admissions = self.find_obstacles(executor, claims).await?;
+
+        let mut turned_back = HashMap::new();
+        let mut corrections = Vec::new();
+        for ((marker, is_new), admission) in markers.iter().zip(are_new).zip(&mut admissions) {
+            if let Some(&like_its_first_copy) = turned_back.get(&marker.event()) {
+                *admission = like_its_first_copy;
+            } else if !is_new {
+                *admission = Admission::Duplicate;
+                corrections.extend(marker.renew_sql(tables));
+            } else if *admission != Admission::First {
+                turned_back.insert(marker.event(), *admission);
+                corrections.push(marker.delete_sql(tables));
+            }
+        }
+        if !corrections.is_empty() {
+            run(executor, corrections.join(";\n")).await?;
+        }
+        if admissions.contains(&Admission::First) {
+            return Ok(Begun { admissions, transaction: Some(handling) });
+        }
+        handling.commit().await?;
+        Ok(Begun { admissions, transaction: None })
+    }
+
+    /// How each claim fares if its marker is new. This comes after the markers, which have waited
+    /// for any instance that is parking the same event, or deleting its old marker.
+    async fn find_obstacles(
+        &self,
+        executor: &mut dyn Executor,
+        claims: &[Claim<'_>],
+    ) -> Result<Vec<Admission>, Error> {
+        let Some(first) = claims.first().map(|claim| claim.aggregate) else {
+            return Ok(Vec::new());
+        };
+        let select = consumer_sql!(self.tables, SQL.obstacles, aggregate = Name::of_key(first));
+        let obstacles: Obstacles = query(executor, select).await?.one()?;
+        self.refuse_row_security(obstacles.has_row_security)?;
+
+        let mut queues = HashSet::new();
+        if claims.iter().any(|claim| claim.aggregate != first) {
+            let names = claims.iter().map(|claim| Name::of_key(claim.aggregate).to_string());
+            let aggregates = Vec::from_iter(names).join(", ");
+            let select =
+                consumer_sql!(self.tables, SQL.queues_among, aggregates, limit = claims.len());
+            queues.extend(query(executor, select).await?.all()?.into_iter().map(AggregateKey));
+        } else if obstacles.has_queue.is_some() {
+            queues.insert(first.clone());
+        }
+        let admit = |claim: &Claim<'_>| {
+            if expiry::is_too_old(claim.stored_at, obstacles.deleted_through) {
+                Admission::TooOld
+            } else if queues.contains(claim.aggregate) {
+                Admission::BehindParked
+            } else {
+                Admission::First
+            }
+        };
+        Ok(claims.iter().map(admit).collect())
+    }
+
     fn refuse_row_security(&self, has_row_security: bool) -> Result<(), Error> {
         if !has_row_security {
             return Ok(());
@@ -155,34 +250,13 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
 
     async fn begin(
         &self,
-        key: Key<'_>,
-        stored_at: Option<Timestamp>,
-        aggregate: &AggregateKey,
+        claims: &[Claim<'_>],
         idle_timeout: Duration,
     ) -> Result<Begun<Handling<C>>, InboxError> {
-        let marker = Marker::new(key, stored_at);
-        let Some(mut handling) = self.open(Some(&marker), idle_timeout).await? else {
-            if stored_at.is_some() {
-                let mut session = Session::begin(&self.pool).await?;
-                marker.renew(&self.tables, session.executor()).await?;
-                session.commit().await?;
-            }
-            return Ok(Begun::Duplicate);
-        };
-        // This comes after the marker, which has waited for any instance that is parking the same
-        // event, or deleting its old marker.
-        let select = consumer_sql!(self.tables, SQL.obstacles, aggregate = Name::of_key(aggregate));
-        let obstacles: Obstacles = query(handling.first.as_executor(), select).await?.one()?;
-        self.refuse_row_security(obstacles.has_row_security)?;
-        let obstacle = if expiry::is_too_old(stored_at, obstacles.deleted_through) {
-            Begun::TooOld
-        } else if obstacles.has_queue.is_some() {
-            Begun::BehindParked
-        } else {
-            return Ok(Begun::First(handling));
-        };
-        handling.roll_back().await?;
-        Ok(obstacle)
+        match *claims {
+            [claim] => self.begin_one(claim, idle_timeout).await,
+            _ => self.begin_many(claims, idle_timeout).await,
+        }
     }
 
     async fn park(&self, parking: Parking<'_>) -> Result<Parked, InboxError> {
@@ -199,8 +273,14 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
     async fn survey(&self, limit: usize) -> Result<Survey, InboxError> {
         let due = consumer_sql!(self.tables, SQL.due_aggregates, limit);
         let stuck = consumer_sql!(self.tables, SQL.count_stuck);
-        let [due, stuck] = read(&self.pool, [due, stuck]).await?;
-        Ok(Survey { due: due.all()?.into_iter().map(AggregateKey).collect(), stuck: stuck.one()? })
+        let oldest = consumer_sql!(self.tables, SQL.oldest_head);
+        let [due, stuck, oldest] = read(&self.pool, [due, stuck, oldest]).await?;
+        let age = |micros: i64| Duration::from_micros(micros.try_into().unwrap_or(0));
+        Ok(Survey {
+            due: due.all()?.into_iter().map(AggregateKey).collect(),
+            stuck: stuck.one()?,
+            oldest: oldest.optional()?.map(age),
+        })
     }
 
     async fn resume(
@@ -214,15 +294,15 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         self.refuse_row_security(row_security.one()?)?;
 
         let aggregate = Name::of_key(aggregate);
-        let mut queue = Queue::lock(&self.tables, executor, &aggregate).await?;
-        let Some((row, attempts)) = queue.due_head() else {
+        let locked = Queue::lock_if_due(&self.tables, executor, &aggregate).await?;
+        let Some((mut queue, row, tries)) = locked else {
             handling.roll_back().await?;
             return Ok(None);
         };
-        let head = match queue.read(row).await {
+        let (was_kept, message) = match queue.read(row).await {
             Ok(Some(stored)) => {
                 queue.remove(row).await?;
-                Head { row, attempts, was_kept: stored.was_kept, message: Ok(stored.message) }
+                (stored.was_kept, Ok(stored.message))
             }
             // Someone deleted the head by hand. The next one takes its place.
             Ok(None) => {
@@ -230,8 +310,9 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
                 handling.commit().await?;
                 return Ok(None);
             }
-            Err(error) => Head { row, attempts, was_kept: false, message: Err(error.into()) },
+            Err(error) => (false, Err(error.into())),
         };
+        let head = Head { row, tries, is_last: queue.is_empty(), was_kept, message };
         Ok(Some((handling, head)))
     }
 
@@ -239,7 +320,7 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
         &self,
         aggregate: &AggregateKey,
         row: i64,
-        deferral: Deferral<'_>,
+        deferral: &Deferral,
     ) -> Result<(), InboxError> {
         let aggregate = Name::of_key(aggregate);
         let mut session = Session::begin(&self.pool).await?;
@@ -257,15 +338,12 @@ impl<C: Send + 'static> InboxStore for SqlInbox<C> {
     }
 
     async fn clean_up_some(&self) -> Result<bool, InboxError> {
-        let batch = expiry::delete_batch(&self.tables, &self.pool, self.retention).await?;
-        if !batch.may_have_left_more {
-            replace_missing_heads(&self.tables, &self.pool).await?;
-        }
-        Ok(batch.may_have_left_more)
+        let mut cleanup = MarkerCleanup::new((*self.tables).clone(), &self.pool, self.retention);
+        Ok(cleanup.step().await?.is_some())
     }
 }
 
-/// The transaction in which the consumer loop handles one message.
+/// The transaction in which the consumer loop handles one message, or one batch.
 pub struct Handling<C> {
     first: First<C>,
     tables: Arc<ConsumerTables>,
@@ -297,8 +375,9 @@ impl<C: 'static> InboxTransaction for Handling<C> {
         Ok(versions::advance(&self.tables, self.first.as_executor(), &aggregate, version).await?)
     }
 
-    async fn emit(&mut self, outbox: &Outbox, message: Message) -> Result<EventId, InboxError> {
-        Ok(outbox.enqueue(&mut self.first, message).await?)
+    async fn emit(&mut self, outbox: &Outbox, messages: Vec<Message>) -> Result<(), InboxError> {
+        outbox.enqueue_all(&mut self.first, messages).await?;
+        Ok(())
     }
 
     async fn commit(self) -> Result<(), InboxError> {

@@ -11,6 +11,11 @@ SELECT
      WHERE consumer = {consumer} AND aggregate_key = {aggregate}) AS has_queue
 LIMIT 1;
 
+-- name: queues_among
+-- Which of a batch's {aggregates} have parked messages.
+SELECT aggregate_key FROM {inbox_holds}
+WHERE consumer = {consumer} AND aggregate_key IN ({aggregates}) LIMIT {limit};
+
 -- name: row_security
 SELECT {has_row_security} LIMIT 1;
 
@@ -27,6 +32,13 @@ SELECT {has_row_security} LIMIT 1;
 SELECT aggregate_key FROM {inbox_holds}
 WHERE consumer = {consumer} AND due_at <= {now}
 ORDER BY due_at LIMIT {limit};
+
+-- name: oldest_head
+-- Its age in microseconds. Rows are numbered in the order of parking.
+SELECT {now} - parked_at AS age FROM {inbox_parked} WHERE id = (
+    SELECT head FROM {inbox_holds} WHERE consumer = {consumer} AND head IS NOT NULL
+    ORDER BY consumer, head LIMIT 1
+);
 
 -- name: count_stuck
 -- What waits for an operator. The limits keep the cost level, however much that is.

@@ -17,6 +17,13 @@ pub trait AsyncInboxExt {
         key: Key<'_>,
     ) -> impl Future<Output = Result<bool, Error>> + Send;
 
+    /// Like [`Inbox::claim_all`], in the transaction that is open on `connection`.
+    fn claim_all_async(
+        &self,
+        connection: &mut (impl AsConnection<Connection: AsyncDriver> + Send),
+        keys: &[Key<'_>],
+    ) -> impl Future<Output = Result<Vec<bool>, Error>> + Send;
+
     /// Like [`Inbox::advance`], in the transaction that is open on `connection`.
     fn advance_async(
         &self,
@@ -34,6 +41,15 @@ impl AsyncInboxExt for Inbox {
     ) -> Result<bool, Error> {
         let mut transaction = OpenTransaction::for_guard(connection.as_connection())?;
         self.claim(&mut transaction, key).await
+    }
+
+    async fn claim_all_async(
+        &self,
+        connection: &mut (impl AsConnection<Connection: AsyncDriver> + Send),
+        keys: &[Key<'_>],
+    ) -> Result<Vec<bool>, Error> {
+        let mut transaction = OpenTransaction::for_guard(connection.as_connection())?;
+        self.claim_all(&mut transaction, keys).await
     }
 
     async fn advance_async(

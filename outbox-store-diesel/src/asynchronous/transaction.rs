@@ -2,7 +2,7 @@
 
 use diesel::result::Error::BrokenTransactionManager;
 use diesel_async::TransactionManager;
-use outbox_core::{EventId, IntoMessage};
+use outbox_core::{EmitError, Emitter, EventId, IntoMessage};
 use outbox_sql::{Error, Outbox};
 
 use super::driver::AsyncDriver;
@@ -109,5 +109,17 @@ impl<C: AsyncDriver> AsyncTx<'_, C> {
         events: impl IntoIterator<Item: IntoMessage>,
     ) -> Result<Vec<EventId>, Error> {
         self.0.enqueue_all(events).await
+    }
+}
+
+impl<C: AsyncDriver> Emitter for AsyncTx<'_, C> {
+    type Connection = C;
+
+    fn conn(&mut self) -> &mut C {
+        AsyncTx::conn(self)
+    }
+
+    async fn emit(&mut self, event: impl IntoMessage + Send) -> Result<EventId, EmitError> {
+        self.enqueue(event).await.map_err(EmitError::new)
     }
 }

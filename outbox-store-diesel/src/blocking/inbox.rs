@@ -30,6 +30,13 @@ pub trait InboxExt {
         key: Key<'_>,
     ) -> Result<bool, Error>;
 
+    /// Like [`Inbox::claim_all`], in the transaction that is open on `connection`.
+    fn claim_all_blocking(
+        &self,
+        connection: &mut impl AsConnection<Connection: BlockingDriver>,
+        keys: &[Key<'_>],
+    ) -> Result<Vec<bool>, Error>;
+
     /// Like [`Inbox::advance`], in the transaction that is open on `connection`.
     fn advance_blocking(
         &self,
@@ -55,6 +62,15 @@ impl InboxExt for Inbox {
     ) -> Result<bool, Error> {
         let mut transaction = OpenTransaction::for_guard(connection.as_connection())?;
         block_on(self.claim(&mut transaction, key))
+    }
+
+    fn claim_all_blocking(
+        &self,
+        connection: &mut impl AsConnection<Connection: BlockingDriver>,
+        keys: &[Key<'_>],
+    ) -> Result<Vec<bool>, Error> {
+        let mut transaction = OpenTransaction::for_guard(connection.as_connection())?;
+        block_on(self.claim_all(&mut transaction, keys))
     }
 
     fn advance_blocking(

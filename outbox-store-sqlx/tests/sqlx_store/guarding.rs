@@ -1,6 +1,6 @@
 //! The inbox, where its transaction or its file is gone and nobody has said so.
 
-use outbox_core::inbox::{Begun, InboxStore, InboxTransaction};
+use outbox_core::inbox::{Claim, InboxStore, InboxTransaction};
 use outbox_store_sqlx::{Aggregate, Dialect, Inbox, Key};
 
 use crate::fixture::{Database, MINUTE, on, with_transaction};
@@ -59,8 +59,11 @@ async fn a_consumer_reports_no_success_on_a_sqlite_file_that_was_replaced() {
 
     let store = inbox.store(pool);
     let order = store.aggregate_key(ORDER);
-    let begin = async |id| store.begin(Key::new("shop", id).unwrap(), None, &order, MINUTE).await;
-    let Ok(Begun::First(under_way)) = begin("1").await else { panic!("the event is new") };
+    let begin = async |id| {
+        let key = Key::new("shop", id).unwrap();
+        store.begin(&[Claim { key, stored_at: None, aggregate: &order }], MINUTE).await
+    };
+    let under_way = begin("1").await.unwrap().transaction.expect("the event is new");
     std::fs::rename(&backup, &file).unwrap();
     let errors =
         [under_way.commit().await.err(), begin("2").await.err(), store.survey(1).await.err()];

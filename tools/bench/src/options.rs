@@ -130,8 +130,10 @@ pub(crate) enum Case {
     Enqueue,
     /// A transaction with the guard, beside the same one without it
     Guard,
-    /// The consumer loop works through a backlog on each broker
+    /// Single and batch handlers work through a backlog on each broker, beside a loop written by hand
     Consumer,
+    /// A healthy aggregate behind 100,000 (or --events) that wait for a dead endpoint, and their recovery
+    Waiting,
     /// Drains of 10 kB and 1 MB payloads, of a million aggregates, and of skewed ones
     Shapes,
     /// Drains on 4 and 64 lanes, of a hot aggregate on 1 and 16, and of 31 MiB events on 8

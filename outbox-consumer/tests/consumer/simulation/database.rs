@@ -5,7 +5,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::inbox::InboxError;
+use outbox_core::inbox::{InboxError, Tries};
 use outbox_testkit::Outage;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
@@ -21,7 +21,7 @@ pub enum Lock {
 /// An aggregate's parked events. It is never empty.
 pub struct Line {
     pub events: VecDeque<usize>,
-    pub attempts: u32,
+    pub tries: Tries,
     pub due: Option<Instant>,
 }
 
@@ -63,7 +63,7 @@ impl Database {
     pub fn unpark(&mut self, aggregate: &str, event: usize) {
         let line = self.lines.get_mut(aggregate).unwrap();
         if line.events[0] == event {
-            (line.attempts, line.due) = (0, Some(Instant::now()));
+            (line.tries, line.due) = (Default::default(), Some(Instant::now()));
         }
         line.events.retain(|&it| it != event);
         self.lines.retain(|_, line| !line.events.is_empty());

@@ -47,8 +47,16 @@ impl Fleet {
             size,
             permits: Arc::new(Semaphore::new(size)),
         };
-        let consumer =
-            (self.configure)(Consumer::new(pool).on_fn(|cx, it| Box::pin(handle(cx, it))));
+        let consumer = (self.configure)(Consumer::new(pool));
+        let consumer = match shared.lock().has_batch_handler {
+            true => consumer.on_batch_async(async |cx, batch| {
+                for (_, event) in batch {
+                    handle(cx.conn(), event).await?;
+                }
+                Ok(())
+            }),
+            false => consumer.on_async(async |cx, event| handle(cx.conn(), event).await),
+        };
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
             if let Err(error) =

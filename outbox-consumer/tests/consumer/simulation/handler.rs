@@ -2,7 +2,7 @@
 
 use std::future::pending;
 
-use outbox_consumer::{Context, Failure};
+use outbox_consumer::Failure;
 use outbox_core::Event;
 use tokio::time::sleep;
 
@@ -55,10 +55,9 @@ impl Fault {
 }
 
 pub async fn handle(
-    cx: &mut Context<'_, Transaction>,
+    transaction: &mut Transaction,
     Numbered(event): Numbered,
 ) -> Result<(), Failure> {
-    let transaction = cx.conn();
     let shared = transaction.connection.shared.clone();
     let fault = {
         let world = &mut *shared.lock();

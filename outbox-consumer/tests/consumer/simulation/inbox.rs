@@ -1,13 +1,14 @@
 //! The inbox's port, with the locks that the SQL one takes, in the same order.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use outbox_core::inbox::{
-    Aggregate, AggregateKey, Begun, Cause, Deferral, Head, InboxError, InboxStore,
-    InboxTransaction, Key, Parked, Parking, Survey, Version,
+    Admission, Aggregate, AggregateKey, Begun, Cause, Claim, Deferral, Head, InboxError,
+    InboxStore, InboxTransaction, Key, Parked, Parking, Survey, Version,
 };
-use outbox_core::{EventId, Message, Timestamp};
+use outbox_core::{Message, Timestamp};
 use tokio::time::Instant;
 
 use super::database::{Connection, Line, Lock, Pool, Write};
@@ -22,17 +23,12 @@ impl Line {
     }
 }
 
-fn due(deferral: Deferral<'_>) -> Option<Instant> {
+fn due(deferral: &Deferral) -> Option<Instant> {
     deferral.retry_in.map(|wait| Instant::now() + wait)
 }
 
 impl World {
-    fn park(
-        &mut self,
-        aggregate: &str,
-        event: usize,
-        cause: Cause<'_>,
-    ) -> Result<Parked, InboxError> {
+    fn park(&mut self, aggregate: &str, event: usize, cause: &Cause) -> Result<Parked, InboxError> {
         let deferral = match cause {
             Cause::NotBegun => None,
             Cause::Deferred(deferral) => Some(deferral),
@@ -60,11 +56,8 @@ impl World {
             }
             (None, deferral) => {
                 let deferral = deferral.unwrap();
-                let line = Line {
-                    events: [event].into(),
-                    attempts: deferral.attempts,
-                    due: due(deferral),
-                };
+                let line =
+                    Line { events: [event].into(), tries: deferral.tries, due: due(deferral) };
                 self.database.lines.insert(aggregate.into(), line);
                 self.tell(if deferral.retry_in.is_some() { "set aside" } else { "parked" }, event);
                 self.check_deferral(event, deferral);
@@ -101,22 +94,36 @@ impl InboxStore for Pool {
 
     async fn begin(
         &self,
-        key: Key<'_>,
-        stored_at: Option<Timestamp>,
-        aggregate: &AggregateKey,
+        claims: &[Claim<'_>],
         idle_timeout: Duration,
     ) -> Result<Begun<Transaction>, InboxError> {
-        let mut transaction =
-            Transaction { connection: self.connect().await, idle_timeout, is_ruined: false };
-        let has_parked = |world: &mut World| world.database.lines.contains_key(&aggregate.0);
-        let found = if !transaction.claim(key, stored_at).await? {
-            Begun::Duplicate
-        } else if transaction.connection.call(has_parked).await? {
-            Begun::BehindParked
-        } else {
-            return Ok(Begun::First(transaction));
-        };
-        transaction.roll_back().await.map(|()| found)
+        let connection = self.connect().await;
+        for id in BTreeSet::from_iter(claims.iter().map(|claim| claim.key.id())) {
+            connection.lock(Lock::Marker(id.into()), idle_timeout).await?;
+        }
+        let mut admitted = BTreeSet::new();
+        let admitting = connection.call(|world| {
+            let admit = |Claim { key, aggregate, .. }: &Claim<'_>| {
+                if world.database.markers.contains(key.id()) || admitted.contains(key.id()) {
+                    Admission::Duplicate
+                } else if world.database.lines.contains_key(&aggregate.0) {
+                    Admission::BehindParked
+                } else {
+                    admitted.insert(key.id().to_owned());
+                    Admission::First
+                }
+            };
+            claims.iter().map(admit).collect()
+        });
+        let admissions = admitting.await?;
+        let transaction = Transaction { connection, idle_timeout, is_ruined: false };
+        if admitted.is_empty() {
+            return transaction.roll_back().await.map(|()| Begun { admissions, transaction: None });
+        }
+        for id in admitted {
+            transaction.connection.write(Write::Marker(id)).await?;
+        }
+        Ok(Begun { admissions, transaction: Some(transaction) })
     }
 
     async fn park(&self, parking: Parking<'_>) -> Result<Parked, InboxError> {
@@ -134,6 +141,7 @@ impl InboxStore for Pool {
             Survey {
                 due: due.map(|(aggregate, _)| AggregateKey(aggregate.clone())).collect(),
                 stuck: lines().filter(|(_, line)| line.due.is_none()).count() as u64,
+                oldest: None,
             }
         };
         self.connect().await.end(look).await
@@ -150,7 +158,8 @@ impl InboxStore for Pool {
             let line = world.database.lines.get(aggregate).filter(|line| line.is_due())?;
             let event = line.events[0];
             let message = Ok(world.message(event));
-            Some(Head { row: event as i64, attempts: line.attempts, was_kept: false, message })
+            let (tries, is_last) = (line.tries, line.events.len() == 1);
+            Some(Head { row: event as i64, tries, is_last, was_kept: false, message })
         };
         let Some(head) = connection.call(read).await? else {
             return connection.end(|_, _| None).await;
@@ -163,14 +172,14 @@ impl InboxStore for Pool {
         &self,
         AggregateKey(aggregate): &AggregateKey,
         row: i64,
-        deferral: Deferral<'_>,
+        deferral: &Deferral,
     ) -> Result<(), InboxError> {
         let (connection, event) = (self.connect().await, row as usize);
         connection.lock(Lock::Line(aggregate.clone()), SHORT_IDLE_TIMEOUT).await?;
         let record = |world: &mut World, _| {
             let line = world.database.lines.get_mut(aggregate);
             let Some(line) = line.filter(|line| line.events[0] == event) else { return };
-            (line.attempts, line.due) = (deferral.attempts, due(deferral));
+            (line.tries, line.due) = (deferral.tries, due(deferral));
             world
                 .tell(if deferral.retry_in.is_some() { "set back" } else { "parked again" }, event);
             world.check_deferral(event, deferral);
@@ -212,7 +221,7 @@ impl InboxTransaction for Transaction {
         unreachable!("no simulated event has a version")
     }
 
-    async fn emit(&mut self, outbox: &Infallible, _: Message) -> Result<EventId, InboxError> {
+    async fn emit(&mut self, outbox: &Infallible, _: Vec<Message>) -> Result<(), InboxError> {
         match *outbox {}
     }
 

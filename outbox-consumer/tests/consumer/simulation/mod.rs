@@ -1,4 +1,5 @@
-//! The real loop around a database and a broker in memory, in virtual time.
+//! The real loop around a database and a broker in memory, in virtual time. The core's
+//! simulation has the dispatcher alone; this one adds its driver, with deadlines and silent sockets.
 //!
 //! One seed decides everything about a run. `OUTBOX_SIM_SEED` is the first seed, and
 //! `OUTBOX_SIM_RUNS` how many to try: one if a seed is given, otherwise a quick set.

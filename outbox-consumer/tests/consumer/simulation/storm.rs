@@ -15,6 +15,7 @@ pub async fn run(shared: &Shared) {
     let (park_after, max_bytes) = (rng.u32(1..5), [100, 400, usize::MAX][rng.usize(..3)]);
     let (aggregates, faulty, pace) = (rng.usize(1..8), rng.u8(..40), rng.u64(1..4_000));
     shared.lock().park_after = park_after;
+    shared.lock().has_batch_handler = rng.bool();
     shared.lock().losses = [0, 0, 5, 50][rng.usize(..4)];
     let mut fleet = Fleet::start(shared, rng.usize(2..8), move |consumer| {
         consumer.park_after(park_after).max_bytes(max_bytes)
@@ -82,7 +83,7 @@ impl World {
             self.events[event].is_done = true;
             self.tell("discarded", event);
         } else if line.due.is_none() {
-            (line.attempts, line.due) = (0, Some(Instant::now()));
+            (line.tries, line.due) = (Default::default(), Some(Instant::now()));
             self.tell("retried", event);
         }
     }

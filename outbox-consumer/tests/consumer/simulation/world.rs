@@ -40,6 +40,7 @@ pub struct World {
     /// How many in a thousand packets and acknowledgements are lost.
     pub losses: u32,
     pub park_after: u32,
+    pub has_batch_handler: bool,
     pub story: Vec<Happening>,
     pub violations: Vec<String>,
     started: Instant,
@@ -82,11 +83,8 @@ impl World {
         self.require(is_safe, event, "is acknowledged, but neither applied nor parked");
     }
 
-    pub fn check_deferral(
-        &mut self,
-        event: usize,
-        Deferral { attempts, retry_in, why }: Deferral<'_>,
-    ) {
+    pub fn check_deferral(&mut self, event: usize, Deferral { tries, retry_in, why }: &Deferral) {
+        let attempts = tries.attempts;
         let Record { failed, unfinished, .. } = self.events[event];
         // A run that does not return may hang or be on a silent connection. The first is free.
         let deserved = failed + unfinished.saturating_sub(1);
@@ -118,6 +116,7 @@ impl Shared {
             frozen: BTreeSet::new(),
             losses: 0,
             park_after: 10,
+            has_batch_handler: false,
             story: Vec::new(),
             violations: Vec::new(),
             started: Instant::now(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::inbox::{Begun, Cause, Deferral, InboxStore, InboxTransaction, Parking};
+use outbox_core::inbox::{Cause, Claim, Deferral, InboxStore, InboxTransaction, Parking};
 use outbox_core::{Incoming, Payload, Timestamp};
 use outbox_sql::Dialect;
 use outbox_sql::inbox::{Aggregate, Inbox, InboxAdmin, Key, ParkedFilter, ParkedState};
@@ -31,12 +31,13 @@ async fn inbox_statements_are_pinned(db: &Database) {
     let order = store.aggregate_key(ORDER);
     let stored_at = Some(Timestamp::from_micros(1));
     let small = Incoming { stored_at, ..Incoming::default() };
-    let park = async |message, id, cause| {
+    let park = async |message, id, cause: Cause| {
         let event_type = Some("paid");
-        let parking = Parking { message, id: Some(id), event_type, aggregate: ORDER, cause };
+        let parking =
+            Parking { message, id: Some(id), event_type, aggregate: ORDER, cause: &cause };
         store.park(parking).await.unwrap();
     };
-    let deferral = |retry_in| Deferral { why: "a bug", attempts: 1, retry_in };
+    let deferral = |retry_in| Deferral { why: "a bug".into(), tries: Default::default(), retry_in };
 
     recorder.call("the guards alone");
     let mut first = inbox.begin(&recorder, key("a")).await.unwrap().unwrap();
@@ -48,16 +49,21 @@ async fn inbox_statements_are_pinned(db: &Database) {
     store.prepare().await.unwrap();
 
     recorder.call("the loop handles an event, and then a copy of it");
+    let claim = |id, aggregate| Claim { key: key(id), stored_at, aggregate };
     for _ in 0..2 {
-        if let Begun::First(handling) =
-            store.begin(key("c"), stored_at, &order, MINUTE).await.unwrap()
-        {
+        let begun = store.begin(&[claim("c", &order)], MINUTE).await.unwrap();
+        if let Some(handling) = begun.transaction {
             handling.commit().await.unwrap();
         }
     }
 
     recorder.call("the loop parks a message");
     park(&small, "d", Cause::Deferred(deferral(None))).await;
+
+    recorder.call("the loop handles a batch: a copy, an event behind a parked one, and a new one");
+    let other = store.aggregate_key(Aggregate { id: "y", ..ORDER });
+    let batch = [claim("c", &order), claim("f", &order), claim("g", &other)];
+    store.begin(&batch, MINUTE).await.unwrap().transaction.unwrap().commit().await.unwrap();
 
     recorder.call("the loop keeps a message that has no handler");
     park(&small, "e", Cause::Unhandled).await;
@@ -78,7 +84,7 @@ async fn inbox_statements_are_pinned(db: &Database) {
     assert_eq!(store.survey(10).await.unwrap().due.len(), 1);
     let (handling, _) = store.resume(&order, MINUTE).await.unwrap().unwrap();
     handling.roll_back().await.unwrap();
-    store.defer_head(&order, head, deferral(Some(MINUTE))).await.unwrap();
+    store.defer_head(&order, head, &deferral(Some(MINUTE))).await.unwrap();
 
     recorder.call("the loop keeps a retried message again");
     let retried = admin.list(&in_state(ParkedState::Waiting), 0, 1).await.unwrap()[0].number;
@@ -97,14 +103,16 @@ async fn inbox_statements_are_pinned(db: &Database) {
             id: None,
             event_type: None,
             aggregate: ORDER,
-            cause: Cause::Unhandled,
+            cause: &Cause::Unhandled,
         };
         store.park(parking).await.unwrap();
     }
 
     recorder.call("cleaning up");
     tokio::time::sleep(Duration::from_millis(5)).await;
-    assert_eq!(inbox.retention(Duration::ZERO).clean_up(recorder.clone()).await.unwrap(), 5);
+    let cleanup = admin.cleanup("billing", Duration::ZERO).await.unwrap();
+    assert_eq!(cleanup.expired().await.unwrap(), Some(6));
+    assert_eq!(inbox.retention(Duration::ZERO).clean_up(recorder.clone()).await.unwrap(), 6);
 
     recorder.assert_matches_snapshot("inbox");
 }

@@ -6,11 +6,13 @@ mod conditions;
 mod consuming;
 mod drain;
 mod enqueue;
+mod guard;
 mod history;
 mod idle;
 mod live;
 mod sink;
 mod tenants;
+mod waiting;
 mod warmup;
 
 use anyhow::Result;
@@ -21,7 +23,7 @@ use crate::options::{Broker, Case, Database, chosen};
 
 pub(crate) async fn run(lab: &Lab) -> Result<()> {
     let mut usual = Case::value_variants().to_vec();
-    usual.retain(|&case| case != Case::Soak);
+    usual.retain(|&case| !matches!(case, Case::Soak | Case::Waiting));
     let cases = chosen(&lab.options.cases, &usual);
     if !lab.options.no_warmup {
         warmup::run(lab, &cases).await;
@@ -41,8 +43,9 @@ pub(crate) async fn run(lab: &Lab) -> Result<()> {
             Case::Tenants => tenants::run(lab).await,
             Case::Writers => sink::writers(lab).await,
             Case::Enqueue => enqueue::run(lab).await,
-            Case::Guard => consuming::guard(lab).await,
-            Case::Consumer => consuming::consumer(lab).await,
+            Case::Guard => guard::run(lab).await,
+            Case::Consumer => consuming::run(lab).await,
+            Case::Waiting => waiting::run(lab).await,
             Case::Soak => live::soak(lab).await,
         }
         lab.save()?;

@@ -98,6 +98,12 @@ async fn each_contender_is_measured_and_each_target_is_a_ratio_of_medians() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn each_consumer_gives_every_event_one_effect_also_after_a_dead_endpoint() {
+    let (report, _) = passing("consumer waiting --broker=nats --events=50").await;
+    assert_eq!(medians(&report, "duplicates"), [0.0; 5]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn latency_is_taken_at_a_consumer() {
     let arguments = "latency --only=embedded --broker=nats --rate=20 --duration=500ms --writers=2";
     let (report, _) = passing(arguments).await;

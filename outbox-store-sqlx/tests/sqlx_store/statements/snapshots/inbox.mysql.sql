@@ -36,7 +36,7 @@ UPDATE `shop`.`inbox` SET handled_at = N WHERE consumer = 'billing' AND source =
 -- the loop parks a message
 
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, failures, timeouts FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT N FROM `shop`.`inbox_parked` WHERE event_id = 'd' AND consumer = 'billing' AND aggregate_key = 'shop,order,x' AND source = 'shop';
 INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'd', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
 DELETE FROM `shop`.`inbox` WHERE consumer = 'billing' AND source = 'shop' AND event_id = 'd';
@@ -44,14 +44,29 @@ SELECT version FROM `shop`.`inbox_versions` WHERE consumer = 'billing' AND aggre
 SELECT @@max_allowed_packet;
 INSERT INTO `shop`.`inbox_parked` (parked_at, body_bytes, consumer, aggregate_key, kept_under, kept_from, source, event_id, event_type, aggregate_type, aggregate_id, reason, envelope, body) VALUES (TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N, 'billing', 'shop,order,x', NULL, NULL, 'shop', 'd', 'paid', 'order', 'x', ?, ?, ?);
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' ORDER BY consumer, aggregate_key, id LIMIT N;
-UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
 UPDATE `shop`.`inbox_parked` SET reason = ? WHERE id = N;
-UPDATE `shop`.`inbox_holds` SET due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) + NULL, attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
+UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) + NULL, attempts = N, failures = N, timeouts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
+
+-- the loop handles a batch: a copy, an event behind a parked one, and a new one
+
+SET @inbox_autocommit = @@autocommit, @inbox_wait = @@wait_timeout, @inbox_lock_wait = @@innodb_lock_wait_timeout, @inbox_completion = @@completion_type, autocommit = N, completion_type = N, wait_timeout = N, innodb_lock_wait_timeout = N;
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+START TRANSACTION;
+SAVEPOINT inbox_intact;
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'c', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N)), ('billing', 'shop', 'f', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N)), ('billing', 'shop', 'g', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'c', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'f', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
+INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'g', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
+SELECT N AS has_row_security, (SELECT version FROM `shop`.`inbox_versions` WHERE consumer = 'billing' AND aggregate_key = '!markers-deleted-through') AS deleted_through, (SELECT N FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x') AS has_queue LIMIT N;
+SELECT aggregate_key FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key IN ('shop,order,x', 'shop,order,x', 'shop,order,y') LIMIT N;
+UPDATE `shop`.`inbox` SET handled_at = N WHERE consumer = 'billing' AND source = 'shop' AND event_id = 'c' AND handled_at < N; DELETE FROM `shop`.`inbox` WHERE consumer = 'billing' AND source = 'shop' AND event_id = 'f';
+RELEASE SAVEPOINT inbox_intact;
+SET autocommit = @inbox_autocommit, wait_timeout = @inbox_wait, innodb_lock_wait_timeout = @inbox_lock_wait, completion_type = @inbox_completion;
 
 -- the loop keeps a message that has no handler
 
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, failures, timeouts FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT N FROM `shop`.`inbox_parked` WHERE event_id = 'e' AND consumer = 'billing' AND aggregate_key = 'shop,order,x' AND source = 'shop';
 INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('billing', 'shop', 'e', greatest(TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N));
 DELETE FROM `shop`.`inbox` WHERE consumer = 'billing' AND source = 'shop' AND event_id = 'e';
@@ -81,31 +96,33 @@ SELECT N FROM information_schema.tables WHERE table_schema = 'shop' AND table_na
 SELECT version, breaking FROM `shop`.`inbox_migrations`;
 SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key) AS aggregate_key, p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.id > N ORDER BY p.id LIMIT N;
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, failures, timeouts FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' ORDER BY consumer, aggregate_key, id LIMIT N;
-UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
+UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), attempts = N, failures = N, timeouts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
 UPDATE `shop`.`inbox_parked` SET aggregate_key = kept_from WHERE id = N AND aggregate_key = kept_under;
 
 -- the loop resumes a head, fails, and defers it
 
 SELECT aggregate_key FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) ORDER BY due_at LIMIT N;
 SELECT (SELECT count(*) FROM (SELECT N FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND due_at IS NULL LIMIT N) a) + (SELECT count(*) FROM (SELECT N FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = '!too-old' LIMIT N) b) AS stuck;
+SELECT TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) - parked_at AS age FROM `shop`.`inbox_parked` WHERE id = (SELECT head FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND head IS NOT NULL ORDER BY consumer, head LIMIT N);
 SET @inbox_autocommit = @@autocommit, @inbox_wait = @@wait_timeout, @inbox_lock_wait = @@innodb_lock_wait_timeout, @inbox_completion = @@completion_type, autocommit = N, completion_type = N, wait_timeout = N, innodb_lock_wait_timeout = N;
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 START TRANSACTION;
 SAVEPOINT inbox_intact;
 SELECT N LIMIT N;
-INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, failures, timeouts FROM `shop`.`inbox_holds` FORCE INDEX (PRIMARY) WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' AND due_at + N <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) LIMIT N FOR UPDATE SKIP LOCKED;
 SELECT body_bytes, kept_under, envelope, body FROM `shop`.`inbox_parked` WHERE id = ? LIMIT N;
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = '!piece-of-N' ORDER BY consumer, aggregate_key, id LIMIT N;
 DELETE FROM `shop`.`inbox_parked` WHERE id = N;
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' ORDER BY consumer, aggregate_key, id LIMIT N;
-UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
+UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), attempts = N, failures = N, timeouts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
 ROLLBACK;
 SET autocommit = @inbox_autocommit, wait_timeout = @inbox_wait, innodb_lock_wait_timeout = @inbox_lock_wait, completion_type = @inbox_completion;
+INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
+SELECT head, attempts, failures, timeouts FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 UPDATE `shop`.`inbox_parked` SET reason = ? WHERE id = N;
-UPDATE `shop`.`inbox_holds` SET due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) + N, attempts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
+UPDATE `shop`.`inbox_holds` SET head = N, due_at = TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) + N, attempts = N, failures = N, timeouts = N WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x';
 
 -- the loop keeps a retried message again
 
@@ -113,7 +130,7 @@ SELECT N FROM information_schema.tables WHERE table_schema = 'shop' AND table_na
 SELECT version, breaking FROM `shop`.`inbox_migrations`;
 SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key) AS aggregate_key, p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END = N AND p.id > N ORDER BY p.id LIMIT N;
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, failures, timeouts FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 UPDATE `shop`.`inbox_parked` SET aggregate_key = kept_under WHERE id = N AND aggregate_key = kept_from;
 
 -- inbox discard
@@ -122,7 +139,7 @@ SELECT N FROM information_schema.tables WHERE table_schema = 'shop' AND table_na
 SELECT version, breaking FROM `shop`.`inbox_migrations`;
 SELECT p.id, p.consumer, coalesce(p.kept_from, p.aggregate_key) AS aggregate_key, p.source, p.event_id, p.event_type, p.aggregate_type, p.aggregate_id, p.reason, p.parked_at, p.body_bytes, h.attempts, CASE WHEN p.aggregate_key = '!too-old' THEN N WHEN p.aggregate_key = '!unhandled' THEN N WHEN h.head <> p.id THEN N WHEN h.due_at IS NOT NULL THEN N ELSE N END AS state FROM `shop`.`inbox_parked` p LEFT JOIN `shop`.`inbox_holds` h ON h.consumer = p.consumer AND h.aggregate_key = p.aggregate_key WHERE p.aggregate_key NOT LIKE '!piece-of-%' AND p.id IN (N) ORDER BY p.id DESC;
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, failures, timeouts FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = '!piece-of-N' ORDER BY consumer, aggregate_key, id LIMIT N;
 DELETE FROM `shop`.`inbox_parked` WHERE id = N;
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' ORDER BY consumer, aggregate_key, id LIMIT N;
@@ -135,7 +152,7 @@ INSERT INTO `shop`.`inbox` (consumer, source, event_id, handled_at) VALUES ('bil
 -- the loop parks a message that is larger than a packet
 
 INSERT INTO `shop`.`inbox_holds` (consumer, aggregate_key) VALUES ('billing', 'shop,order,x') ON DUPLICATE KEY UPDATE consumer = consumer;
-SELECT head, attempts, CASE WHEN due_at <= TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) THEN N ELSE N END AS is_due FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
+SELECT head, attempts, failures, timeouts FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 'shop,order,x' LIMIT N FOR UPDATE;
 SELECT @@max_allowed_packet;
 INSERT INTO `shop`.`inbox_parked` (parked_at, body_bytes, consumer, aggregate_key, kept_under, kept_from, source, event_id, event_type, aggregate_type, aggregate_id, reason, envelope, body) VALUES (TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)), N, 'billing', '!unhandled', '!unhandled', 'shop,order,x', 'shop', NULL, NULL, 'order', 'x', ?, ?, ?);
 SELECT LAST_INSERT_ID();
@@ -145,6 +162,9 @@ DELETE FROM `shop`.`inbox_holds` WHERE consumer = 'billing' AND aggregate_key = 
 
 -- cleaning up
 
+SELECT N FROM information_schema.tables WHERE table_schema = 'shop' AND table_name = 'inbox_migrations';
+SELECT version, breaking FROM `shop`.`inbox_migrations`;
+SELECT (SELECT count(*) FROM (SELECT N FROM `shop`.`inbox` WHERE consumer = 'billing' AND handled_at < TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) - N LIMIT N) expired) AS expired, coalesce((SELECT N FROM `shop`.`inbox` WHERE consumer = 'billing' LIMIT N), (SELECT N FROM `shop`.`inbox_versions` WHERE consumer = 'billing' LIMIT N), N) AS is_known;
 SELECT id FROM (SELECT id, parked_at FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = '!unhandled' ORDER BY consumer, aggregate_key, id LIMIT N) oldest WHERE parked_at < TIMESTAMPDIFF(MICROSECOND, 'N-N-N', UTC_TIMESTAMP(N)) - N;
 DELETE FROM `shop`.`inbox_parked` WHERE id = N AND aggregate_key = kept_under;
 SELECT id FROM `shop`.`inbox_parked` WHERE consumer = 'billing' AND aggregate_key = '!piece-of-N' ORDER BY consumer, aggregate_key, id LIMIT N;

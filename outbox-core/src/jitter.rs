@@ -2,7 +2,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// Random numbers that a seed reproduces, so that a simulated run repeats exactly.
 #[derive(Debug)]
-pub(super) struct Jitter(u64);
+pub(crate) struct Jitter(u64);
 
 impl Jitter {
     pub fn new(seed: u64) -> Self {
