@@ -31,6 +31,8 @@ pub(crate) struct Tokens {
 struct State {
     token: String,
     renew_at: Instant,
+    /// Until then the token is known or taken to be valid.
+    usable_until: Instant,
     is_renewing: bool,
     has_warned: bool,
 }
@@ -40,6 +42,7 @@ impl Tokens {
         let state = State {
             token: String::new(),
             renew_at: Instant::now(),
+            usable_until: Instant::now(),
             is_renewing: false,
             has_warned: false,
         };
@@ -52,8 +55,16 @@ impl Tokens {
         Self::new(source)
     }
 
-    /// Fetches a token now. It blocks.
-    pub(crate) fn renew(&self) -> Result<(), BrokerError> {
+    /// Fetches a token for a new client, and fails only if the one at hand cannot serve either. It
+    /// blocks.
+    pub(crate) fn prepare(&self) -> Result<(), BrokerError> {
+        match self.renew() {
+            Err(_) if Instant::now() < lock(&self.state).usable_until => Ok(()),
+            renewed => renewed,
+        }
+    }
+
+    fn renew(&self) -> Result<(), BrokerError> {
         let token = self.source.read()?.remove(OPTION).unwrap_or_default().trim().to_owned();
         if token.is_empty() || token.contains(|c: char| !c.is_ascii_graphic() || c == '"') {
             return Err(Misconfigured(format!(
@@ -62,7 +73,9 @@ impl Tokens {
             )));
         }
         let mut state = lock(&self.state);
-        state.renew_at = Instant::now() + renew_after(&token, since_epoch());
+        let half_life = renew_after(&token, since_epoch());
+        state.renew_at = Instant::now() + half_life;
+        state.usable_until = state.renew_at + half_life;
         state.token = token;
         state.has_warned = false;
         Ok(())

@@ -109,7 +109,7 @@ impl Settings {
         set_default(&mut config, "reconnect.backoff.max.ms", backoff.max(MAX_RECONNECT_BACKOFF_MS));
         login::check(&config, self.tokens.is_some())?;
         if let Some(tokens) = &self.tokens {
-            tokens.renew()?;
+            tokens.prepare()?;
         }
         config.set(SERVERS, &self.servers).set_log_level(RDKafkaLogLevel::Debug);
         Ok(config)

@@ -56,6 +56,22 @@ async fn a_token_serves_to_publish_subscribe_and_diagnose_but_not_to_provision()
     assert!(why.contains("create them by hand"), "{why}");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_connection_uses_the_token_at_hand_while_its_source_is_down() {
+    let is_down = Arc::new(AtomicBool::new(false));
+    let source = Arc::clone(&is_down);
+    let kafka =
+        with_tokens(move || if source.load(Relaxed) { Err("sealed") } else { Ok(token(600)) });
+    run(async |corner| {
+        eventually("a login", async || kafka.probe().await.is_ok()).await;
+        is_down.store(true, Relaxed);
+        // It has a client of its own.
+        let topics = [corner.destination()];
+        eventually("an answer", async || kafka.clone().diagnose(&topics).await.is_ok()).await;
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn a_token_that_cannot_work_is_misconfigured_and_never_shown() {
     let (expired, json) = (token(-30), format!(r#"{{"token":"{}"}}"#, token(600)));

@@ -77,5 +77,29 @@ pub fn chosen<'a>(
         let names = Vec::from_iter(file.databases.keys().map(String::as_str));
         bail!("--only names no listed database; they are {}", names.join(", "));
     }
-    Ok(file.databases.iter().filter(|(name, _)| only.is_empty() || only.contains(name)).collect())
+    let is_chosen = |(name, _): &(&String, &Keys)| only.is_empty() || only.contains(name);
+    let chosen = Vec::from_iter(file.databases.iter().filter(is_chosen));
+    refuse_shared_logins(file, command, &chosen)?;
+    Ok(chosen)
+}
+
+/// A password that was meant for one server must not be sent to another.
+fn refuse_shared_logins(file: &File, command: &Command, chosen: &[(&String, &Keys)]) -> Result<()> {
+    let has_own_broker = chosen.iter().any(|(_, it)| it.has("broker") || it.has("broker-file"));
+    for setting in settings(command) {
+        let server = match name(setting) {
+            name if name.starts_with("database-password") => "database",
+            name if name.starts_with("broker-option") && has_own_broker => "broker",
+            _ => continue,
+        };
+        for shared in [from_variable(setting)?, file.top.get(setting)] {
+            ensure!(
+                shared.values.is_empty(),
+                "{} would apply to each {server} under [{LIST}]; move it into the [{LIST}.NAME] \
+                 tables that it is meant for",
+                shared.origin
+            );
+        }
+    }
+    Ok(())
 }

@@ -138,8 +138,13 @@ impl<S: Store + 'static> Member<S> {
         self.relay.as_ref().map_or(0, |relay| (relay.bytes_in_memory)())
     }
 
-    pub fn problem(&self) -> Option<&StoreError> {
+    fn problem(&self) -> Option<&StoreError> {
         [&self.checked, &self.surveyed].into_iter().flatten().find_map(|it| it.as_ref().err())
+    }
+
+    /// Its problem, if that needs a person.
+    pub fn refusal(&self) -> Option<&StoreError> {
+        self.problem().filter(|problem| matches!(problem, StoreError::Misconfigured(_)))
     }
 
     pub fn note_check(&mut self, outcome: Result<(), StoreError>) {
@@ -158,6 +163,10 @@ impl<S: Store + 'static> Member<S> {
             if matches!(self.surveyed, Some(Err(_))) {
                 self.check_at = Some(now);
             }
+        }
+        // Its relay is turned away, which a survey over older connections may not be.
+        if self.entry.health.blocked_by().is_some() {
+            self.check_at.get_or_insert(now);
         }
         self.logging_change(|member| member.surveyed = Some(outcome.map(drop)));
     }

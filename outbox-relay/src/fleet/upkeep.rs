@@ -41,9 +41,16 @@ pub(super) async fn check<S: StoreSet + 'static, B: Broker + 'static>(
         };
         let outcome =
             in_turn(&watcher.turns, deadline::store(deadline::LEASE_CALL, store.check())).await;
-        if let Some(member) = watcher.members().get_mut(&name) {
-            member.check_at = outcome.is_err().then(|| Instant::now() + CHECK_AGAIN_AFTER);
-            member.note_check(outcome);
+        let (mut members, now) = (watcher.members(), Instant::now());
+        let Some(member) = members.get_mut(&name) else { continue };
+        let was_usable = member.is_usable();
+        member.check_at = outcome.is_err().then_some(now + CHECK_AGAIN_AFTER);
+        member.note_check(outcome);
+        // The cause may be a password or a grant that the idle ones need too.
+        if was_usable && member.refusal().is_some() {
+            for other in members.values_mut() {
+                other.check_at.get_or_insert(now);
+            }
         }
     }
 }

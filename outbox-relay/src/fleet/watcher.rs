@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use outbox_core::StoreError::Misconfigured;
 use outbox_core::store_set::{Listed, Surveyed, full_name};
-use outbox_core::{Broker, StoreError, StoreSet};
+use outbox_core::{Broker, StoreSet};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{Instrument, Span, debug, error, error_span, info};
@@ -95,10 +95,16 @@ impl<S: StoreSet + 'static, B: Broker + 'static> Watcher<S, B> {
             if !self.members().values().any(Member::has_stalled) {
                 self.health.set_progress(Some(Instant::now()));
             }
-            self.shared.metrics.set_locked_out("database", self.health.blocked_by().is_some());
+            let is_locked_out = self.health.blocked_by().is_some() || self.refuses_every_outbox();
+            self.shared.metrics.set_locked_out("database", is_locked_out);
             self.shared.repeats.summarise();
             sleep(SURVEY_EVERY).await;
         }
+    }
+
+    fn refuses_every_outbox(&self) -> bool {
+        let members = self.members();
+        !members.is_empty() && members.values().all(|it| it.refusal().is_some())
     }
 
     async fn keep_glancing(
@@ -211,8 +217,7 @@ impl<S: StoreSet + 'static, B: Broker + 'static> Watcher<S, B> {
         for (name, survey) in surveys {
             if let (Some(member), Some(entry)) = (members.get_mut(&name), entries.get_mut(&name)) {
                 member.note_survey(survey, &self.shared.name, Instant::now());
-                let needs_a_person = |error: &&StoreError| matches!(error, Misconfigured(_));
-                entry.refusal = member.problem().filter(needs_a_person).cloned();
+                entry.refusal = member.refusal().cloned();
             }
         }
     }

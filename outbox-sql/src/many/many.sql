@@ -17,6 +17,16 @@ WHERE c.relname IN ('{outbox.name}', '{outbox_migrations.name}') AND c.relkind I
 SELECT table_schema AS name FROM information_schema.tables
 WHERE table_name IN ('{outbox.name}', '{outbox_migrations.name}') AND {is_a_users(table_schema)};
 
+-- name: schema_of_a_bare_name (postgres)
+SELECT n.nspname::text AS name FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.oid = to_regclass('{outbox}');
+
+-- name: schema_of_a_bare_name (mysql)
+SELECT schema_name AS name FROM information_schema.schemata WHERE schema_name = DATABASE();
+
+-- name: schema_of_a_bare_name (sqlite)
+SELECT 'main' AS name;
+
 -- name: is_a_users (postgres)
 {argument} !~ '^pg_' AND {argument} <> 'information_schema'
 
@@ -48,10 +58,16 @@ SET innodb_lock_wait_timeout = 1, lock_wait_timeout = 1 /*M! , lock_wait_timeout
 -- name: standing
 SELECT {position} AS n, source, paused AS is_paused,
        (SELECT count(*) FROM {outbox_lanes}) AS lanes,
-       {newest_pending} AS newest_pending,
+       {newest_pending} AS newest_pending, {last_id} AS last_id,
        (SELECT o.id FROM {outbox_held} o {using_primary_key} ORDER BY o.id DESC LIMIT 1) AS newest_held,
        (SELECT o.due_at FROM {outbox_scheduled} o ORDER BY o.due_at LIMIT 1) - {now} AS scheduled_in
 FROM {outbox_settings};
+
+-- name: last_id (postgres)
+(SELECT last_value FROM {outbox_id_seq})
+
+-- name: last_id
+NULL
 
 -- name: live_relays
 SELECT {position} AS n, name FROM {outbox_relays} WHERE expires_at > {now};

@@ -73,6 +73,7 @@ row! {
         is_paused: bool,
         lanes: usize,
         newest_pending: Option<i64>,
+        last_id: Option<i64>,
         newest_held: Option<i64>,
         scheduled_in: Option<i64>,
     }
@@ -124,7 +125,8 @@ impl Question for Inspect {
                 .ok_or_else(|| StoredSettings::of(&member.store.database).row_is_missing())?;
             let Standing { is_paused, newest_pending, newest_held, scheduled_in, .. } = *standing;
             member.is_paused.store(is_paused, Relaxed);
-            if let Some(id) = newest_pending {
+            // With no bound, each glance would pass all the deleted rows that Postgres still has.
+            if let Some(id) = newest_pending.or(standing.last_id) {
                 member.newest_pending.store(id, Relaxed);
             }
             let theirs = relays.iter().filter(|relay| relay.n == position);

@@ -19,6 +19,7 @@ use crate::database::names::{TableName, Tables};
 use crate::database::rows::Rows;
 use crate::database::session::{Timeouts, read_within};
 use crate::database::sql_file::sql;
+use crate::database::sqlite_file::WatchedPool;
 use crate::driver::{IntoPool, Pool};
 use crate::{Dialect, Error, SqlStore};
 
@@ -42,7 +43,13 @@ pub struct SqlStores {
 
 impl SqlStores {
     pub(super) fn new(outboxes: Outboxes, pool: Arc<dyn Pool>) -> Self {
-        Self { outboxes, name: None, watching: pool.clone(), pool, members: Arc::default() }
+        Self {
+            outboxes,
+            name: None,
+            watching: watched(pool.clone()),
+            pool,
+            members: Arc::default(),
+        }
     }
 
     /// Asks the questions about all the outboxes through a second pool to the same database, of
@@ -52,7 +59,7 @@ impl SqlStores {
     /// times as long as its next, and in a busy pool there is always a session that has not had it.
     #[must_use]
     pub fn watched_through<Driver>(mut self, pool: impl IntoPool<Driver>) -> Self {
-        self.watching = pool.into_pool().into();
+        self.watching = watched(pool.into_pool().into());
         self
     }
 
@@ -128,6 +135,20 @@ impl SqlStores {
             let schemas = rows.all::<String>()?.into_iter().filter(|it| pattern.matches(it));
             found.extend(schemas.map(|schema| table_in(&schema, pattern)));
         }
+        // Two relays of one name on one outbox would keep taking each other's lease.
+        let bare = self.outboxes.patterns.iter().filter_map(Pattern::exact);
+        for table in bare.filter(|table| table.schema.is_none()) {
+            let ending = format!(".{table}");
+            if !found.keys().any(|name| name.ends_with(&ending)) {
+                continue;
+            }
+            let query = sql!(&Tables::new(table, dialect), SQL.schema_of_a_bare_name);
+            let [rows] = read_within(&*self.watching, Timeouts::RELAY, [query]).await?;
+            let schema: Option<String> = rows.optional()?;
+            if schema.is_some_and(|schema| found.contains_key(&*(schema + &ending))) {
+                found.remove(&*table.to_string());
+            }
+        }
         Ok(found)
     }
 
@@ -142,6 +163,11 @@ impl SqlStores {
     fn members(&self) -> MutexGuard<'_, BTreeMap<Arc<str>, Arc<Member>>> {
         self.members.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Otherwise a SQLite file that was replaced would look like a quiet one.
+fn watched(pool: Arc<dyn Pool>) -> Arc<dyn Pool> {
+    Arc::new(WatchedPool { pool, file: Arc::default() })
 }
 
 /// A name that anyone may have chosen, made safe for a log or a label.

@@ -23,7 +23,7 @@ const LATEST_RETRY: Duration = Duration::from_secs(30);
 pub(super) struct Member {
     pub name: Arc<str>,
     pub store: SqlStore,
-    /// The highest pending id when there last was one.
+    /// The highest pending id when there last was one, or else the last that was given out.
     pub newest_pending: AtomicI64,
     pub is_paused: AtomicBool,
     pub has_had_a_heartbeat: AtomicBool,

@@ -15,6 +15,7 @@ use crate::terminal::{print_json, print_line};
 /// As many as the doctor checks for one outbox.
 const MOST_DESTINATIONS: usize = 100;
 const MOST_NAMED: usize = 5;
+const MEND: &str = "mend that, and run the doctor again";
 
 /// A finding, and the outbox or database that it is about.
 type Found = (String, Finding);
@@ -31,13 +32,15 @@ pub async fn run(all: Vec<Args>) -> Result<ExitCode> {
         let theirs = examined.iter().filter(|(target, _)| target.database == position);
         let destinations = BTreeSet::from_iter(theirs.flat_map(|(_, it)| it.destinations.clone()));
         let destinations = Vec::from_iter(destinations.into_iter().take(MOST_DESTINATIONS));
-        let mut findings = args.check_broker(args.open_broker()?.as_ref(), &destinations).await;
+        let mut findings = match args.open_broker() {
+            Ok(broker) => args.check_broker(broker.as_ref(), &destinations).await,
+            Err(error) => vec![Finding::problem("broker", format!("{error:#}"), MEND)],
+        };
         findings.extend(args.database.url().ok().as_ref().and_then(check_database_link));
         found.extend(findings.into_iter().map(|finding| (args.database.title(), finding)));
     }
     for (name, error) in targets.failed {
-        let fix = "mend that, and run the doctor again";
-        found.push((name, Finding::problem("outbox", format!("{error:#}"), fix)));
+        found.push((name, Finding::problem("outbox", format!("{error:#}"), MEND)));
     }
 
     let healthy = found.iter().all(|(_, finding)| finding.severity < Severity::Problem);

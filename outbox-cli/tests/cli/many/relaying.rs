@@ -1,6 +1,7 @@
 use futures_util::future::join_all;
 use outbox_sql::driver::IntoPool;
 use outbox_testkit::Outage;
+use url::Url;
 
 use super::{SERVERS, Tenants, has_an_owner, name_of, relays_of};
 use crate::monitoring::web::Served;
@@ -250,4 +251,59 @@ async fn a_drain_empties_every_outbox_and_names_one_that_is_stuck() {
         assert!(verdict.contains(&name_of(&all[1])), "{log}");
     };
     join_all(SERVERS.map(check)).await;
+}
+
+#[tokio::test]
+async fn a_relay_that_may_write_to_no_outbox_any_more_says_that_it_is_locked_out() {
+    let tenants = Tenants::on(Engine::Postgres);
+    let (all, role) = (tenants.add_several(2).await, &tenants.prefix);
+    let schemas = format!("SCHEMA {}, {}", all[0].schema, all[1].schema);
+    let grant = format!(
+        "GRANT USAGE ON {schemas} TO {role}; GRANT ALL ON ALL TABLES IN {schemas} TO {role}; \
+         GRANT ALL ON ALL SEQUENCES IN {schemas} TO {role}"
+    );
+    all[0].sql(&format!("CREATE ROLE {role} LOGIN PASSWORD 'secret'; {grant}")).await;
+    let mut url = Url::parse(&all[0].url).unwrap();
+    url.set_username(role).and(url.set_password(Some("secret"))).unwrap();
+    let relay = Served::start(tenants.relay().env("OUTBOX_DATABASE", url.as_str())).await;
+    for tenant in &all {
+        eventually("it reports in", async || relays_of(tenant).await == 1).await;
+    }
+
+    all[0].sql(&format!("REVOKE INSERT, DELETE ON ALL TABLES IN {schemas} FROM {role}")).await;
+    all[0].enqueue([event("a", 1)]).await;
+    reads(&relay, "outbox_locked_out{server=\"database\"}", 1.0).await;
+    eventually("it is not ready", async || relay.get("/readyz").await.status() == 503).await;
+
+    all[0].sql(&grant).await;
+    all[0].reaches(1, "published").await;
+    reads(&relay, "outbox_locked_out{server=\"database\"}", 0.0).await;
+    eventually("it is ready", async || relay.get("/readyz").await.status() == 200).await;
+    relay.process.stop("TERM").await.exited(0);
+    all[0].sql(&format!("DROP OWNED BY {role}; DROP ROLE {role}")).await;
+}
+
+#[tokio::test]
+async fn an_outbox_that_is_named_with_and_without_its_schema_is_served_once() {
+    let tenants = Tenants::on(Engine::MySql);
+    let tenant = tenants.add("a").await;
+    let mut url = Url::parse(&tenant.url).unwrap();
+    url.set_path(&tenant.schema);
+    let status = ["status", "--json", "--table", "outbox", "--table", &tenants.pattern()];
+    let status = tenants.command(&status).env("OUTBOX_DATABASE", url.as_str()).succeeds().await;
+    let status: Vec<serde_json::Value> = serde_json::from_str(&status).unwrap();
+    assert_eq!(Vec::from_iter(status.iter().map(|it| &it["outbox"])), [&name_of(&tenant)]);
+}
+
+#[tokio::test]
+async fn a_relay_is_not_ready_once_the_sqlite_file_of_its_outboxes_is_gone() {
+    let database = Database::migrated(Engine::Sqlite).await;
+    let tables = ["--table", &name_of(&database), "--table", "second"];
+    database.command(&["migrate"]).args(tables).succeeds().await;
+    let relay = database.command(&["relay", "--broker", "stdout:"]).args(tables);
+    let relay = Served::start(relay).await;
+    eventually("it is ready", async || relay.get("/readyz").await.status() == 200).await;
+    std::fs::remove_file(database.url.strip_prefix("sqlite://").unwrap()).unwrap();
+    relay.process.logs("replaced or removed").await;
+    assert_eq!(relay.get("/readyz").await.status(), 503);
 }

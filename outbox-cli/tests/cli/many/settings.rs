@@ -103,6 +103,12 @@ async fn each_mistake_is_named_with_its_way_out() {
         (format!("{ONE}lease = 'x'"), &["relay"], "lease in [databases.shop] of outbox.toml"),
         (format!("database = 'x'\n{ONE}"), &["status"], "also lists [databases]"),
         (ONE.into(), &["status", "--database", "x"], "also lists [databases]"),
+        (format!("database_password_file = 'x'\n{ONE}"), &["status"], "apply to each database"),
+        (
+            format!("broker_option.password = 'hunter2'\n{ONE}broker = 'amqp://localhost:1'"),
+            &["relay"],
+            "broker_option in outbox.toml would apply to each broker",
+        ),
         (ONE.into(), &["status", "--only", "shoe"], "they are shop"),
         (String::new(), &["status", "--only", "shop"], "none applies here"),
         (ONE.into(), &["status", "--table", "outbox_*"], "only in SCHEMA"),
