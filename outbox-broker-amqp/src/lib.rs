@@ -27,8 +27,11 @@ use crate::settings::Settings;
 pub use crate::subscriber::{AmqpReceipt, AmqpSubscriber};
 
 /// A RabbitMQ server. It connects on first use, and again after any failure.
+///
+/// Clones share their connection, until an option is set on one.
+#[derive(Clone)]
 pub struct Amqp {
-    publisher: Publisher,
+    publisher: Arc<Publisher>,
 }
 
 impl Amqp {
@@ -48,36 +51,43 @@ impl Amqp {
     }
 
     fn new(settings: Settings) -> Self {
-        Self { publisher: Publisher::new(settings) }
+        Self { publisher: Arc::new(Publisher::new(settings)) }
+    }
+
+    fn change(
+        self,
+        change: impl FnOnce(&mut Settings) -> Result<(), BrokerError>,
+    ) -> Result<Self, BrokerError> {
+        let mut settings = self.publisher.settings.clone();
+        change(&mut settings)?;
+        Ok(Self::new(settings))
     }
 
     /// Sets an option: `exchange`, `accept_unroutable`, `username`, `password`, `auth_mechanism`,
     /// `cacertfile`, `certfile`, `keyfile`, `heartbeat`, `connection_timeout`, `connection_name`,
     /// `frame_max`, `channel_max` or `management_url`. Any other is refused.
-    pub fn set(mut self, key: &str, value: &str) -> Result<Self, BrokerError> {
-        self.publisher.settings.set(key, value)?;
-        Ok(Self::new(self.publisher.settings))
+    pub fn set(self, key: &str, value: &str) -> Result<Self, BrokerError> {
+        self.change(|settings| settings.set(key, value))
     }
 
     /// Sets an option to what a file holds, less its final newline. The file is read now, and again
     /// for each new connection.
-    pub fn set_from_file(mut self, key: &str, path: impl AsRef<Path>) -> Result<Self, BrokerError> {
-        self.publisher.settings.set_from_file(key, path.as_ref())?;
-        Ok(Self::new(self.publisher.settings))
+    pub fn set_from_file(self, key: &str, path: impl AsRef<Path>) -> Result<Self, BrokerError> {
+        self.change(|settings| settings.set_from_file(key, path.as_ref()))
     }
 
     /// Takes `username` or `password` from a function, which is called for each new connection.
-    pub fn set_from(mut self, key: &str, secret: Secret) -> Result<Self, BrokerError> {
-        self.publisher.settings.set_from(key, secret)?;
-        Ok(Self::new(self.publisher.settings))
+    pub fn set_from(self, key: &str, secret: Secret) -> Result<Self, BrokerError> {
+        self.change(|settings| settings.set_from(key, secret))
     }
 
     /// Creates the exchange whenever it is missing, as a durable topic exchange. Queues belong to
     /// their consumers: see [`AmqpSubscriber::bind`].
     #[must_use]
-    pub fn provision(mut self) -> Self {
-        self.publisher.settings.provision = true;
-        Self::new(self.publisher.settings)
+    pub fn provision(self) -> Self {
+        let mut settings = self.publisher.settings.clone();
+        settings.provision = true;
+        Self::new(settings)
     }
 
     /// A subscriber to `queue`, on a connection of its own that the first `receive` opens.

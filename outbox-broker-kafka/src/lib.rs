@@ -15,6 +15,7 @@ mod wire;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use outbox_broker_common::Adapter;
@@ -30,13 +31,16 @@ pub use crate::subscriber::{KafkaReceipt, KafkaSubscriber};
 ///
 /// A message is acknowledged once every in-sync replica has it, on the partition that the Java
 /// client would pick for its key.
-pub struct Kafka(Publisher);
+///
+/// Clones share their connections, until an option is set on one.
+#[derive(Clone)]
+pub struct Kafka(Arc<Publisher>);
 
 impl Kafka {
     /// The cluster at `kafka://host:port[,host:port…]`. Does no I/O.
     pub fn from_url(url: &str) -> Result<Self, BrokerError> {
         let settings = Settings::new(url::servers(url)?);
-        Ok(Self(Publisher::new(Setup { settings, provision: Vec::new() })))
+        Ok(Self::new(Setup { settings, provision: Vec::new() }))
     }
 
     /// The cluster that an existing configuration names in `bootstrap.servers`. Its other options
@@ -60,7 +64,7 @@ impl Kafka {
             }
         }
         let setup = Setup { settings: Settings::new(servers.into()), provision: Vec::new() };
-        let kafka = Self(Publisher::new(setup));
+        let kafka = Self::new(setup);
         options.into_iter().try_fold(kafka, |kafka, (key, value)| kafka.set(key, value))
     }
 
@@ -69,7 +73,7 @@ impl Kafka {
     pub fn set(self, key: &str, value: &str) -> Result<Self, BrokerError> {
         let mut setup = self.into_setup();
         setup.settings.set(key, value)?;
-        Ok(Self(Publisher::new(setup)))
+        Ok(Self::new(setup))
     }
 
     /// Sets an option to a file's text, less the trailing newline. The file is read now, and again
@@ -77,7 +81,7 @@ impl Kafka {
     pub fn set_from_file(self, key: &str, path: impl AsRef<Path>) -> Result<Self, BrokerError> {
         let mut setup = self.into_setup();
         setup.settings.set_from_file(key, path.as_ref())?;
-        Ok(Self(Publisher::new(setup)))
+        Ok(Self::new(setup))
     }
 
     /// Sets an option to what a function gives, which is called whenever a client is built.
@@ -87,7 +91,7 @@ impl Kafka {
     pub fn set_from(self, key: &str, secret: Secret) -> Result<Self, BrokerError> {
         let mut setup = self.into_setup();
         setup.settings.set_from(key, secret)?;
-        Ok(Self(Publisher::new(setup)))
+        Ok(Self::new(setup))
     }
 
     /// Creates a missing topic on first use, if it starts with the template's prefix. It gets the
@@ -97,7 +101,7 @@ impl Kafka {
     pub fn provision(self, destinations: &Template) -> Self {
         let mut setup = self.into_setup();
         setup.provision.push(destinations.clone());
-        Self(Publisher::new(setup))
+        Self::new(setup)
     }
 
     /// A member of the consumer group `group`, which shares the partitions of `topics` with the
@@ -122,8 +126,12 @@ impl Kafka {
         diagnose::retention(&self.0, destination).await
     }
 
+    fn new(setup: Setup) -> Self {
+        Self(Arc::new(Publisher::new(setup)))
+    }
+
     fn into_setup(self) -> Setup {
-        std::sync::Arc::unwrap_or_clone(self.0.setup)
+        Setup::clone(&self.0.setup)
     }
 }
 

@@ -38,7 +38,9 @@ pub use crate::subscriber::{NatsReceipt, NatsSubscriber};
 
 /// A [`Broker`] that stores events in JetStream.
 ///
-/// It connects when first used, and again whenever the connection closes or goes silent.
+/// It connects when first used, and again whenever the connection closes or goes silent. Clones
+/// share their connection, until an option is set on one.
+#[derive(Clone)]
 pub struct Nats {
     publisher: Arc<Publisher>,
 }

@@ -293,17 +293,26 @@ impl<S: InboxStore> Consumer<S> {
     }
 
     pub(crate) fn identify_message(&self, message: Incoming) -> Delivery {
-        let unwrapped = structured::unwrap(&message);
-        let mut metadata = Metadata::of(unwrapped.as_ref().map_or(&message, |it| &it.event));
+        let mut metadata = self.complete(Metadata::of(&message), &message);
+        // One that has an id already is an event in its own right, whose data may be another event.
+        let unwrapped = metadata.id.is_none().then(|| structured::unwrap(&message)).flatten();
+        if let Some(unwrapped) = &unwrapped {
+            metadata = self.complete(Metadata::of(&unwrapped.event), &message);
+        }
+        let aggregate = self.store.aggregate_key(metadata.aggregate());
+        Delivery { message, unwrapped, metadata, aggregate }
+    }
+
+    /// Applies the function that was given to [`identify`](Self::identify).
+    fn complete(&self, mut metadata: Metadata, message: &Incoming) -> Metadata {
         if let Some(extractor) = &self.extractor
-            && catch_unwind(AssertUnwindSafe(|| extractor(&message, &mut metadata))).is_err()
+            && catch_unwind(AssertUnwindSafe(|| extractor(message, &mut metadata))).is_err()
         {
             // The extractor stopped halfway, so the id and source may be another event's. Without
             // an id the message is parked, and not dropped as a duplicate.
             metadata.id = None;
         }
-        let aggregate = self.store.aggregate_key(metadata.aggregate());
-        Delivery { message, unwrapped, metadata, aggregate }
+        metadata
     }
 }
 

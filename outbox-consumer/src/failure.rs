@@ -29,8 +29,9 @@ impl Failure {
         Self::new(Fault::Unavailable(None), why)
     }
 
-    /// Like [`unavailable`](Self::unavailable), but the next try comes no sooner than this, even
-    /// after a restart. It suits a service's `Retry-After`.
+    /// Like [`unavailable`](Self::unavailable), but the message waits this long, even through a
+    /// restart. It suits a service's `Retry-After`. Another instance may try the message once more
+    /// in the moment before the wait is recorded.
     pub fn retry_after(wait: Duration) -> Self {
         let why = format!("the handler asked to be tried again after {wait:?}");
         Self::new(Fault::Unavailable(Some(wait)), why)

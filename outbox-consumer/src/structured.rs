@@ -21,11 +21,9 @@ pub(crate) struct Unwrapped {
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
-/// `None` if the message is in binary mode, or is no CloudEvent.
+/// `None` if the message has another content type.
 pub(crate) fn unwrap(message: &Incoming) -> Option<Unwrapped> {
-    let is_structured = media_type(message.content_type.as_deref()?) == MEDIA_TYPE;
-    // With an id of its own it is an event in binary mode, whose data is another event.
-    if !is_structured || message.attribute("id").is_some() {
+    if media_type(message.content_type.as_deref()?) != MEDIA_TYPE {
         return None;
     }
     // serde's own messages quote the payload, so none is passed on.

@@ -226,7 +226,7 @@ pub struct Begun<T> {
 /// Whether a message may be applied.
 ///
 /// A second copy among the same claims is a duplicate if the first is admitted, and otherwise is
-/// turned back like it.
+/// turned back like it. Later claims of its aggregate are then [`BehindParked`](Self::BehindParked).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
     /// The event is new, and nothing parked is ahead of it.

@@ -88,3 +88,24 @@ async fn a_structured_cloud_event_is_the_same_event_as_in_binary_mode() {
     assert!(reasons.contains("not base64") && reasons.contains("no JSON object"), "{reasons}");
     assert!(!reasons.contains("secret"), "{reasons}");
 }
+
+#[tokio::test]
+async fn a_structured_cloud_event_that_identify_names_is_left_whole() {
+    let site = Site::new(Dialect::Sqlite).await;
+    let body = json!({ "id": "inner", "source": "elsewhere", "counter": 0, "step": 1 });
+    let message = Incoming {
+        destination: "counters".into(),
+        content_type: Some("application/cloudevents+json".into()),
+        body: Payload::Bytes(body.to_string().into()),
+        ..Incoming::default()
+    };
+    let consumer = site.consumer::<SqlxSqlite>().identify(|_, metadata| {
+        metadata.id = Some("outer".into());
+        metadata.event_type = Some(Counted::TYPE.into());
+    });
+    let consumer = consumer.on_async(async |cx, _: Counted| {
+        assert_eq!((cx.id(), &*cx.metadata().source), ("outer", "counters"));
+        Ok(())
+    });
+    assert_eq!(consumer.deliver(message).await.unwrap(), Outcome::Handled);
+}

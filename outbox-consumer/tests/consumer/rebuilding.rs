@@ -22,10 +22,10 @@ async fn a_projection_rebuilt_from_a_replay_and_then_the_stream_is_exact_and_emi
             (&site.schema, server("TEST_NATS_URL"), SqlxPostgres::pool(&site.url));
         let (live, rebuild) = (format!("{name}.counter"), format!("{name}.rebuild"));
         let template = format!("{name}.{{aggregate_type}}");
-        let nats = || Nats::from_url(&url).unwrap().provision(&template.parse().unwrap()).unwrap();
+        let nats = Nats::from_url(&url).unwrap().provision(&template.parse().unwrap()).unwrap();
         let outbox = site.outbox().await;
         let producer = outbox.store(pool.clone());
-        let relay = Relay::builder(producer.clone(), nats()).destination(&template).unwrap();
+        let relay = Relay::builder(producer.clone(), nats.clone()).destination(&template).unwrap();
         let relay = relay.start().await.unwrap();
         let write = async |steps: RangeInclusive<i64>| {
             let events =
@@ -59,7 +59,7 @@ async fn a_projection_rebuilt_from_a_replay_and_then_the_stream_is_exact_and_emi
                     sleep(Duration::from_millis(25)).await;
                 }
             };
-            let running = totals.run(nats().subscribe(&group, subject).unwrap(), caught_up);
+            let running = totals.run(nats.subscribe(&group, subject).unwrap(), caught_up);
             tokio::time::timeout(Duration::from_secs(90), running).await.unwrap().unwrap();
         };
 

@@ -299,14 +299,15 @@ impl<M: Clone, R> Dispatcher<M, R> {
     fn not_applied(&mut self, now: Instant, members: Vec<(AggregateKey, usize)>, failed: Failed) {
         let size: usize = members.iter().map(|(_, count)| count).sum();
         for (aggregate, count) in members {
+            // Also after what looks like an outage: so many markers may take too long to write.
+            let messages = self.queue(&aggregate).messages.iter_mut().take(count);
+            messages.for_each(|pending| pending.batch_limit = size.div_ceil(2));
             if failed.fault == Fault::Outage {
                 self.wait_for_inbox(now, aggregate);
             } else if size == 1 {
                 return self.message_failed(now, aggregate, failed);
             } else {
                 // Nothing tells which message is to blame, so none pays until it fails alone.
-                let messages = self.queue(&aggregate).messages.iter_mut().take(count);
-                messages.for_each(|pending| pending.batch_limit = size.div_ceil(2));
                 self.release(aggregate);
             }
         }
@@ -317,7 +318,7 @@ impl<M: Clone, R> Dispatcher<M, R> {
         let queue = self.queue(&aggregate);
         let pending = &mut queue.messages[0];
         let deferral = retry::defer(&config, pending.tries, failed, random);
-        (pending.tries, pending.batch_limit) = (deferral.tries, 1);
+        pending.tries = deferral.tries;
         match retry::wait_in_memory(fault, &deferral) {
             Some(wait) => self.back_off(aggregate, now + wait),
             None => {

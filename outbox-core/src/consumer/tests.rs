@@ -88,6 +88,19 @@ fn a_failing_batch_is_halved_until_the_culprit_is_alone() {
 }
 
 #[test]
+fn a_batch_that_cannot_even_begin_is_halved_too() {
+    let mut bench = Bench::new(Config::default());
+    bench.arrive("a1 a2 a3 a4 a5 a6 a7 a8", Route::Batch(0));
+    let sizes = [0; 5].map(|_| {
+        let (ticket, Job::Apply(batch)) = bench.job() else { panic!("it is not applied") };
+        bench.report(ticket, Report::Failed(failed(Fault::Outage)));
+        bench.now += OUTAGE_BACKOFF.longest;
+        batch.len()
+    });
+    assert_eq!(sizes, [8, 4, 2, 1, 1]);
+}
+
+#[test]
 fn a_message_whose_service_is_down_leaves_memory_at_once_with_its_followers() {
     let mut bench = Bench::new(Config::default());
     bench.arrive("a1 a2", Route::Single);

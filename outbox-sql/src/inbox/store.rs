@@ -133,10 +133,18 @@ impl<C: 'static> SqlInbox<C> {
         let mut admissions = self.find_obstacles(executor, claims).await?;
 
         let mut turned_back = HashMap::new();
+        // A second copy may be applied once it is alone, and its followers must not pass it.
+        let mut waiting = HashSet::new();
         let mut corrections = Vec::new();
-        for ((marker, is_new), admission) in markers.iter().zip(are_new).zip(&mut admissions) {
+        for (place, admission) in admissions.iter_mut().enumerate() {
+            let (marker, is_new) = (&markers[place], are_new[place]);
+            let aggregate = claims[place].aggregate;
+            if *admission == Admission::First && waiting.contains(aggregate) {
+                *admission = Admission::BehindParked;
+            }
             if let Some(&like_its_first_copy) = turned_back.get(&marker.event()) {
                 *admission = like_its_first_copy;
+                waiting.insert(aggregate);
             } else if !is_new {
                 *admission = Admission::Duplicate;
                 corrections.extend(marker.renew_sql(tables));

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use outbox_core::Timestamp;
 use outbox_core::inbox::Admission::{BehindParked, Duplicate, First, TooOld};
-use outbox_core::inbox::{Cause, InboxStore, InboxTransaction, Parked, Version};
+use outbox_core::inbox::{Cause, Claim, InboxStore, InboxTransaction, Parked, Version};
 use tokio::time::sleep;
 
 use super::InboxFixture;
-use super::harness::{HOUR, Instance, due_now, instance};
+use super::harness::{HOUR, Instance, due_now, instance, key};
 
 pub async fn markers_commit_with_their_effect_and_belong_to_one_consumer(
     fixture: &impl InboxFixture,
@@ -70,6 +70,11 @@ pub async fn a_message_from_before_a_deleted_marker_is_too_old_and_holds_nothing
 
     assert_eq!(billing.apply("a1").await, [TooOld]);
     assert_eq!(billing.apply("a1 b1").await, [TooOld, TooOld]);
+    let (aggregate, old) = (&billing.aggregate("a"), billing.stored_at);
+    let replayed = [("a1", old), ("a1", None), ("a2", None)];
+    let replayed = replayed.map(|(name, stored_at)| Claim { key: key(name), stored_at, aggregate });
+    let begun = billing.store.begin(&replayed, HOUR).await.unwrap();
+    assert_eq!(begun.admissions, [TooOld, TooOld, BehindParked], "a2 must not pass a1's replay");
     assert_eq!(billing.park("a1", Cause::NotBegun).await, Parked::TooOld);
     assert_eq!(billing.park("b1", due_now()).await, Parked::TooOld);
     assert_eq!(billing.store.survey(10).await.unwrap().stuck, 2);
