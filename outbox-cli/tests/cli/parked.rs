@@ -157,7 +157,7 @@ async fn an_operator_sees_kept_types_and_is_told_what_retrying_them_risks() {
 
 #[tokio::test]
 async fn cleanup_deletes_one_consumers_expired_markers_and_records_that_it_did() {
-    let database = Database::empty(Engine::Sqlite).await;
+    let database = Database::migrated(Engine::Sqlite).await;
     let cleanup =
         |words: &[&str]| database.command(&["inbox", "cleanup", "--consumer"]).args(words);
     assert!(cleanup(&["billing"]).fails().await.contains("outbox migrate --for inbox"));

@@ -103,3 +103,20 @@ impl Default for RetryPolicy {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_schema_is_filled_into_every_template_and_is_needed_only_if_one_has_it() {
+        let routed = |template: &str| Config {
+            destination: template.parse().unwrap(),
+            routes: [("paid".into(), template.parse().unwrap())].into(),
+            ..Config::default()
+        };
+        assert_eq!(routed("a.{schema}").in_schema(Some("shop")), Ok(routed("a.shop")));
+        assert!(routed("a.{schema}").in_schema(None).is_err());
+        assert_eq!(routed("a").in_schema(None), Ok(routed("a")));
+    }
+}

@@ -74,3 +74,18 @@ impl Flight {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_frees_the_room_of_its_own_send() {
+        let start = Instant::now();
+        let mut flight = Flight::new(start);
+        flight.room(start + PERIOD);
+        let [first, _] = [1000, 3000].map(|weight| flight.send(weight));
+        flight.answered(first, false);
+        assert_eq!(flight.room(start + PERIOD), LEAST_BYTES - 3000);
+    }
+}

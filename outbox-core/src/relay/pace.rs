@@ -129,3 +129,40 @@ impl Pace {
         self.last_activity = now;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The largest fetch after one that left events behind, for each of these times.
+    fn after_fetches_of(times: &[Duration]) -> (usize, usize) {
+        let now = Instant::now();
+        let mut pace = Pace::new(now, SLOW);
+        pace.fastest = Duration::ZERO;
+        for took in times {
+            pace.end_fetch(&Batch { more: true, ..Batch::default() }, usize::MAX, now + *took);
+        }
+        pace.largest_fetch()
+    }
+
+    #[test]
+    fn a_fetch_keeps_its_size_unless_it_is_quick_or_slow_and_never_shrinks_to_nothing() {
+        assert_eq!(after_fetches_of(&[SLOW]), (1024, 256 * 1024));
+        assert_eq!(after_fetches_of(&[SLOW / 4]), (1024, 256 * 1024));
+        assert_eq!(after_fetches_of(&[2 * SLOW; 10]), (64, 16 * 1024));
+    }
+
+    #[test]
+    fn polls_are_for_a_database_nearby_and_a_write_brings_a_thorough_fetch_forward() {
+        let now = Instant::now();
+        let mut pace = Pace::new(now, SLOW);
+        pace.start_fetch(false, now);
+        pace.finds = [STEADY; 2];
+        for (took, kind) in [(NEARBY, FetchKind::Quick), (NEARBY / 2, FetchKind::Poll)] {
+            pace.end_fetch(&Batch::default(), 0, now + took);
+            assert_eq!(pace.start_fetch(false, now), kind);
+        }
+        pace.interrupt_polls(now);
+        assert_eq!(pace.start_fetch(false, now), FetchKind::Thorough);
+    }
+}

@@ -387,3 +387,18 @@ fn too_long(destination: &str) -> Option<InvalidEvent> {
         "its destination is longer than {MAX_DESTINATION_CHARS} characters; use a shorter template and retry it"
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_alone_lets_an_aggregate_go_only_if_one_is_ready_and_few_are_in_flight() {
+        let mut publisher = Publisher::new(Arc::default(), "".into(), vec![], 0, Instant::now());
+        assert_eq!(publisher.next_send(), None);
+        publisher.ready.push_back(Ticket(1));
+        assert_eq!(publisher.next_send(), Some(publisher.flight.period_ends));
+        publisher.flight.sends = MOST_IN_FLIGHT;
+        assert_eq!(publisher.next_send(), None);
+    }
+}

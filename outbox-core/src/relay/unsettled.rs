@@ -72,3 +72,19 @@ impl Unsettled {
         (acked.iter().filter(|key| key.row < end).count() >= self.batch_rows()).then_some(end)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_is_looked_for_again_only_after_a_quarter_of_a_batch() {
+        let mut unsettled = Unsettled::new(64);
+        unsettled.add(&(0..20).collect());
+        let acked = |rows: std::ops::Range<RowId>| {
+            Vec::from_iter(rows.map(|row| RowKey { row, event: "e".into() }))
+        };
+        let verdicts = [1..9, 0..9, 0..10].map(|rows| unsettled.is_worth_a_write(&acked(rows)));
+        assert_eq!(verdicts, [false, false, true]);
+    }
+}

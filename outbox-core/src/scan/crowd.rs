@@ -128,4 +128,24 @@ mod tests {
             [(200, 32), (210, 128), (220, 512), (430, 512), (4630, 128), (8830, 32), (10_230, 32)];
         assert_eq!(looks, expected);
     }
+
+    #[test]
+    fn the_wait_for_a_look_starts_over_only_when_the_backlog_ends() {
+        for (leaves_more, looks) in [(true, true), (false, false)] {
+            let mut crowd = Crowd::default();
+            fetched(&mut crowd, "a a a a a a a a", Duration::ZERO);
+            crowd.note(&[(0, "b")], leaves_more, 100 * MS);
+            fetched(&mut crowd, "a a a a a a a a", 200 * MS);
+            assert_eq!(crowd.look_ahead(200 * MS).is_some(), looks);
+        }
+    }
+
+    #[test]
+    fn a_look_that_is_neither_quick_nor_slow_keeps_its_reach() {
+        for took in [QUICK, SLOW] {
+            let mut crowd = Crowd { reach: 4 * LEAST_REACH, ..Crowd::default() };
+            crowd.looked(&LookAhead { past: Vec::new(), up_to: 0, began: Duration::ZERO }, took);
+            assert_eq!(crowd.reach, 4 * LEAST_REACH);
+        }
+    }
 }

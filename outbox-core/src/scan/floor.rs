@@ -167,4 +167,32 @@ mod tests {
         floor.advance(Some(4096), ended);
         assert_eq!(floor.start(Duration::ZERO).from, 4097 - MARGIN);
     }
+
+    #[test]
+    fn once_a_minute_a_fetch_starts_below_any_id_and_once_a_second_it_surveys() {
+        let mut floor = Floor::new(Duration::ZERO);
+        let starts = [0, 999, 1000, 60_000, 60_999, 119_999, 120_000].map(|millis| {
+            floor.advance(None, Sighting::default());
+            let start = floor.start(Duration::from_millis(millis));
+            (start.from < -1_000_000_000_000, start.surveys)
+        });
+        let (sweeps, surveys): (Vec<_>, Vec<_>) = starts.into_iter().unzip();
+        assert_eq!(sweeps, [false, false, false, true, false, false, true]);
+        assert_eq!(surveys, [true, false, true, true, false, true, false]);
+    }
+
+    #[test]
+    fn a_fetch_may_read_from_as_low_as_any_watched_writer() {
+        let start = Start { from: 9, watched: vec![(1, 7), (2, 12)], surveys: false };
+        assert_eq!(start.lowest(), 7);
+    }
+
+    #[test]
+    fn a_sequence_that_falls_ends_the_lease() {
+        let at = |sequence| Sighting { sequence, ..Sighting::default() };
+        let mut floor = Floor::new(Duration::ZERO);
+        floor.advance(None, at(5));
+        let checks = [4, 5, 6].map(|sequence| floor.check(None, &at(sequence)));
+        assert_eq!(checks, [Err(StepError::Fenced), Ok(()), Ok(())]);
+    }
 }

@@ -5,6 +5,8 @@
 
 mod crowd;
 mod floor;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

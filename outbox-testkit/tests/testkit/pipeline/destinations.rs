@@ -180,3 +180,16 @@ fn a_destination_that_closes_while_its_heads_are_being_woken_stays_closed() {
     bench.run(NOW);
     assert_eq!(bench.sent.len(), 3, "the refused event is sent again without a pause");
 }
+
+#[test]
+fn heads_that_were_woken_are_fetched_before_more_are_woken() {
+    let mut bench = closed_on(40);
+    bench.verdict = Some(Outcome::Acked);
+    bench.steps.clear();
+    bench.run(10 * SECOND);
+    let steps = bench.steps.iter().map(|(_, step)| step);
+    let wakes = steps.filter(|step| step.fetches() || !step.write().wake.is_empty());
+    let wakes = Vec::from_iter(wakes.map(Step::writes));
+    assert!(!wakes.windows(2).any(|pair| pair == [true, true]), "{wakes:?}");
+    assert_eq!(bench.store.unsettled(), 0);
+}

@@ -221,4 +221,8 @@ fn each_run_of_held_events_follows_the_last_without_a_pause() {
         bench.steps.iter().map(|(_, step)| step.write().settle.len()).filter(|rows| *rows > 0);
     assert_eq!(Vec::from_iter(batches), [1, 4, 4, 2], "a run is a sixteenth of the window");
     assert_eq!(bench.sent[1].0, bench.sent[11].0);
+    for pair in bench.steps.windows(2).filter(|pair| pair[0].1.settles()) {
+        let finds_heads = matches!(&pair[1].1, Step::Fetch(it) if it.kind == FetchKind::Thorough);
+        assert!(finds_heads, "{pair:?}");
+    }
 }

@@ -107,3 +107,12 @@ fn a_run_that_is_never_answered_ends_the_lease_so_that_it_is_sent_again() {
     bench.run(10 * SECOND);
     assert_eq!((bench.released.is_some(), bench.store.unsettled()), (true, 2));
 }
+
+#[test]
+fn a_pipeline_shows_what_is_in_flight_and_what_it_has_in_memory() {
+    let mut bench = taking(2);
+    bench.enqueue(["a"; 3]);
+    bench.run(NOW);
+    let in_flight = bench.pipeline.in_flight(bench.in_flight[0].0).map(|message| message.row);
+    assert_eq!((Vec::from_iter(in_flight), bench.pipeline.bytes()), (vec![1, 2], 3));
+}

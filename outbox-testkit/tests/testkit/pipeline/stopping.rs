@@ -35,6 +35,17 @@ fn a_stopping_pipeline_waits_for_the_broker_until_its_earliest_deadline() {
 }
 
 #[test]
+fn a_stopping_pipeline_settles_scattered_acknowledgements_in_one_write() {
+    let mut bench = Bench::new(rows(64));
+    bench.enqueue(0..20);
+    bench.run(NOW);
+    let _thirteenth = bench.in_flight.remove(12);
+    bench.answer_all(Outcome::Acked);
+    bench.pipeline.stop(bench.instant());
+    assert_eq!(bench.run_until(NOW, Step::writes).unwrap().write().settle.len(), 19);
+}
+
+#[test]
 fn a_pipeline_whose_broker_fails_a_probe_gives_way_at_once() {
     let mut bench = Bench::new(rows(16));
     bench.enqueue(["a", "b"]);
@@ -74,6 +85,7 @@ fn a_pipeline_whose_lease_has_lapsed_renews_it_before_it_sends_or_fetches() {
     bench.step(first);
     bench.freeze(Config::default().lease);
     let renewal = bench.run_until(NOW, |_| true).unwrap();
+    bench.run(NOW);
     assert_eq!((bench.sent.len(), renewal.write().renew), (0, Some(Config::default().lease)));
     bench.step(renewal);
     bench.run(NOW);
