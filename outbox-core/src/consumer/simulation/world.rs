@@ -244,7 +244,9 @@ impl World {
         let Record { failed, timed_out, .. } = self.events[event];
         let deserved = failed + timed_out.saturating_sub(1);
         self.require(tries.attempts <= deserved, event, "paid for a failure that was not its own");
-        let is_spent = tries.attempts >= self.config.park_after || *why == "Poison";
+        // An outage parks nothing, not even a message that had spent all and could not be stored.
+        let is_spent = tries.attempts >= self.config.park_after && *why != "Interrupted";
+        let is_spent = is_spent || *why == "Poison";
         self.require(retry_in.is_none() == is_spent, event, "is parked too early or too late");
         let waits_as_asked = *why != "AsksToWait" || *retry_in == Some(Flaw::WAIT);
         self.require(waits_as_asked, event, "does not wait as long as it asked");
