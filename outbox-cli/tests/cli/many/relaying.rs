@@ -305,5 +305,6 @@ async fn a_relay_is_not_ready_once_the_sqlite_file_of_its_outboxes_is_gone() {
     eventually("it is ready", async || relay.get("/readyz").await.status() == 200).await;
     std::fs::remove_file(database.url.strip_prefix("sqlite://").unwrap()).unwrap();
     relay.process.logs("replaced or removed").await;
-    assert_eq!(relay.get("/readyz").await.status(), 503);
+    // The purge may have logged that before the next survey has failed.
+    eventually("it is not ready", async || relay.get("/readyz").await.status() == 503).await;
 }
