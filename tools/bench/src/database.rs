@@ -152,8 +152,14 @@ impl Db {
 
     /// Waits until our relay has settled everything.
     pub async fn settled(&self) -> Result<()> {
-        let left = "SELECT (SELECT count(*) FROM outbox) + (SELECT count(*) FROM outbox_held)";
-        until("the outbox is empty", async || Ok(self.int(left).await? == 0)).await
+        self.settled_in("outbox").await
+    }
+
+    /// The same, for the outbox in `table`.
+    pub async fn settled_in(&self, table: &str) -> Result<()> {
+        let left =
+            format!("SELECT (SELECT count(*) FROM {table}) + (SELECT count(*) FROM {table}_held)");
+        until("the outbox is empty", async || Ok(self.int(&left).await? == 0)).await
     }
 
     /// Whether something reads this Postgres database's log.

@@ -80,6 +80,10 @@ impl Tenants {
         Ok(Self { db, broker, others })
     }
 
+    fn tables(&self) -> impl Iterator<Item = &str> {
+        self.others.iter().map(String::as_str).chain(["outbox"])
+    }
+
     /// Starts a relay, and returns it once every outbox has its heartbeat, which follows its check.
     async fn start(&self, lab: &Lab, route: &Route, to: &Destination) -> Result<Running> {
         let name = format!("r{:x}", fastrand::u32(..));
@@ -88,7 +92,7 @@ impl Tenants {
         command.args(["relay", "--destination", &to.name, "--name", &name]);
         command.args(["--table", "outbox", "--table", "tenant_*.outbox"]);
         let mut relay = Running::Child(Box::new(Measured::spawn(command, tempfile::tempdir()?)?));
-        for table in self.others.iter().map(String::as_str).chain(["outbox"]) {
+        for table in self.tables() {
             let beats = format!("SELECT count(*) FROM {table}_relays WHERE name LIKE '{name}-%'");
             let has_it = async || relay.check_alive().and(self.db.int(&beats).await).map(|n| n > 0);
             until("every outbox has a relay", has_it).await?;
@@ -120,10 +124,9 @@ impl Tenants {
 
     /// The next relay must not leave work to one that was killed.
     async fn forget_relays(&self) -> Result<()> {
-        let tables = self.others.iter().map(String::as_str).chain(["outbox"]);
         let forget =
             |table| format!("DELETE FROM {table}_relays; UPDATE {table}_lanes SET owner = NULL;");
-        self.db.run(&tables.map(forget).collect::<String>()).await
+        self.db.run(&self.tables().map(forget).collect::<String>()).await
     }
 
     async fn busy(&self, lab: &Lab, backlog: &Events, rate: usize) -> Result<Figures> {
@@ -154,7 +157,10 @@ impl Tenants {
         let writing = self.write(&fresh, rate, &fresh_destination);
         let ((progress, drained), commits) = tokio::try_join!(drain, writing)?;
         let ledger = observer.complete(|| relay.check_alive()).await?;
-        db.settled().await?;
+        // An event left unsettled would be sent again in the next trial, when its topic is gone.
+        for table in self.tables() {
+            db.settled_in(table).await?;
+        }
         let megabytes = relay.usage()?.peak_megabytes;
         drop(relay);
         self.forget_relays().await?;
