@@ -84,6 +84,7 @@ impl<'a> Copier<'a> {
             )));
         }
         self.checked_ids(read(self.pool, &statements, "find_row_that_cannot_be_copied").await?)?;
+        self.refuse_placeholder_times().await?;
         if totals.distinct_ids < totals.unpublished {
             return Err(Error::Schema(format!(
                 "unpublished rows of {old} share a value of {:?}, so consumers would drop all but \
@@ -92,6 +93,21 @@ impl<'a> Copier<'a> {
             )));
         }
         Ok(Survey { unpublished: totals.unpublished, took })
+    }
+
+    /// Such a row may be unsent, and would be lost once the old relay stops.
+    async fn refuse_placeholder_times(&self) -> Result<(), Error> {
+        let Mapping { old, columns, .. } = self.mapping;
+        let Some(published_at) = &columns.published_at else { return Ok(()) };
+        if read(self.pool, &self.statements, "find_placeholder_time").await?.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Schema(format!(
+            "rows of {old} have a placeholder in {:?}, such as a zero time, so they may be unsent, \
+             but only those with a null would be copied; pass --existing skip and let the old relay \
+             send them, or set the unsent ones to NULL and the others to a real time",
+            published_at.name
+        )))
     }
 
     /// The oldest rows that are still to be copied.

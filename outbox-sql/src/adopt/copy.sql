@@ -48,6 +48,18 @@ WHEN max(length({value})) > {longest} THEN '{label}'
 -- name: when_too_long (mysql)
 WHEN max(CHAR_LENGTH({value})) > {longest} THEN '{label}'
 
+-- name: find_placeholder_time
+-- Some writers put a zero time, or the latest there is, where the textbook has a null.
+SELECT 1 FROM {old} WHERE {has_placeholder_time} AND NOT EXISTS ({find_forward_trigger}) LIMIT 1;
+
+-- name: has_placeholder_time
+{column.published_at} NOT BETWEEN '1971-01-01' AND '9000-01-01'
+
+-- name: has_placeholder_time (sqlite)
+-- Any other number counts from the epoch.
+({column.published_at} IN (0, '') OR ({column.published_at} GLOB '????-*'
+    AND {column.published_at} NOT BETWEEN '1971-01-01' AND '9000-01-01'))
+
 -- name: find_row_that_cannot_be_copied
 SELECT * FROM (
     SELECT {id_literal} AS id_literal, {order_problem} AS order_problem

@@ -100,6 +100,58 @@ async fn a_table_that_does_not_fit_is_refused_by_its_column_and_nothing_changes(
 }
 
 #[tokio::test]
+async fn rows_with_a_placeholder_for_their_time_of_publishing_are_not_taken_for_sent() {
+    for engine in DATABASES {
+        let database = textbook(engine).await;
+        database.sql(&insert("textbook", [(1, 0), (1, 1)])).await;
+        let set_first =
+            |time: &str| format!("UPDATE @outbox_old SET published_at = {time} WHERE id = 1");
+        let usual = ["'0001-01-01 00:00:00'", "'1970-01-01 00:00:00'", "'9999-12-31 00:00:00'"];
+        let own = pick(&database, vec!["'-infinity'", "'infinity'"], vec![], vec!["0", "''"]);
+        for placeholder in usual.into_iter().chain(own) {
+            database.sql(&set_first(placeholder)).await;
+            let refusal = adopt(&database, "textbook").fails().await;
+            assert!(
+                refusal.contains("placeholder in \"published_at\""),
+                "{placeholder}: {refusal}"
+            );
+        }
+        assert!(pending(&database).await.is_empty());
+
+        let real = "'2024-05-01 12:00:00'";
+        database.sql(&set_first(pick(&database, real, real, "1714564800"))).await;
+        adopt(&database, "textbook").succeeds().await;
+        assert_eq!(pending(&database).await, ["1-1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_mysql_timestamp_is_a_placeholder_only_if_it_is_zero() {
+    let database = textbook(Engine::MySql).await;
+    database.sql("ALTER TABLE @outbox_old MODIFY published_at timestamp NULL").await;
+    database.sql(&insert("textbook", [(1, 0), (1, 1)])).await;
+    database.sql("UPDATE IGNORE @outbox_old SET published_at = 0 WHERE id = 1").await;
+    assert!(adopt(&database, "textbook").fails().await.contains("placeholder"));
+
+    database.sql("UPDATE @outbox_old SET published_at = now() WHERE id = 1").await;
+    adopt(&database, "textbook").succeeds().await;
+    assert_eq!(pending(&database).await, ["1-1"]);
+}
+
+#[tokio::test]
+async fn a_table_with_placeholder_times_is_bridged_if_its_rows_are_left_to_the_old_relay() {
+    for engine in DATABASES {
+        let database = textbook(engine).await;
+        database.sql(&insert("textbook", [(1, 0)])).await;
+        database.sql("UPDATE @outbox_old SET published_at = '1970-01-01 00:00:00'").await;
+        adopt(&database, "textbook").args(["--existing", "skip"]).succeeds().await;
+        adopt(&database, "textbook").succeeds().await;
+        database.sql(&insert("textbook", [(1, 1)])).await;
+        assert_eq!(pending(&database).await, ["1-1"]);
+    }
+}
+
+#[tokio::test]
 async fn an_outbox_is_bridged_neither_to_itself_nor_from_a_table_that_feeds_another() {
     for engine in DATABASES {
         let database = textbook(engine).await;
