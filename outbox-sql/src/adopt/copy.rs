@@ -84,7 +84,6 @@ impl<'a> Copier<'a> {
             )));
         }
         self.checked_ids(read(self.pool, &statements, "find_row_that_cannot_be_copied").await?)?;
-        self.refuse_placeholder_times().await?;
         if totals.distinct_ids < totals.unpublished {
             return Err(Error::Schema(format!(
                 "unpublished rows of {old} share a value of {:?}, so consumers would drop all but \
@@ -95,10 +94,19 @@ impl<'a> Copier<'a> {
         Ok(Survey { unpublished: totals.unpublished, took })
     }
 
-    /// Such a row may be unsent, and would be lost once the old relay stops.
-    async fn refuse_placeholder_times(&self) -> Result<(), Error> {
+    /// Fails if an unsent row may have something other than a null in `published_at`. It would not be
+    /// copied, and so be lost once the old relay stops.
+    pub async fn check_unsent_rows_are_null(&self) -> Result<(), Error> {
         let Mapping { old, columns, .. } = self.mapping;
         let Some(published_at) = &columns.published_at else { return Ok(()) };
+        // Even if no row has a placeholder now, one may be written before the bridge stands.
+        if !published_at.is_nullable {
+            return Err(Error::Schema(format!(
+                "the column {:?} of {old} is NOT NULL, so it does not tell which rows are unsent; \
+                 pass --existing skip and let the old relay send them",
+                published_at.name
+            )));
+        }
         if read(self.pool, &self.statements, "find_placeholder_time").await?.is_empty() {
             return Ok(());
         }

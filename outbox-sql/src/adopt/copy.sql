@@ -50,7 +50,7 @@ WHEN max(CHAR_LENGTH({value})) > {longest} THEN '{label}'
 
 -- name: find_placeholder_time
 -- Some writers put a zero time, or the latest there is, where the textbook has a null.
-SELECT 1 FROM {old} WHERE {has_placeholder_time} AND NOT EXISTS ({find_forward_trigger}) LIMIT 1;
+SELECT 1 FROM {old} WHERE {has_placeholder_time} LIMIT 1;
 
 -- name: has_placeholder_time
 {column.published_at} NOT BETWEEN '1971-01-01' AND '9000-01-01'

@@ -48,7 +48,13 @@ impl<'a> Adopter<'a> {
         let mapping = Mapping::new(dialect, old, &outbox, columns, zone, adopt.qualify_ids);
         let survey = match adopt.existing {
             ExistingRows::Skip => Survey::default(),
-            existing => Copier::new(&*database.pool, &mapping, existing).survey().await?,
+            existing => {
+                let copier = Copier::new(&*database.pool, &mapping, existing);
+                if trigger.is_none() {
+                    copier.check_unsent_rows_are_null().await?;
+                }
+                copier.survey().await?
+            }
         };
         if let Some(numbers) = NumberChecks::if_needed(database, &mapping, trigger.is_some()) {
             numbers.check_other_bridges().await?;

@@ -109,9 +109,9 @@ fn explain_slow_scan(error: Error) -> Error {
     match &error {
         Error::Database(cause) if TIMED_OUT.iter().any(|it| cause.message().contains(it)) => {
             Error::Schema(format!(
-                "the old table takes too long to read, and writers would have to wait for one such \
-                 reading ({}); nothing is lost, so index its published_at column or let the old \
-                 relay catch up, and run this again, or pass --existing skip",
+                "the old table takes too long to read ({}); nothing is lost, so index its \
+                 published_at column in every row, let the old relay catch up, and run this again, \
+                 or pass --existing skip",
                 cause.message()
             ))
         }

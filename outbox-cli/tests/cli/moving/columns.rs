@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{adopt, debezium, delivered, insert, pending, pick, textbook};
+use super::{adopt, debezium, delivered, insert, pending, pick, serial, textbook, with_table};
 use crate::support::{DATABASES, Database, Engine};
 
 const UUID: &str = "0190163d-8694-739b-aea5-966c26f8ad91";
@@ -122,6 +122,20 @@ async fn rows_with_a_placeholder_for_their_time_of_publishing_are_not_taken_for_
         database.sql(&set_first(pick(&database, real, real, "1714564800"))).await;
         adopt(&database, "textbook").succeeds().await;
         assert_eq!(pending(&database).await, ["1-1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_published_at_that_cannot_be_null_is_refused_even_while_no_row_is_unsent() {
+    for engine in DATABASES {
+        let id = serial(engine);
+        let columns =
+            format!("id {id}, aggregate_id text, payload text, published_at timestamp NOT NULL");
+        let database = with_table(engine, &columns).await;
+        let refusal = adopt(&database, "textbook").fails().await;
+        assert!(refusal.contains("is NOT NULL") && refusal.contains("skip"), "{refusal}");
+        adopt(&database, "textbook").args(["--existing", "skip"]).succeeds().await;
+        adopt(&database, "textbook").succeeds().await;
     }
 }
 
